@@ -1,0 +1,64 @@
+"""The canonical form of a weighted matrix with holes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skwlra._typing import Array
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The observed entries in CSR order: columns ascend within a row, and none repeats.
+
+    The arrays may share memory with the user's. They are contiguous read-only views, which
+    protects the input and lets every kernel compile once for each of float32 and float64.
+    """
+
+    indptr: Array  # int64
+    indices: Array  # int32
+    values: Array  # float32 or float64, finite
+    weights: Array | None  # the dtype of values; None stands for all ones
+    n_columns: int
+    # The user's weights are `weights * weight_unit`, so that any of them fit in float32.
+    weight_unit: float = 1.0
+
+    def __post_init__(self) -> None:
+        dtypes = {
+            "indptr": np.int64,
+            "indices": np.int32,
+            "values": self.values.dtype,
+            "weights": self.values.dtype,
+        }
+        for name, dtype in dtypes.items():
+            array = getattr(self, name)
+            if array is not None:
+                view = np.require(array, dtype, ["C", "A", "E"]).view()
+                view.flags.writeable = False
+                object.__setattr__(self, name, view)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.indptr) - 1, self.n_columns
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        """What the kernels take. Empty weights stand for all ones."""
+        weights = self.values[:0] if self.weights is None else self.weights
+        return self.indptr, self.indices, self.values, weights
+
+    def row_indices(self) -> Array:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.shape[0], dtype=np.int64), np.diff(self.indptr))
+
+    def with_weights(self, weights: Array) -> "Entries":
+        """The same cells under other weights, in the same unit. A zero hides its entry."""
+        return replace(self, weights=weights)

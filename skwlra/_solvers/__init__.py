@@ -1,0 +1,1 @@
+"""Solvers, one a file. They see an objective, never the storage of the data."""

@@ -1,0 +1,22 @@
+"""The Stiefel manifold of n×k matrices with orthonormal columns (Definition 3.8, Lemma 3.9)."""
+
+import numpy as np
+
+from skwlra._typing import Array
+
+
+def qf(matrix: Array) -> Array:
+    """The Q of the QR factorisation whose R has a positive diagonal."""
+    q, r = np.linalg.qr(matrix)
+    return q * np.where(np.diagonal(r) < 0, -1.0, 1.0)
+
+
+def projection(point: Array, vector: Array) -> Array:
+    """Project an ambient matrix on the tangent space at `point`."""
+    inner = point.T @ vector
+    return vector - point @ ((inner + inner.T) / 2)
+
+
+def retraction(point: Array, tangent_vector: Array) -> Array:
+    """Move from `point` along a tangent vector."""
+    return qf(point + tangent_vector)
