@@ -1,0 +1,74 @@
+"""One argument, X or its weights, as a NumPy array or a canonical CSR array."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import check_array
+
+from skwlra._input.dense import as_array, read_dense
+from skwlra._input.frames import unwrap_frame
+from skwlra._input.labels import Labels, check_same_labels
+from skwlra._input.sparse import read_sparse
+
+_MAX_COLUMNS = np.iinfo(np.int32).max
+
+
+@dataclass(frozen=True)
+class Matrix:
+    numbers: Any  # of any real dtype, and perhaps the user's own memory
+    labels: Labels
+
+
+def read_data(X: Any, name: str, estimator: Any) -> Matrix:
+    """X, with NaN in its masked and null cells."""
+    X, labels = _unwrap(X, name, np.nan)
+    matrix = _read(X, labels, np.nan, estimator)
+    if X.shape[1] > _MAX_COLUMNS:
+        raise ValueError(
+            f"{name} has {X.shape[1]} columns, and at most {_MAX_COLUMNS} are supported. "
+            "Number the columns that are in use consecutively."
+        )
+    return matrix
+
+
+def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
+    """The weights in X's shape, with 0 in their masked cells. A row or column is not copied."""
+    weights, labels = _unwrap(weights, name, 0.0)
+    m, n = shape = X.numbers.shape
+    if weights.shape not in (shape, (1, n), (m, 1)):
+        problem = f"{name} has shape {weights.shape}"
+        if weights.ndim == 1:
+            problem += ", and one dimension is ambiguous"
+        raise ValueError(
+            f"{problem}. Reshape it to {shape} for a weight per entry of {X.labels.name}, "
+            f"{(1, n)} for a weight per column or {(m, 1)} for a weight per row."
+        )
+    check_same_labels(X.labels, labels)
+    matrix = _read(weights, labels, 0.0, estimator)
+    if weights.shape == shape:
+        return matrix
+    line = matrix.numbers.toarray() if issparse(matrix.numbers) else matrix.numbers
+    return replace(matrix, numbers=np.broadcast_to(line, shape))
+
+
+def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
+    data, labels = unwrap_frame(data, name, missing)
+    return data if issparse(data) else as_array(data, name), labels
+
+
+def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Matrix:
+    try:  # only for scikit-learn's own words on empty, complex and other than 2-D input
+        check_array(
+            data if issparse(data) else np.asarray(data),
+            accept_sparse=True,
+            dtype=None,
+            ensure_all_finite=False,
+            estimator=estimator,
+        )
+    except ValueError as error:
+        raise ValueError(f"{labels.name} must be a matrix of real numbers. {error}") from None
+    if issparse(data):
+        return Matrix(read_sparse(data, labels), labels)
+    return Matrix(read_dense(data, labels, missing), labels)
