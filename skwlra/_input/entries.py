@@ -1,7 +1,6 @@
 """From the user's (X, weights) to the canonical form."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,9 +35,8 @@ def read_entries(
     data = read_data(X, names[0], estimator)
     if dtype is None:
         dtype = np.float32 if data.numbers.dtype.type is np.float32 else np.float64
-    if weights is not None:
-        weights = read_weights(weights, names[1], data, estimator).numbers
-    candidates = Candidates(data.numbers, weights)
+    weights = None if weights is None else read_weights(weights, names[1], data, estimator)
+    candidates = Candidates(data.numbers, None if weights is None else weights.numbers)
 
     size = sum(int(np.count_nonzero(block.is_observed())) for block in candidates.blocks())
     if size == 0 and not allow_nothing_observed:
@@ -48,7 +46,7 @@ def read_entries(
             f"sparse matrix{hidden}. Pass at least one value with a positive weight."
         )
 
-    labels = data.labels, replace(data.labels, name=names[1])
+    labels = data.labels, data.labels if weights is None else weights.labels
     entries, largest_weight = _collect(candidates, size, np.dtype(dtype), labels, exponent=0)
     # The unit depends on the observed weights alone, so it is only known after a first try.
     exponent = math.frexp(largest_weight)[1] - 1

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from skwlra._input.dense import REAL_KINDS, read_objects
 from skwlra._input.labels import Labels
+from skwlra._typing import Array
 
 
 def unwrap_frame(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
@@ -58,7 +59,7 @@ def _is_float32(dtype: Any) -> bool:
 def _stored_cells(frame: Any, precision: type) -> Any:
     # `frame.sparse.to_coo()` refuses a NaN fill value in some versions of pandas.
     columns = [series.array for _, series in frame.items()]
-    values = np.concatenate([column.sp_values for column in columns], dtype=precision)
+    values: Array = np.concatenate([column.sp_values for column in columns], dtype=precision)
     rows = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
     indptr = np.cumsum([0, *(column.npoints for column in columns)])
     return sparse.csc_array((values, rows, indptr), shape=frame.shape)

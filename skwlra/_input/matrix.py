@@ -1,6 +1,6 @@
 """One argument, X or its weights, as a NumPy array or a canonical CSR array."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,13 @@ class Matrix:
 def read_data(X: Any, name: str, estimator: Any) -> Matrix:
     """X, with NaN in its masked and null cells."""
     X, labels = _unwrap(X, name, np.nan)
-    matrix = _read(X, labels, np.nan, estimator)
+    numbers = _read(X, labels, np.nan, estimator)
     if X.shape[1] > _MAX_COLUMNS:
         raise ValueError(
             f"{name} has {X.shape[1]} columns, and at most {_MAX_COLUMNS} are supported. "
             "Number the columns that are in use consecutively."
         )
-    return matrix
+    return Matrix(numbers, labels)
 
 
 def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
@@ -46,11 +46,15 @@ def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
             f"{(1, n)} for a weight per column or {(m, 1)} for a weight per row."
         )
     check_same_labels(X.labels, labels)
-    matrix = _read(weights, labels, 0.0, estimator)
-    if weights.shape == shape:
-        return matrix
-    line = matrix.numbers.toarray() if issparse(matrix.numbers) else matrix.numbers
-    return replace(matrix, numbers=np.broadcast_to(line, shape))
+    # Errors point at X's cells, so its labels serve wherever the weights have none for them.
+    rows, columns = (
+        own if own is not None and len(own) == length else inherited
+        for own, inherited, length in zip(labels.axes, X.labels.axes, shape, strict=True)
+    )
+    numbers = _read(weights, labels, 0.0, estimator)
+    if weights.shape != shape:
+        numbers = np.broadcast_to(numbers.toarray() if issparse(numbers) else numbers, shape)
+    return Matrix(numbers, Labels(name, (rows, columns)))
 
 
 def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
@@ -58,7 +62,7 @@ def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
     return data if issparse(data) else as_array(data, name), labels
 
 
-def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Matrix:
+def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Any:
     try:  # only for scikit-learn's own words on empty, complex and other than 2-D input
         check_array(
             data if issparse(data) else np.asarray(data),
@@ -69,6 +73,4 @@ def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Matrix:
         )
     except ValueError as error:
         raise ValueError(f"{labels.name} must be a matrix of real numbers. {error}") from None
-    if issparse(data):
-        return Matrix(read_sparse(data, labels), labels)
-    return Matrix(read_dense(data, labels, missing), labels)
+    return read_sparse(data, labels) if issparse(data) else read_dense(data, labels, missing)
