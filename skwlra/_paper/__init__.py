@@ -1,0 +1,15 @@
+"""The algorithms of Yang, Xu and Wu (arXiv:2503.11833), in the paper's own symbols."""
+
+from skwlra._paper.adaptive import adaptive_rate, adaptive_sgd
+from skwlra._paper.bounds import check_kappa, confinement
+from skwlra._paper.iteration import EntrywiseSGD
+from skwlra._paper.start import svd_start
+
+__all__ = [
+    "EntrywiseSGD",
+    "adaptive_rate",
+    "adaptive_sgd",
+    "check_kappa",
+    "confinement",
+    "svd_start",
+]
