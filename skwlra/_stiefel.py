@@ -19,4 +19,15 @@ def projection(point: Array, vector: Array) -> Array:
 
 def retraction(point: Array, tangent_vector: Array) -> Array:
     """Move from `point` along a tangent vector."""
-    return qf(point + tangent_vector)
+    moved = point + tangent_vector
+    gram = moved.T @ moved
+    # The Gram matrix is I + ξᵀξ. While that is well conditioned its Cholesky factor is the R of
+    # the QR factorisation, at a fraction of the cost.
+    if np.trace(gram) > len(gram) + 100:
+        return qf(moved)
+    return moved @ np.linalg.inv(np.linalg.cholesky(gram)).T
+
+
+def horizontal(point: Array, vector: Array) -> Array:
+    """The part of an ambient matrix that changes the span of `point`, and does not only turn it."""
+    return vector - point @ (point.T @ vector)

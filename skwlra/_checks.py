@@ -1,0 +1,66 @@
+"""Checks of scalar parameters. Each raises a ValueError that says what is accepted."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def _refusal(name: str, accepted: str, value: Any, auto: bool = False) -> ValueError:
+    alternative = '"auto" or ' if auto else ""
+    return ValueError(f"{name} must be {alternative}{accepted}, got {value!r}.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> Any:
+    if (value is None or isinstance(value, str)) and value in choices:
+        return value
+    raise _refusal(name, "one of " + ", ".join(map(repr, choices)), value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise _refusal(name, "True or False", value)
+
+
+def check_integer(name: str, value: Any, least: int = 1, *, auto: bool = False) -> Any:
+    """The value as an int, or None for "auto" where that is accepted."""
+    if auto and is_auto(value):
+        return None
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    raise _refusal(name, f"an integer of at least {least}", value, auto)
+
+
+def check_number(
+    name: str, value: Any, *, zero: bool = False, most: float = math.inf, auto: bool = False
+) -> Any:
+    """The value as a finite positive float, or None for "auto" where that is accepted."""
+    if auto and is_auto(value):
+        return None
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and number <= most and (number >= 0 if zero else number > 0):
+            return number
+    accepted = "a finite number " + ("of at least 0" if zero else "above 0")
+    raise _refusal(
+        name, accepted + (f" and at most {most:g}" if most < math.inf else ""), value, auto
+    )
+
+
+def check_n_jobs(value: Any) -> None:
+    if value is not None and (not isinstance(value, Integral) or value == 0):
+        raise _refusal("n_jobs", "None, a number of threads, or -1 for all cores", value)
+
+
+def check_rank(rank: int, shape: tuple[int, int]) -> None:
+    if rank > min(shape):
+        raise ValueError(
+            f"n_components={rank} must be at most min(n_samples, n_features)={min(shape)}, for X "
+            f"has n_samples={shape[0]} and n_features={shape[1]}. Lower n_components."
+        )

@@ -1,0 +1,164 @@
+"""One whole fit: standardise, choose lam, start, solve, and keep the best."""
+
+from dataclasses import dataclass, replace
+
+
+import numpy as np
+
+from skwlra._blocks import Blocks
+from skwlra._display import Display
+from skwlra._factors import Factors, factors
+from skwlra._lam_path import choose_lam
+from skwlra._objective import Evaluation, Objective
+from skwlra._offsets import fit_offsets
+from skwlra._paper import check_kappa
+from skwlra._settings import Settings
+from skwlra._solvers.adaptive import adaptive, first_batch_count, step_rule
+from skwlra._solvers.entrywise import entrywise
+from skwlra._solvers.lbfgs import lbfgs
+from skwlra._solvers.progress import Listener, Progress
+from skwlra._solvers.start import Start, random_start, spectral_start
+from skwlra._standardization import Standardization, standardize
+from skwlra._stiefel import qf
+from skwlra._typing import Array
+
+# Beyond this the fit is zero to all purposes, and squared scores would underflow.
+_LARGEST_LAM = 1e15
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The fitted attributes that a warm start goes on from."""
+
+    components: Array
+    singular_values: Array
+    mean: Array
+
+
+@dataclass(frozen=True)
+class Run:
+    """One descent from one start."""
+
+    end: Evaluation
+    progress: Progress
+    kappa: float
+    alpha: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    standardization: Standardization
+    factors: Factors
+    run: Run
+    lam: float
+    gradient_norm: float
+
+
+def make_objective(blocks: Blocks, settings: Settings) -> tuple[Objective, Array]:
+    """The objective with lam still zero, and the column offsets of a fit without components."""
+    standardization = standardize(blocks, settings.center, settings.scale)
+    shrinkage, offsets = None, np.zeros(blocks.shape[1])
+    if settings.center == "both":
+        shrinkage, offsets = fit_offsets(blocks, standardization)
+    nuclear, fits_offsets = settings.penalty == "nuclear", settings.center is not None
+    return Objective(blocks, standardization, 0.0, nuclear, fits_offsets, shrinkage), offsets
+
+
+def _warm_start(
+    objective: Objective, earlier: Earlier, rank: int, offsets: Array, rng: np.random.Generator
+) -> Start:
+    standardization = objective.standardization
+    basis = earlier.components[:rank].T.astype(np.float64)
+    values = earlier.singular_values[:rank].astype(np.float64) / standardization.unit
+    if len(values) < rank:
+        fresh = spectral_start(objective, rank, offsets, rng)
+        basis = np.column_stack([basis, fresh.basis[:, len(values) :]])
+        values = np.append(values, fresh.singular_values[len(values) :])
+    if objective.fits_offsets:
+        offsets = (earlier.mean - standardization.center) / standardization.scale
+        offsets = offsets / standardization.unit
+    return Start(qf(basis), values, offsets)
+
+
+def _descend(
+    objective: Objective,
+    start: Start,
+    settings: Settings,
+    rng: np.random.Generator,
+    listener: Listener | None,
+    *,
+    warm: bool,
+) -> Run:
+    progress = Progress(settings.max_iter, settings.tol, listener)
+    current = objective.evaluate(start.point(objective))
+    rule = step_rule(settings.kappa, settings.alpha, settings.epsilon, objective, current)
+    kappa, alpha = rule.kappa, rule.alpha
+    n_batches = first_batch_count(objective.blocks.shape[0], settings.rank, settings.batch_size)
+    if warm and settings.batch_size is None:  # the noise of small batches would undo a good start
+        n_batches = 1
+    polished = settings.polish is not None
+    current = adaptive(objective, current, rule, n_batches, progress, rng, hand_over=polished)
+    if polished:
+        current = lbfgs(objective, current, progress)
+    return Run(current, progress, kappa, alpha)
+
+
+def _descend_entrywise(
+    objective: Objective,
+    offsets: Array,
+    basis: Array | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    listener: Listener | None,
+) -> Run:
+    progress = Progress(settings.max_iter, settings.tol, listener)
+    lambda_ = objective.lam / objective.standardization.n_observed
+    kappa, alpha = check_kappa(settings.kappa, settings.rank, lambda_), settings.alpha or 1.0
+    polished = settings.polish is not None
+    most_passes = settings.max_iter // 2 if polished else settings.max_iter
+    rule = (kappa, alpha, settings.epsilon)
+    current = entrywise(objective, settings.rank, offsets, basis, rule, most_passes, progress, rng)
+    if polished and progress.passes_left:
+        progress.converged = False  # that was judged with the offsets frozen
+        current = lbfgs(objective, objective.evaluate(current.point, current), progress)
+    return Run(current, progress, kappa, alpha)
+
+
+def fit(
+    blocks: Blocks,
+    settings: Settings,
+    earlier: Earlier | None,
+    rng: np.random.Generator,
+    display: Display,
+) -> Fit:
+    objective, offsets = make_objective(blocks, settings)
+    lam_unit = objective.standardization.unit if objective.nuclear else 1.0
+    warm = earlier is not None
+    if earlier is None or settings.lam is None:
+        start = spectral_start(objective, settings.rank, offsets, rng)
+    if settings.lam is None:
+        chosen, near = choose_lam(objective, start, rng, display.search())
+        lam = chosen * lam_unit
+        if settings.polish is not None and settings.solver == "adaptive":
+            start, warm = near, True
+    else:
+        lam = settings.lam
+    if earlier is not None:
+        start = _warm_start(objective, earlier, settings.rank, offsets, rng)
+    objective = replace(objective, lam=min(lam / lam_unit, _LARGEST_LAM))
+
+    best = None
+    for attempt in range(1 if earlier is not None else settings.n_init):
+        listener = display.descent(attempt)
+        if attempt > 0:
+            start, warm = random_start(objective, start, rng), False
+        if settings.solver == "entrywise":
+            basis = start.basis if warm or attempt > 0 else None
+            run = _descend_entrywise(objective, offsets, basis, settings, rng, listener)
+        else:
+            run = _descend(objective, start, settings, rng, listener, warm=warm)
+        if best is None or run.end.value < best.end.value:
+            best = run
+    assert best is not None
+    gradient_norm = objective.reported_gradient_norm(best.end.gradient)
+    return Fit(objective.standardization, factors(objective, best.end), best, lam, gradient_norm)

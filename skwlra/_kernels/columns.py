@@ -1,0 +1,59 @@
+"""Light passes that need no factorisation: column statistics, and row offsets alone."""
+
+from typing import Any
+
+from skwlra._kernels.jit import kernel
+from skwlra._kernels.simd import address, advance
+from skwlra._kernels.table import make_reader, read_entry
+from skwlra._typing import Array
+
+
+@kernel
+def column_moments(data: Any, rows: Array, table: Array, moments: Array) -> None:
+    """Add each column's count, Σ w, Σ w², Σ w·a, Σ w·a² and Σ |a| to its row of `moments`."""
+    indptr, reader = address(data[0]), make_reader(data, table)
+    for index in range(len(rows)):
+        for position in range(indptr[rows[index]], indptr[rows[index] + 1]):
+            column, value, weight = read_entry(reader, position)
+            sums = advance(address(moments), 6 * column)
+            sums[0] += 1.0
+            sums[1] += weight
+            sums[2] += weight * weight
+            sums[3] += weight * value
+            sums[4] += weight * value * value
+            sums[5] += abs(value)
+
+
+@kernel
+def offset_sweep(
+    data: Any,
+    rows: Array,
+    table: Array,
+    offset_design: Array,
+    ridge: float,
+    row_offsets: Array,
+    pulls: Array,
+) -> tuple[float, float]:
+    """Fit a_ij ≈ b_i·o_j by ridge regression, and add each column's Σ w·r to `pulls`.
+
+    Returns Σ w·r² and the degrees of freedom that the offsets b used.
+    """
+    indptr, reader = address(data[0]), make_reader(data, table)
+    directions, totals = address(offset_design), address(pulls)
+    loss = freedom = 0.0
+    for index in range(len(rows)):
+        start, stop = indptr[rows[index]], indptr[rows[index] + 1]
+        mass = moment = 0.0
+        for position in range(start, stop):
+            column, value, weight = read_entry(reader, position)
+            mass += weight * directions[column] ** 2
+            moment += weight * directions[column] * value
+        offset = moment / (mass + ridge)
+        row_offsets[index] = offset
+        freedom += mass / (mass + ridge)
+        for position in range(start, stop):
+            column, value, weight = read_entry(reader, position)
+            residual = value - offset * directions[column]
+            totals[column] += weight * residual
+            loss += weight * residual * residual
+    return loss, freedom

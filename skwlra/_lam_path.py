@@ -1,0 +1,121 @@
+"""`lam="auto"`: walk down a warm-started path until the error on hidden entries has turned."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skwlra._axes import principal_axes
+from skwlra._blocks import Block, Blocks
+from skwlra._entries import Entries
+from skwlra._holdout import hidden_positions, split
+from skwlra._objective import Objective
+from skwlra._regression import Regression
+from skwlra._solvers.lbfgs import lbfgs
+from skwlra._solvers.progress import Listener, Progress
+from skwlra._solvers.start import Start, leading_subspace
+
+# When nothing can be held out: this for the Frobenius penalty, times σ₁ for the nuclear one.
+_FALLBACK = 0.01
+_TRIAL_PASSES, _TRIAL_TOL = 30, 1e-4
+# Relative differences in mean squared error.
+_TIE, _CLEAR_RISE = 5e-4, 0.02
+# Relative to the path's natural scale: where a flat error ends the walk, and where any does.
+_FLAT_END, _END = 1e-4, 1e-9
+
+
+@dataclass
+class Trial:
+    """One split of the entries, and the latest fit on it."""
+
+    objective: Objective
+    hidden: Entries
+    start: Start
+
+    @classmethod
+    def of(cls, objective: Objective, positions: np.ndarray, start: Start) -> "Trial":
+        kept, hidden = split(objective.blocks.entries, positions)
+        return cls(
+            replace(objective, blocks=Blocks.of(kept, objective.blocks.threads)), hidden, start
+        )
+
+    def loss(self, lam: float, listener: Listener | None) -> float:
+        """Fit at `lam`, going on from the last fit, and sum w·r² over the hidden entries."""
+        objective = replace(self.objective, lam=lam)
+        progress = Progress(_TRIAL_PASSES, _TRIAL_TOL, listener)
+        fit = lbfgs(objective, objective.evaluate(self.start.point(objective)), progress)
+        self.start = principal_axes(objective, fit)
+        regression, _ = objective.regression(fit.point)
+        return float(objective.blocks.sum(_hidden_loss, regression, self.hidden)[0])
+
+
+def _hidden_loss(block: Block, regression: Regression, hidden: Entries) -> tuple[float]:
+    scores = regression.solve(block)
+    return regression.residual_sums(block._replace(entries=hidden), scores, np.empty(0))[:1]
+
+
+def _natural_scale(objective: Objective, start: Start, rng: np.random.Generator) -> float:
+    """The lam that halves a Frobenius fit on evenly spread entries, or ends a nuclear one."""
+    if objective.nuclear:
+        return float(leading_subspace(objective, 1, start.offsets, rng)[1][0]) or 1.0
+    n_rows, n_columns = objective.blocks.shape
+    return objective.standardization.n_observed / (n_rows * n_columns)
+
+
+def _descending(scale: float, nuclear: bool) -> Iterator[float]:
+    lam = scale / 1.5 if nuclear else min(10.0, 300 * scale)
+    while lam > _END * scale:
+        yield lam
+        # The nuclear penalty's useful range is narrow while it still removes components.
+        lam /= 1.6 if nuclear and lam > scale / 8 else np.sqrt(10)
+
+
+def _has_turned(losses: list[float], patient: bool) -> bool:
+    rises = np.array(losses[int(np.argmin(losses)) + 1 :]) / min(losses) - 1
+    if patient:
+        return np.count_nonzero(rises > _CLEAR_RISE) >= 2 or np.count_nonzero(rises > _TIE) >= 4
+    return bool((rises > _CLEAR_RISE).any()) or np.count_nonzero(rises > _TIE) >= 2
+
+
+def _best(lams: list[float], losses: list[float]) -> tuple[int, float]:
+    """The last step that ties with the least loss, and the lam near it that a parabola prefers."""
+    tied = np.flatnonzero(np.array(losses) <= min(losses) * (1 + _TIE))
+    index = int(tied[-1])
+    if len(tied) > 2:
+        return index, lams[index]
+    index = int(np.argmin(losses))
+    if not 0 < index < len(lams) - 1:
+        return int(tied[-1]), lams[tied[-1]]
+    near = slice(index - 1, index + 2)
+    curve = np.polynomial.polynomial.polyfit(np.log(lams[near]), np.log(losses[near]), 2)
+    return index, float(np.exp(-curve[1] / (2 * curve[2])))
+
+
+def choose_lam(
+    objective: Objective, start: Start, rng: np.random.Generator, listener: Listener | None
+) -> tuple[float, Start]:
+    """The lam with the least error on hidden entries, and a fit near it to go on from."""
+    scale = _natural_scale(objective, start, rng)
+    splits = hidden_positions(objective.blocks.entries, objective.standardization.counts, rng)
+    if not splits:
+        return _FALLBACK * (scale if objective.nuclear else 1.0), start
+
+    trials = [Trial.of(objective, positions, start) for positions in splits]
+    lams: list[float] = []
+    losses: list[float] = []
+    starts = []
+    for lam in _descending(scale, objective.nuclear):
+        lams.append(lam)
+        losses.append(sum(trial.loss(lam, listener) for trial in trials) + objective.rounding_floor)
+        starts.append(trials[0].start)
+        # Only the fits that could still be chosen are kept.
+        starts = [
+            s if loss <= min(losses) * (1 + _TIE) else start
+            for s, loss in zip(starts, losses, strict=True)
+        ]
+        flat = lam < _FLAT_END * scale and max(losses[-2:]) <= min(losses[-2:]) * (1 + _TIE)
+        # Small data is noisy, and cheap to walk further on.
+        if flat or _has_turned(losses, patient=len(trials) > 1):
+            break
+    index, lam = _best(lams, losses)
+    return lam, starts[index]

@@ -1,0 +1,257 @@
+"""The main estimator."""
+
+import warnings
+from typing import Any, Literal, Self
+
+from sklearn.exceptions import ConvergenceWarning
+
+from skwlra._base import LowRankModel
+from skwlra._blocks import Blocks
+from skwlra._checks import check_rank
+from skwlra._display import Display
+from skwlra._fit import Earlier, Fit, fit
+from skwlra._random import make_generator
+from skwlra._settings import Settings, check_settings
+from skwlra._threads import use_threads
+from skwlra._typing import Seed
+
+
+class RiemannianWLRA(LowRankModel):
+    """PCA for a matrix whose entries are missing or unequally trustworthy.
+
+    For data A and weights w with mean w̄, it finds offsets B and a matrix P of rank at most
+    `n_components` that minimise::
+
+        Σ_ij (w_ij / w̄)·(a_ij − b_ij − p_ij)² + lam·penalty(P)
+
+    The fitted matrix is ``mean_ + row_offsets_[:, None] + (embedding_ @ components_) * scale_``.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The rank, at most ``min(n_samples, n_features)``.
+    lam : float or "auto", default="auto"
+        The strength of the penalty. "auto" chooses it on held-out entries and then fits all of
+        them. Where none can be held out it is 0.01, for the nuclear penalty times the value that
+        would remove every component. With 0, complete unweighted data gives PCA.
+    penalty : {"frobenius", "nuclear"}, default="frobenius"
+        "frobenius" is ‖P‖², with a `lam` that has no unit. It pulls unobserved cells towards the
+        offsets, so it cannot impute at ``n_components = n_features``. "nuclear" is twice the sum
+        of P's singular values, as in softImpute, with a `lam` in the data's unit.
+    center : {"columns", "both"} or None, default="columns"
+        The offsets, which are fitted together with P. "columns" is a mean for each column.
+        "both", for ratings, is a global mean with row and column offsets that are shrunk by
+        amounts estimated from the data; `transform` then appends the row offset as a column.
+    scale : {"std", "weights"} or None, default=None
+        For columns in different units. "std" divides each by its weighted standard deviation.
+        "weights", for weights 1/σ², rescales columns and weights together to equal mean weight,
+        which changes only the penalty.
+    solver : {"adaptive", "entrywise"}, default="adaptive"
+        "adaptive" is adaptive Riemannian SGD on batches of rows. "entrywise" is Algorithm 3.20 of
+        [1]_ exactly. It is far slower, and needs the Frobenius penalty and ``lam > 0``.
+    polish : {"auto", "lbfgs"} or None, default="auto"
+        The method that takes over once a batch is all the rows. None is pure SGD, and is what
+        "auto" means for the entrywise solver.
+    kappa : float or "auto", default="auto"
+        The first learning rate, κ. The adaptive solver starts from 1.5, in units of a Newton
+        step, and lowers κ whenever a pass raises the objective. The entrywise solver uses 0.9 of
+        the paper's bound (3.21), and accepts up to ``1 / (1 + 2 * lambda_)``.
+    alpha : float or "auto", default="auto"
+        α in the rule η = α / (β + Σ‖gradient‖²)^(1/2 + ε), where β makes the first rate κ. A
+        larger α makes the rate decay later. "auto" puts β at the starting objective for the
+        adaptive solver, and is 1 for the entrywise one.
+    epsilon : float, default=1/64
+        ε in that rule, in (0, 1/2].
+    batch_size : int or "auto", default="auto"
+        Rows in each batch of the adaptive solver's first pass. It doubles with every pass.
+    max_iter : int, default=300
+        The most passes over the data in one descent.
+    tol : float, default=1e-5
+        Stop when the decrease that the preconditioned gradient predicts is below `tol` times the
+        objective.
+    n_init : int, default=1
+        The number of starts, of which the best is kept. The first is spectral, the rest random.
+    warm_start : bool, default=False
+        Start from the previous fit, and only from there. The rows and `n_components` may differ.
+    n_jobs : int, default=None
+        The number of threads: None is one and -1 is all. The result does not depend on it.
+    verbose : int, default=0
+        Show a progress bar if positive.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the start, the batches and the held-out entries.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Orthonormal rows, by decreasing singular value, each with its largest element positive.
+    singular_values_ : ndarray of shape (n_components,)
+        The singular values of P.
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The training rows' scores.
+    mean_ : ndarray of shape (n_features,)
+        The column offsets, including any global mean. Zeros for ``center=None``.
+    row_offsets_ : ndarray of shape (n_samples,)
+        Zeros unless ``center="both"``.
+    scale_ : ndarray of shape (n_features,)
+        Ones for ``scale=None``. The factors and the objective describe ``X / scale_``.
+    explained_variance_ : ndarray of shape (n_components,)
+        ``singular_values_**2 / (n_samples - 1)``, as in PCA.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        The drop in weighted squared residual that each further component brings, as a share of
+        the residual that the offsets alone leave.
+    lam_, lambda_ : float
+        The `lam` used, and the paper's λ: `lam_` over the number of observed entries.
+    kappa_, alpha_ : float
+        The κ and α that the descent began with.
+    objective_ : float
+        The objective, with any shrinkage of the offsets, over the number of observed entries.
+    gradient_norm_ : float
+        The norm of its gradient in the factors: the paper's ‖∇G‖.
+    n_iter_ : int
+        The passes of the descent that was kept.
+    converged_ : bool
+        Whether that descent met `tol`.
+    history_ : dict of ndarray
+        A row for each of those passes, for ``pandas.DataFrame``: "stage", "objective",
+        "gradient_norm", "learning_rate" and "seconds". A pass of several batches reports the sum
+        of what its batches saw.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had string names.
+
+    References
+    ----------
+    .. [1] Yang, Xu and Wu, "Adaptive Stochastic Gradient Descents on Manifolds with an
+       Application on Weighted Low-Rank Approximation", arXiv:2503.11833.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skwlra import RiemannianWLRA
+    >>> X = np.outer([1.0, 2, 3, 4], [1.0, 2, 3])
+    >>> X[3, 2] = np.nan  # was 12
+    >>> X[0, 0] = 50  # a bad reading, which gets almost no weight
+    >>> weights = np.ones_like(X)
+    >>> weights[0, 0] = 1e-8
+    >>> model = RiemannianWLRA(1, lam=0, center=None, random_state=0).fit(X, weights=weights)
+    >>> model.predict_entries([3, 0], [2, 0]).round(2)
+    array([12.,  1.])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        lam: float | Literal["auto"] = "auto",
+        penalty: Literal["frobenius", "nuclear"] = "frobenius",
+        center: Literal["columns", "both"] | None = "columns",
+        scale: Literal["std", "weights"] | None = None,
+        solver: Literal["adaptive", "entrywise"] = "adaptive",
+        polish: Literal["auto", "lbfgs"] | None = "auto",
+        kappa: float | Literal["auto"] = "auto",
+        alpha: float | Literal["auto"] = "auto",
+        epsilon: float = 1 / 64,
+        batch_size: int | Literal["auto"] = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-5,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_components = n_components
+        self.lam = lam
+        self.penalty = penalty
+        self.center = center
+        self.scale = scale
+        self.solver = solver
+        self.polish = polish
+        self.kappa = kappa
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Fit the model to the observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            NaN, ``pd.NA``, masked cells and cells absent from a sparse matrix are missing. A zero
+            that a sparse matrix stores is observed.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            What multiplies each squared residual, such as 1/σ², in any unit. It has the shape of
+            X, (1, n_features) or (n_samples, 1). A zero makes its cell missing.
+
+        Returns
+        -------
+        self : RiemannianWLRA
+            The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
+        """
+        settings = check_settings(self.get_params(deep=False))
+        rng = make_generator(self.random_state)
+        entries = self._read_training_data(X, y, weights)
+        check_rank(settings.rank, entries.shape)
+        earlier = self._earlier_fit(entries.n_columns) if settings.warm_start else None
+        with (
+            use_threads(self.n_jobs) as threads,
+            Display(settings.verbose, settings.max_iter) as display,
+        ):
+            result = fit(Blocks.of(entries, threads), settings, earlier, rng, display)
+
+        progress = result.run.progress
+        self._adopt(
+            X,
+            result.factors,
+            None if weights is None else result.standardization.mean_weights,
+            lam_=result.lam,
+            lambda_=result.lam / entries.size,
+            kappa_=result.run.kappa,
+            alpha_=result.run.alpha,
+            objective_=result.factors.objective,
+            gradient_norm_=result.gradient_norm,
+            n_iter_=progress.n_iter,
+            converged_=progress.converged,
+            history_=progress.history(),
+        )
+        if not progress.converged:
+            warnings.warn(_advice(settings, result), ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _earlier_fit(self, n_columns: int) -> Earlier | None:
+        if not hasattr(self, "components_"):
+            return None
+        if n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_columns} features, but warm_start=True goes on from a fit to "
+                f"{self.n_features_in_}. Pass warm_start=False to start afresh."
+            )
+        return Earlier(self.components_, self.singular_values_, self.mean_)
+
+
+def _advice(settings: Settings, result: Fit) -> str:
+    if settings.solver == "entrywise":
+        remedy = 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
+    elif settings.polish is None:
+        remedy = 'Use polish="auto", or raise max_iter or tol.'
+    else:
+        remedy = (
+            "Raise max_iter or tol. A larger lam or fewer components make the problem easier, "
+            "as does scale where columns have different units."
+        )
+    return (
+        f"RiemannianWLRA did not converge in max_iter={settings.max_iter} passes: the objective "
+        f"could still fall by {result.run.progress.relative_decrease:.1e} of itself, against "
+        f"tol={settings.tol:g}. {remedy}"
+    )

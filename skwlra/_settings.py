@@ -1,0 +1,62 @@
+"""`RiemannianWLRA`'s parameters, checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from skwlra._checks import check_choice, check_flag, check_integer, check_n_jobs, check_number
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Among the numbers, None stands for "auto"."""
+
+    rank: int
+    lam: float | None
+    penalty: str
+    center: str | None
+    scale: str | None
+    solver: str
+    polish: str | None
+    kappa: float | None
+    alpha: float | None
+    epsilon: float
+    batch_size: int | None
+    max_iter: int
+    tol: float
+    n_init: int
+    warm_start: bool
+    verbose: int
+
+
+def check_settings(parameters: dict[str, Any]) -> Settings:
+    def check(function: Any, name: str, *arguments: Any, **options: Any) -> Any:
+        return function(name, parameters[name], *arguments, **options)
+
+    check_n_jobs(parameters["n_jobs"])
+    solver = check(check_choice, "solver", ("adaptive", "entrywise"))
+    polish = check(check_choice, "polish", ("auto", "lbfgs", None))
+    verbose = parameters["verbose"]
+    settings = Settings(
+        rank=check(check_integer, "n_components"),
+        lam=check(check_number, "lam", zero=True, auto=True),
+        penalty=check(check_choice, "penalty", ("frobenius", "nuclear")),
+        center=check(check_choice, "center", (None, "columns", "both")),
+        scale=check(check_choice, "scale", (None, "std", "weights")),
+        solver=solver,
+        polish=None if polish == "auto" and solver == "entrywise" else polish,
+        kappa=check(check_number, "kappa", auto=True),
+        alpha=check(check_number, "alpha", auto=True),
+        epsilon=check(check_number, "epsilon", most=0.5),
+        batch_size=check(check_integer, "batch_size", auto=True),
+        max_iter=check(check_integer, "max_iter"),
+        tol=check(check_number, "tol", zero=True),
+        n_init=check(check_integer, "n_init"),
+        warm_start=check(check_flag, "warm_start"),
+        verbose=int(verbose) if isinstance(verbose, bool) else check(check_integer, "verbose", 0),
+    )
+    if solver == "entrywise" and (settings.penalty != "frobenius" or settings.lam == 0):
+        raise ValueError(
+            'solver="entrywise" needs penalty="frobenius" and lam > 0, got '
+            f'penalty={settings.penalty!r} and lam={parameters["lam"]!r}. Use solver="adaptive".'
+        )
+    return settings

@@ -1,0 +1,120 @@
+"""Adaptive Riemannian SGD on batches of rows, by the paper's rule (2.6)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skwlra._metric import Metric
+from skwlra._objective import Evaluation, Objective
+from skwlra._solvers.progress import Progress
+
+# In the metric's units, where 1 is a Newton step on a well modelled problem.
+DEFAULT_KAPPA = 1.5
+_KAPPA_CUT = 0.7
+_FIRST_BATCH_COUNT = 8
+# Theorem 2.7 allows finitely many changes of metric.
+_LAST_METRIC_CHANGE = 200
+
+
+@dataclass
+class StepRule:
+    """η_t = α / (β + Σ_{s<t} ‖g_s‖²)^(1/2 + ε), with β from (3.26) so that η_0 = κ."""
+
+    kappa: float
+    alpha: float
+    epsilon: float
+    accumulated: float = 0.0
+
+    @property
+    def learning_rate(self) -> float:
+        power = 0.5 + self.epsilon
+        inverse_beta = (self.kappa / self.alpha) ** (1 / power)
+        return self.kappa / (1 + self.accumulated * inverse_beta) ** power
+
+    def restart_lower(self) -> None:
+        """Begin the rule again from a lower κ, with the same β."""
+        self.kappa *= _KAPPA_CUT
+        self.alpha *= _KAPPA_CUT
+        self.accumulated = 0.0
+
+
+def step_rule(
+    kappa: float | None, alpha: float | None, epsilon: float, objective: Objective, at: Evaluation
+) -> StepRule:
+    """The rule for the mean loss. By default β is the objective, which is what steps can gain."""
+    kappa = DEFAULT_KAPPA if kappa is None else kappa
+    if alpha is None:
+        beta = (at.value + objective.rounding_floor) / objective.standardization.n_observed
+        alpha = kappa * beta ** (0.5 + epsilon)
+    return StepRule(kappa, alpha, epsilon)
+
+
+def first_batch_count(n_rows: int, rank: int, batch_size: int | None) -> int:
+    """How many batches the first pass has. A batch needs several rows for each component."""
+    if batch_size is not None:
+        return -(-n_rows // batch_size)
+    return max(1, min(_FIRST_BATCH_COUNT, n_rows // (4 * rank)))
+
+
+def adaptive(
+    objective: Objective,
+    current: Evaluation,
+    rule: StepRule,
+    n_batches: int,
+    progress: Progress,
+    rng: np.random.Generator,
+    *,
+    hand_over: bool,
+) -> Evaluation:
+    """Run passes whose batches double in size, and undo any that raises the objective.
+
+    With `hand_over`, return after the first pass over the whole data, for a polish to go on.
+    """
+
+    def step(origin: Evaluation, metric: Metric) -> np.ndarray:
+        direction = metric.solve(origin.point, origin.gradient)
+        point = objective.retraction(origin.point, -rule.learning_rate * direction)
+        squared_norm = float(np.vdot(origin.gradient, direction))
+        rule.accumulated += squared_norm / objective.standardization.n_observed
+        return point
+
+    # `latest` sums up a pass of batches, which met different points. Only `current` is exact.
+    latest = current
+    while n_batches > 1 and progress.passes_left > 1:
+        metric, parts, point = Metric(objective, latest, n_batches), [], latest.point
+        for batch in objective.blocks.batches(n_batches, rng):
+            part = objective.evaluate(point, latest, measure=True, batch=batch)
+            point = step(part, metric)
+            parts = _accumulate(parts, part, batch.shape[0] / objective.blocks.shape[0])
+        value, gradient, gram, loads = parts
+        if value <= latest.value:
+            latest = Evaluation(point, value, gradient, gram, loads)
+        else:
+            latest = current
+            rule.restart_lower()
+        progress.record("sgd", objective, latest, rule.learning_rate)
+        n_batches //= 2
+
+    metric = Metric(objective, current)
+    point = step(current, metric) if latest is current else latest.point
+    while True:
+        trial = objective.evaluate(point, latest, measure=progress.wants_loads)
+        if trial.value <= current.value + objective.noise(current.value):
+            current = trial
+        else:
+            rule.restart_lower()
+        latest, fresh = current, Metric(objective, current)
+        progress.record("sgd", objective, current, rule.learning_rate)
+        progress.judge(objective, current, fresh.predicted_decrease(current))
+        if hand_over or not progress.running:
+            return current
+        if progress.n_iter <= _LAST_METRIC_CHANGE:
+            metric = fresh
+        point = step(current, metric)
+
+
+def _accumulate(totals: list, part: Evaluation, share: float) -> list:
+    """Add a batch's estimates, so that the batches of a pass sum to one for all rows."""
+    loads = part.loads * [[share], [share**2]]
+    terms = [share * part.value, share * part.gradient, share * part.gram, loads]
+    return [total + term for total, term in zip(totals, terms, strict=True)] if totals else terms

@@ -1,0 +1,67 @@
+"""Counting passes, recording them, and deciding when to stop."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from skwlra._objective import Evaluation, Objective
+from skwlra._typing import Array
+
+_COLUMNS = ("stage", "objective", "gradient_norm", "learning_rate", "seconds")
+# Passes without a new low of the predicted decrease, once that is below rounding noise.
+_PATIENCE = 8
+
+Listener = Callable[[str, float], None]
+
+
+class Progress:
+    """One fit's budget of passes and its history, a row a pass."""
+
+    def __init__(self, max_iter: int, tol: float, listener: Listener | None = None) -> None:
+        self.max_iter, self.tol, self._listener = max_iter, tol, listener
+        self.converged = False
+        self.relative_decrease = math.inf
+        self._rows: list[tuple[str, float, float, float, float]] = []
+        self._started = time.perf_counter()
+        self._lowest, self._stalled = math.inf, 0
+
+    @property
+    def n_iter(self) -> int:
+        return len(self._rows)
+
+    @property
+    def passes_left(self) -> int:
+        return self.max_iter - self.n_iter
+
+    @property
+    def running(self) -> bool:
+        return not self.converged and self.passes_left > 0
+
+    @property
+    def wants_loads(self) -> bool:
+        """Whether the next pass should measure the metric's loads, which soon settle."""
+        return self.n_iter < 3 or self.n_iter % 8 == 0
+
+    def record(
+        self, stage: str, objective: Objective, at: Evaluation, learning_rate: float
+    ) -> None:
+        value = objective.reported_value(at.value)
+        norm = objective.reported_gradient_norm(at.gradient)
+        self._rows.append((stage, value, norm, learning_rate, time.perf_counter() - self._started))
+        if self._listener is not None:
+            self._listener(stage, value)
+
+    def judge(self, objective: Objective, at: Evaluation, decrease: float) -> None:
+        """Set `converged` from the decrease that the preconditioned gradient predicts."""
+        self.relative_decrease = decrease / at.value if at.value > 0 else 0.0
+        unseen = self._lowest * 0.9 <= decrease <= objective.noise(at.value)
+        self._stalled = self._stalled + 1 if unseen else 0
+        self._lowest = min(self._lowest, decrease)
+        small = decrease <= self.tol * at.value + objective.rounding_floor
+        self.converged = small or self._stalled >= _PATIENCE
+
+    def history(self) -> dict[str, Array]:
+        columns = zip(*self._rows, strict=True)
+        return {name: np.array(column) for name, column in zip(_COLUMNS, columns, strict=True)}

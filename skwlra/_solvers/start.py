@@ -1,0 +1,94 @@
+"""Where a fit starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skwlra import _stiefel
+from skwlra._blocks import Block
+from skwlra._kernels.rows import power_step
+from skwlra._kernels.simd import aligned_zeros, padded
+from skwlra._kernels.table import with_offsets
+from skwlra._objective import Objective
+from skwlra._offsets import Shrinkage, sweep_rows
+from skwlra._regression import scratch
+from skwlra._typing import Array
+
+_POWER_STEPS = 3
+_OVERSAMPLING = 4
+# In mean weights. Uncapped, a few very heavy entries would each claim a component.
+_WEIGHT_CAP = 4.0
+
+
+@dataclass(frozen=True)
+class Start:
+    """An orthonormal basis, the singular values expected along it, and column offsets."""
+
+    basis: Array
+    singular_values: Array
+    offsets: Array
+
+    def point(self, objective: Objective) -> Array:
+        factor = self.basis
+        if not objective.on_stiefel:
+            # A component of size zero is a saddle point, and would never grow.
+            factor = factor * np.sqrt(np.maximum(self.singular_values, min(objective.lam, 1.0)))
+        return np.column_stack([factor, self.offsets])
+
+
+def _power_block(
+    block: Block, table: Array, shrinkage: Shrinkage | None, weight_cap: float, basis: Array
+) -> tuple[Array]:
+    offsets, direction = np.zeros(len(block.rows)), np.zeros(len(basis))
+    if shrinkage is not None:
+        offsets, direction = sweep_rows(block, table, shrinkage)[0], shrinkage.direction
+    products = aligned_zeros(*basis.shape, basis.dtype)
+    buffers = (scratch(basis.shape[1], basis.dtype), scratch(block.longest_row, basis.dtype))
+    power_step(
+        block.entries.arrays,
+        block.rows,
+        table,
+        offsets,
+        direction,
+        weight_cap,
+        basis,
+        buffers,
+        products,
+    )
+    return (products,)
+
+
+def leading_subspace(
+    objective: Objective,
+    rank: int,
+    offsets: Array,
+    rng: np.random.Generator,
+    weight_cap: float = np.inf,
+) -> tuple[Array, Array]:
+    """Right singular vectors and values of W∘(A − offsets), by a few subspace iterations."""
+    blocks = objective.blocks
+    width = min(rank + _OVERSAMPLING, blocks.shape[1])
+    table = with_offsets(objective.standardization.table, offsets)
+    products = rng.standard_normal((blocks.shape[1], width))
+    for _ in range(_POWER_STEPS):
+        basis = _stiefel.qf(products)
+        arguments = (table, objective.shrinkage, weight_cap, padded(basis, blocks.dtype))
+        products = blocks.sum(_power_block, *arguments)[0][:, :width]
+    vectors, squares, _ = np.linalg.svd(products, full_matrices=False)
+    return vectors[:, :rank], np.sqrt(squares[:rank])
+
+
+def spectral_start(
+    objective: Objective, rank: int, offsets: Array, rng: np.random.Generator
+) -> Start:
+    basis, values = leading_subspace(objective, rank, offsets, rng, _WEIGHT_CAP)
+    # W∘A is about A times the mean weight of the cells that a component covers.
+    densities = objective.standardization.masses[0] @ basis**2 / objective.blocks.shape[0]
+    return Start(basis, values / np.maximum(densities, 1e-6), offsets)
+
+
+def random_start(objective: Objective, like: Start, rng: np.random.Generator) -> Start:
+    """A random basis that, like any solution, is zero on the columns without entries."""
+    seen = objective.standardization.counts > 0
+    basis = _stiefel.qf(rng.standard_normal(like.basis.shape) * seen[:, None])
+    return Start(basis, like.singular_values, like.offsets)

@@ -1,0 +1,101 @@
+"""The centres, scales and weight factors that bring data to unit size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skwlra._blocks import Block, Blocks
+from skwlra._kernels.columns import column_moments
+from skwlra._kernels.table import make_table
+from skwlra._typing import Array
+
+# The objective is a mean of squares, which has to fit in float64.
+_LARGEST_MAGNITUDE = 1e150
+_SMALLEST_MAGNITUDE = 1e-300
+
+
+@dataclass(frozen=True)
+class Standardization:
+    """Solvers see (x − center) / (scale·unit), which has a weighted mean square of one."""
+
+    center: Array
+    scale: Array
+    unit: float
+    table: Array
+    weight_factors: Array  # turn the user's weights into the solvers', which average one
+    mean_weights: Array  # of each column, in the user's unit
+    counts: Array  # each column's number of entries
+    masses: Array  # each column's Σ w and Σ w², in the solvers' weights
+
+    @property
+    def n_observed(self) -> int:
+        return int(self.counts.sum())
+
+
+def _moments(block: Block, table: Array) -> tuple[Array]:
+    moments = np.zeros((len(table), 6))
+    column_moments(block.entries.arrays, block.rows, table, moments)
+    return (moments,)
+
+
+def _ratio(numerator: Array, denominator: Array, default: float = 0.0) -> Array:
+    result = np.full(len(numerator), default)
+    return np.divide(numerator, denominator, out=result, where=denominator > 0)
+
+
+def _root_mean_square(values: Array, masses: Array) -> float:
+    largest = np.abs(values[masses > 0]).max()
+    shares = np.where(masses > 0, values, 0.0) / (largest or 1.0)
+    return float(largest * np.sqrt(masses @ shares**2 / masses.sum()))
+
+
+def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standardization:
+    """Measure the columns, in two light passes."""
+    ones = np.ones(blocks.shape[1])
+    [moments] = blocks.sum(_moments, make_table(0.0, 1.0, ones))
+    counts, mass, square_mass, first, _, absolute = moments.T
+    magnitude = np.maximum(_ratio(absolute, counts), _SMALLEST_MAGNITUDE)
+    if magnitude.max() > _LARGEST_MAGNITUDE:
+        raise ValueError(
+            f"Column {magnitude.argmax()} of X has values beyond {_LARGEST_MAGNITUDE:g}, whose "
+            "squares overflow. Divide X by a constant, or mark sentinel values as NaN."
+        )
+
+    # The second pass corrects the means, which makes those of constant columns exact.
+    means = _ratio(first, mass)
+    [moments] = blocks.sum(_moments, make_table(means, 1 / magnitude, ones))
+    correction, second = _ratio(moments[:, 3], mass), _ratio(moments[:, 4], mass)
+    means += correction * magnitude
+    spreads = np.sqrt(np.maximum(second - correction**2, 0.0))
+    spreads = np.where(spreads > 4 * np.finfo(float).eps, spreads * magnitude, 0.0)
+
+    anchor = means[mass.argmax()]
+    overall_mean = anchor + mass @ (means - anchor) / mass.sum()
+    centers = {
+        None: np.zeros_like(means),
+        "columns": np.where(counts > 0, means, overall_mean),
+        "both": overall_mean * ones,
+    }[center]
+    sizes = np.hypot(spreads, means - centers)
+
+    mean_weight = mass.sum() / counts.sum()
+    mean_weights = _ratio(mass, counts, mean_weight)
+    factors = ones / mean_weight
+    scales = ones
+    if scale == "std":
+        scales = np.where(spreads > 0, spreads, np.where((sizes > 0) & (counts > 0), sizes, 1.0))
+    elif scale == "weights":
+        scales, factors = np.sqrt(mean_weight / mean_weights), 1 / mean_weights
+    unit = _root_mean_square(sizes / scales, mass * factors) or 1.0
+
+    weight_unit = blocks.entries.weight_unit
+    return Standardization(
+        center=centers,
+        scale=scales,
+        unit=unit,
+        table=make_table(centers, 1 / (scales * unit), factors),
+        weight_factors=factors / weight_unit,
+        mean_weights=mean_weights * weight_unit,
+        counts=counts,
+        masses=np.stack([mass * factors, square_mass * factors**2]),
+    )
