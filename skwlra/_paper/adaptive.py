@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skwlra._checks import check_integer, check_number
 from skwlra._input import read_entries
 from skwlra._kernels.entrywise import Rate
 from skwlra._paper.bounds import check_kappa
-from skwlra._paper.checks import check_integer, check_positive
 from skwlra._paper.history import SGDResult, run_with_history
 from skwlra._paper.iteration import EntrywiseSGD
 from skwlra._paper.sampling import locate_samples
@@ -107,7 +107,7 @@ def adaptive_sgd(
     array([    0, 20000])
     """
     k = check_integer("k", k, 1)
-    lambda_ = check_positive("lambda_", lambda_)
+    lambda_ = check_number("lambda_", lambda_)
     n_steps = check_integer("n_steps", n_steps, 0)
     if record_every is not None:
         record_every = check_integer("record_every", record_every, 1)
@@ -125,7 +125,7 @@ def adaptive_sgd(
 
 def adaptive_rate(kappa: float, alpha: float, epsilon: float) -> Rate:
     """The rule (3.27) with β from (3.26). κ is not checked: `check_kappa` does that."""
-    alpha, epsilon = check_positive("alpha", alpha), check_positive("epsilon", epsilon)
+    alpha, epsilon = check_number("alpha", alpha), check_number("epsilon", epsilon)
     if epsilon > 0.5:
         raise ValueError(f"epsilon must be at most 1/2, got {epsilon!r}.")
     power = 0.5 + epsilon

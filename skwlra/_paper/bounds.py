@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skwlra._paper.checks import check_integer, check_positive
+from skwlra._checks import check_integer, check_number
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ def confinement(
         )
     a = float(a)
     k = check_integer("k", k, 1)
-    lambda_ = check_positive("lambda_", lambda_)
-    kappa = check_positive("kappa", kappa)
+    lambda_ = check_number("lambda_", lambda_)
+    kappa = check_number("kappa", kappa)
     if bound not in ("paper", "sharp"):
         raise ValueError(f"bound must be 'paper' or 'sharp', got {bound!r}.")
     if kappa >= (paper_limit(k, lambda_) if bound == "paper" else sharp_limit(lambda_)):
@@ -106,7 +106,7 @@ def confinement(
 
 def check_kappa(kappa: float | None, k: int, lambda_: float) -> float:
     """A κ that one of the two bounds covers. None stands for 0.9 of (3.21)."""
-    kappa = check_positive("kappa", 0.9 * paper_limit(k, lambda_) if kappa is None else kappa)
+    kappa = check_number("kappa", 0.9 * paper_limit(k, lambda_) if kappa is None else kappa)
     # The paper's limit is the larger one when λ > 4k.
     if kappa >= max(paper_limit(k, lambda_), sharp_limit(lambda_)):
         raise ValueError(
