@@ -49,6 +49,16 @@ def _root_mean_square(values: Array, masses: Array) -> float:
     return float(largest * np.sqrt(masses @ shares**2 / masses.sum()))
 
 
+def _column_scales(spreads: Array, sizes: Array) -> Array:
+    """Each column's spread, or else its distance from its centre, or else the typical scale.
+
+    A fixed fallback of one would not follow the data's unit, and would swamp the other columns.
+    """
+    scales = np.where(spreads > 0, spreads, sizes)
+    known = scales > 0
+    return np.where(known, scales, np.median(scales[known]) if known.any() else 1.0)
+
+
 def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standardization:
     """Measure the columns, in two light passes."""
     ones = np.ones(blocks.shape[1])
@@ -83,7 +93,7 @@ def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standa
     factors = ones / mean_weight
     scales = ones
     if scale == "std":
-        scales = np.where(spreads > 0, spreads, np.where((sizes > 0) & (counts > 0), sizes, 1.0))
+        scales = _column_scales(spreads, np.where(counts > 0, sizes, 0.0))
     elif scale == "weights":
         scales, factors = np.sqrt(mean_weight / mean_weights), 1 / mean_weights
     unit = _root_mean_square(sizes / scales, mass * factors) or 1.0
