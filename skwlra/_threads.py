@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from joblib import effective_n_jobs
+from joblib import cpu_count, effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 _controller = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
@@ -63,10 +63,17 @@ class Threads:
             yield pending.popleft().result()
 
 
+def _thread_count(n_jobs: int | None) -> int:
+    if n_jobs is None:
+        return effective_n_jobs(None)
+    # joblib would count processes, which it refuses, with a warning, inside a pool's worker.
+    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
+
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[Threads]:
     """`n_jobs` threads as scikit-learn counts them, with BLAS kept from starting more."""
-    count = effective_n_jobs(n_jobs)
+    count = _thread_count(n_jobs)
     pool = ThreadPoolExecutor(count, "skwlra") if count > 1 else None
     try:
         with serial_blas:
