@@ -1,5 +1,6 @@
 """What every fitted low-rank model does: transform, score and predict."""
 
+import inspect
 import warnings
 from typing import Any, ClassVar, Self
 
@@ -21,6 +22,7 @@ from skwlra._typing import Array
 # The layout of `_state`. Raise it, with a migration in `__setstate__`, when that changes.
 _FORMAT = 1
 _CELLS_AT_ONCE = 8192
+_LIBRARY_MODULES = ("skwlra.", "sklearn.", "joblib.")
 
 
 class MissingWeightsWarning(UserWarning):
@@ -37,6 +39,17 @@ class MissingWeightsWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("ignore", MissingWeightsWarning)
     """
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however many wrappers and pipelines lie in between.
+
+    Python shows a warning once for each line, so a line of ours would hide all but the first.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -63,11 +76,10 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         entries = read_entries(X, weights, estimator=self)
         validate_data(LowRankModel(), X, skip_check_array=True)
         if weights is None and entries.n_columns > 1 and has_shape(y, entries.shape):
-            warnings.warn(
+            warn_caller(
                 "y has the shape of X, but y is ignored. If it holds weights, pass them by "
                 "keyword: fit(X, weights=W).",
                 UserWarning,
-                stacklevel=3,
             )
         return entries
 
@@ -129,12 +141,11 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         validate_data(self, X, reset=False, skip_check_array=True)
         if weights is not None or self._state["mean_weights"] is None:
             return entries, entries.weight_unit
-        warnings.warn(
+        warn_caller(
             f"{type(self).__name__} was fitted with weights but got none here, so each column's "
             "mean training weight is used. Pass weights=W. Inside a Pipeline or a search, first "
             "call sklearn.set_config(enable_metadata_routing=True).",
             MissingWeightsWarning,
-            stacklevel=3,
         )
         return entries, self._state["mean_weights"]
 

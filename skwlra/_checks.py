@@ -1,6 +1,7 @@
 """Checks of scalar parameters. Each raises a ValueError that says what is accepted."""
 
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,10 @@ def _refusal(name: str, accepted: str, value: Any, auto: bool = False) -> ValueE
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> Any:
@@ -32,7 +37,7 @@ def check_integer(name: str, value: Any, least: int = 1, *, auto: bool = False) 
     """The value as an int, or None for "auto" where that is accepted."""
     if auto and is_auto(value):
         return None
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+    if _is_integer(value) and value >= least:
         return int(value)
     raise _refusal(name, f"an integer of at least {least}", value, auto)
 
@@ -44,7 +49,8 @@ def check_number(
     if auto and is_auto(value):
         return None
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        overflows = isinstance(value, int) and abs(value) > sys.float_info.max
+        number = math.inf if overflows else float(value)
         if math.isfinite(number) and number <= most and (number >= 0 if zero else number > 0):
             return number
     accepted = "a finite number " + ("of at least 0" if zero else "above 0")
@@ -54,7 +60,7 @@ def check_number(
 
 
 def check_n_jobs(value: Any) -> None:
-    if value is not None and (not isinstance(value, Integral) or value == 0):
+    if value is not None and (not _is_integer(value) or value == 0):
         raise _refusal("n_jobs", "None, a number of threads, or -1 for all cores", value)
 
 

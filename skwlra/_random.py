@@ -10,4 +10,11 @@ def make_generator(random_state: Seed) -> np.random.Generator:
     """A generator that is passed through, or seeded from an int, a RandomState or None."""
     if isinstance(random_state, np.random.Generator):
         return random_state
-    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+    try:
+        state = check_random_state(random_state)
+    except ValueError:
+        raise ValueError(
+            "random_state must be None, an integer from 0 to 2**32 - 1, a RandomState or a "
+            f"Generator, got {random_state!r}."
+        ) from None
+    return np.random.default_rng(state.randint(2**31, size=4))

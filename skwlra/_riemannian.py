@@ -1,11 +1,10 @@
 """The main estimator."""
 
-import warnings
 from typing import Any, Literal, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
-from skwlra._base import LowRankModel
+from skwlra._base import LowRankModel, warn_caller
 from skwlra._blocks import Blocks
 from skwlra._checks import check_rank
 from skwlra._display import Display
@@ -93,7 +92,8 @@ class RiemannianWLRA(LowRankModel):
     row_offsets_ : ndarray of shape (n_samples,)
         Zeros unless ``center="both"``.
     scale_ : ndarray of shape (n_features,)
-        Ones for ``scale=None``. The factors and the objective describe ``X / scale_``.
+        Ones for ``scale=None``. The factors and the objective describe ``X / scale_``. With "std",
+        a column without spread gets its distance from the offset, or else the others' median.
     explained_variance_ : ndarray of shape (n_components,)
         ``singular_values_**2 / (n_samples - 1)``, as in PCA.
     explained_variance_ratio_ : ndarray of shape (n_components,)
@@ -226,7 +226,7 @@ class RiemannianWLRA(LowRankModel):
             history_=progress.history(),
         )
         if not progress.converged:
-            warnings.warn(_advice(settings, result), ConvergenceWarning, stacklevel=2)
+            warn_caller(_advice(settings, result), ConvergenceWarning)
         return self
 
     def _earlier_fit(self, n_columns: int) -> Earlier | None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from skwlra._checks import check_choice, check_flag, check_integer, check_n_jobs, check_number
 
 
@@ -36,6 +38,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
     solver = check(check_choice, "solver", ("adaptive", "entrywise"))
     polish = check(check_choice, "polish", ("auto", "lbfgs", None))
     verbose = parameters["verbose"]
+    verbose = int(verbose) if isinstance(verbose, bool | np.bool_) else verbose
     settings = Settings(
         rank=check(check_integer, "n_components"),
         lam=check(check_number, "lam", zero=True, auto=True),
@@ -52,7 +55,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         tol=check(check_number, "tol", zero=True),
         n_init=check(check_integer, "n_init"),
         warm_start=check(check_flag, "warm_start"),
-        verbose=int(verbose) if isinstance(verbose, bool) else check(check_integer, "verbose", 0),
+        verbose=check_integer("verbose", verbose, 0),
     )
     if solver == "entrywise" and (settings.penalty != "frobenius" or settings.lam == 0):
         raise ValueError(
