@@ -108,9 +108,9 @@ def factors(objective: Objective, at: Evaluation) -> Factors:
         singular_values = axes.singular_values
     if objective.shrinkage is not None:
         value += objective.shrinkage.row_ridge * gram[0, 0]
-        value += objective.shrinkage.column_ridge * np.sum(
-            objective.shrinkage.deviations(axes.offsets) ** 2
-        )
+        # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
+        deviations = objective.shrinkage.deviations(at.point[:, -1])
+        value += objective.shrinkage.column_ridge * (deviations @ deviations)
     explained = -np.diff(losses) / max(losses[0], objective.rounding_floor)
     return Factors(
         model=model,

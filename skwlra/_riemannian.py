@@ -105,6 +105,7 @@ class RiemannianWLRA(LowRankModel):
         The κ and α that the descent began with.
     objective_ : float
         The objective, with any shrinkage of the offsets, over the number of observed entries.
+        With ``lam=0`` the scores' mean is moved into `mean_` afterwards, and is not shrunk.
     gradient_norm_ : float
         The norm of its gradient in the factors: the paper's ‖∇G‖.
     n_iter_ : int
