@@ -1,0 +1,150 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.helpers import (
+    CENTERS,
+    FITTED_ARRAYS,
+    assert_close,
+    each_center,
+    each_dtype,
+    each_penalty,
+    each_shape,
+    fitted_matrix,
+    planted,
+    tight,
+    wlra,
+)
+
+
+def with_gaps(X):
+    X[0], X[:, 0], X[1:, 1] = np.nan, np.nan, 0.1
+    return X
+
+
+def one_entry(X):
+    X[:] = np.nan
+    X[1, 2] = 3.0
+    return X
+
+
+# Each gives the data and the rank.
+CASES = {
+    "gaps": lambda X: (with_gaps(X), 2),
+    "zeros": lambda X: (0 * X, 2),
+    "constant": lambda X: (0 * X + 0.1, 2),
+    "one entry": lambda X: (one_entry(X), 2),
+    "excess rank": lambda X: (np.outer(*(np.arange(1.0, n + 1) for n in X.shape)), 3),
+    "full rank": lambda X: (X, min(X.shape)),
+    "one line": lambda X: (X[:, :1] if len(X) > len(X.T) else X[:1], 1),
+}
+
+
+def assert_sound(model, X):
+    for name in (*FITTED_ARRAYS, "explained_variance_ratio_"):
+        assert getattr(model, name).dtype == X.dtype, name
+        assert np.isfinite(getattr(model, name)).all(), name
+    assert np.isfinite([model.objective_, model.gradient_norm_, model.lam_, model.score(X)]).all()
+    assert_close(model.components_ @ model.components_.T, np.eye(model.n_components), 1e-5)
+    assert_array_equal(model.transform(X)[:, : model.n_components], model.embedding_)
+    # No worse than predicting zero, or the overall mean where there are offsets.
+    X = X.astype(float)
+    baseline = np.nanmean(X) if model.center else 0
+    if model.scale is None:
+        slack = 1e-4 * np.nansum(X**2)
+        assert np.nansum((X - fitted_matrix(model)) ** 2) <= np.nansum((X - baseline) ** 2) + slack
+
+
+@pytest.mark.parametrize("case", CASES)
+@each_penalty
+@each_center
+@pytest.mark.parametrize("lam", [0, "auto", 0.3, 1e300])
+def test_degenerate_data_gives_a_sound_fit(case, penalty, center, lam):
+    variants = list(enumerate(itertools.product([(12, 5), (5, 12)], [None, "std", "weights"])))
+    if lam == "auto":  # a search costs many fits, so the tests take the variants in turns
+        turn = list(CASES).index(case) + 2 * CENTERS.index(center) + 3 * (penalty == "nuclear")
+        variants = [variants[turn % len(variants)]]
+    for index, (shape, scale) in variants:
+        X, rank = CASES[case](planted(shape, missing=0.1)[0])
+        X = X.astype([np.float64, np.float32][index % 2])
+        assert_sound(wlra(rank, lam=lam, penalty=penalty, center=center, scale=scale).fit(X), X)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@given(
+    arrays(
+        np.float64,
+        array_shapes(min_dims=2, max_dims=2, max_side=6),
+        elements=st.sampled_from([np.nan, 0, 1, -2, 1e-3, 50]),
+    ),
+    st.fixed_dictionaries(
+        {
+            "lam": st.sampled_from([0, "auto", 1e-6, 1]),
+            "penalty": st.sampled_from(["frobenius", "nuclear"]),
+            "center": st.sampled_from([None, "columns", "both"]),
+            "scale": st.sampled_from([None, "std"]),
+            "polish": st.sampled_from(["auto", None]),
+        }
+    ),
+    st.integers(1, 6),
+)
+def test_any_small_matrix_gives_a_sound_fit(X, options, rank):
+    assume(not np.isnan(X).all())
+    assert_sound(wlra(min(rank, *X.shape), **options).fit(X), X)
+
+
+@each_shape
+@each_penalty
+@pytest.mark.parametrize("center", [None, "columns"])
+@pytest.mark.parametrize("lam", [0, 0.3])
+def test_an_empty_line_predicts_the_offsets_and_affects_no_other(shape, penalty, center, lam):
+    X, W = planted(shape)
+    model = tight(lam=lam, penalty=penalty, center=center)
+    expected = fitted_matrix(model.fit(X[1:, 1:], weights=W[1:, 1:]))
+    X[0], X[:, 0] = np.nan, np.nan
+    matrix = fitted_matrix(model.fit(X, weights=W))
+    assert_close(matrix[1:, 1:], expected, 1e-5)
+    assert_array_equal(matrix[0], model.mean_)
+    overall_mean = np.nansum(W * X) / W[~np.isnan(X)].sum()
+    assert_allclose(matrix[:, 0], overall_mean if center else 0, atol=1e-5)
+
+
+@each_shape
+@each_dtype
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_a_constant_column_is_reproduced(shape, dtype, scale):
+    X, W = planted(shape)
+    X[:, 3] = 0.1
+    model = wlra(scale=scale).fit(X.astype(dtype), weights=W)
+    assert_allclose(fitted_matrix(model)[:, 3], 0.1, atol=1e-5)
+
+
+@each_shape
+@each_penalty
+@pytest.mark.parametrize("lam", [1e12, 1e300])
+def test_a_huge_lam_leaves_the_weighted_means(shape, penalty, lam):
+    X, W = planted(shape)
+    model = wlra(lam=lam, penalty=penalty, tol=1e-10).fit(X, weights=W)
+    means = np.average(np.nan_to_num(X), axis=0, weights=W * ~np.isnan(X))
+    assert model.lam_ == lam
+    assert_close(fitted_matrix(model), np.broadcast_to(means, shape), 1e-4)
+
+
+@each_shape
+@each_center
+def test_full_rank_without_a_penalty_reproduces_the_entries(shape, center):
+    X, W = planted(shape)
+    model = wlra(min(shape), lam=0, center=center).fit(X, weights=W)
+    assert_close(fitted_matrix(model)[~np.isnan(X)], X[~np.isnan(X)], 1e-6)
+
+
+@each_penalty
+def test_auto_falls_back_where_nothing_can_be_held_out(penalty):
+    X = np.where(np.eye(3), np.diag([1.0, 2, 5]), np.nan)
+    model = wlra(lam="auto", penalty=penalty, center=None).fit(X)
+    assert model.lam_ == pytest.approx(0.05 if penalty == "nuclear" else 0.01)

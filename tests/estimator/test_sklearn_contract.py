@@ -1,0 +1,55 @@
+import pytest
+from sklearn.utils import estimator_checks
+
+from skwlra import RiemannianWLRA
+from tests.helpers import each_center, planted, wlra
+
+ESTIMATORS = [RiemannianWLRA(), RiemannianWLRA(solver="entrywise", lam=0.1, max_iter=5)]
+
+# The checks' data is noise, on which five entrywise passes are not meant to converge.
+pytestmark = pytest.mark.filterwarnings(
+    'ignore:.*Use solver="adaptive":sklearn.exceptions.ConvergenceWarning'
+)
+
+
+# Not parametrize_with_checks: in scikit-learn 1.8 it passes a generator, which pytest deprecates.
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [
+        pytest.param(estimator, check, id=f"{template.solver}-{check.func.__name__}")
+        for template in ESTIMATORS
+        for estimator, check in estimator_checks.estimator_checks_generator(template)
+    ],
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+# The output checks mix frames and arrays on purpose.
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("estimator", [wlra(), wlra(center="both"), ESTIMATORS[1]], ids=repr)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_set_output_transform_polars",
+    ],
+)
+def test_feature_name_and_output_checks(estimator, name):
+    getattr(estimator_checks, name)("RiemannianWLRA", estimator)
+
+
+@each_center
+def test_frames_come_out_with_a_name_for_every_column(center):
+    X, W = planted()
+    model = wlra(center=center).set_output(transform="pandas")
+    names = [f"riemannianwlra{i}" for i in range(3 if center == "both" else 2)]
+    assert list(model.fit_transform(X, weights=W)) == names
+    assert model.inverse_transform(model.transform(X, weights=W)).shape == X.shape
