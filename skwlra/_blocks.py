@@ -25,6 +25,10 @@ class Block(NamedTuple):
     rows: Array
     longest_row: int
 
+    @property
+    def lengths(self) -> Array:
+        return self.entries.indptr[self.rows + 1] - self.entries.indptr[self.rows]
+
 
 @dataclass(frozen=True)
 class Blocks:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from skwlra._typing import Array
 
@@ -24,7 +25,7 @@ class Entries:
     weight_unit: float = 1.0
 
     def __post_init__(self) -> None:
-        dtypes = {
+        dtypes: dict[str, DTypeLike] = {
             "indptr": np.int64,
             "indices": np.int32,
             "values": self.values.dtype,

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-
 import numpy as np
 
 from skwlra._blocks import Blocks
@@ -20,6 +19,7 @@ from skwlra._solvers.progress import Listener, Progress
 from skwlra._solvers.start import Start, random_start, spectral_start
 from skwlra._standardization import Standardization, standardize
 from skwlra._stiefel import qf
+from skwlra._transposed import can_transpose, other_side, transposed
 from skwlra._typing import Array
 
 # Beyond this the fit is zero to all purposes, and squared scores would underflow.
@@ -93,7 +93,7 @@ def _descend(
     current = objective.evaluate(start.point(objective))
     rule = step_rule(settings.kappa, settings.alpha, settings.epsilon, objective, current)
     kappa, alpha = rule.kappa, rule.alpha
-    n_batches = first_batch_count(objective.blocks.shape[0], settings.rank, settings.batch_size)
+    n_batches = first_batch_count(objective, settings.rank, settings.batch_size)
     if warm and settings.batch_size is None:  # the noise of small batches would undo a good start
         n_batches = 1
     polished = settings.polish is not None
@@ -105,11 +105,12 @@ def _descend(
 
 def _descend_entrywise(
     objective: Objective,
-    offsets: Array,
-    basis: Array | None,
+    start: Start,
     settings: Settings,
     rng: np.random.Generator,
     listener: Listener | None,
+    *,
+    warm: bool,
 ) -> Run:
     progress = Progress(settings.max_iter, settings.tol, listener)
     lambda_ = objective.lam / objective.standardization.n_observed
@@ -117,11 +118,41 @@ def _descend_entrywise(
     polished = settings.polish is not None
     most_passes = settings.max_iter // 2 if polished else settings.max_iter
     rule = (kappa, alpha, settings.epsilon)
+    offsets, basis = start.offsets, start.basis if warm else None
     current = entrywise(objective, settings.rank, offsets, basis, rule, most_passes, progress, rng)
     if polished and progress.passes_left:
         progress.converged = False  # that was judged with the offsets frozen
         current = lbfgs(objective, objective.evaluate(current.point, current), progress)
     return Run(current, progress, kappa, alpha)
+
+
+def _best_descent(
+    objective: Objective,
+    start: Start,
+    warm: bool,
+    settings: Settings,
+    rng: np.random.Generator,
+    display: Display,
+) -> Run:
+    """Descend from `start`, then from random starts until there have been `n_init`."""
+    descend = _descend_entrywise if settings.solver == "entrywise" else _descend
+    best = descend(objective, start, settings, rng, display.descent(0), warm=warm)
+    for attempt in range(1, settings.n_init):
+        other = random_start(objective, start, rng)
+        warm = settings.solver == "entrywise"  # which would otherwise start from the SVD again
+        run = descend(objective, other, settings, rng, display.descent(attempt), warm=warm)
+        best = min(best, run, key=lambda candidate: candidate.end.value)
+    return best
+
+
+def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluation:
+    """P = 0 where that is no worse. Just above lam = σ₁, a nuclear descent only creeps there."""
+    n_rows, n_columns = objective.blocks.shape
+    density = objective.standardization.n_observed / (n_rows * n_columns)
+    if objective.on_stiefel or density * np.trace(end.gram) > objective.lam:
+        return end
+    zero = objective.evaluate(np.column_stack([0 * end.point[:, :-1], offsets]), end)
+    return min(zero, end, key=lambda candidate: candidate.value)
 
 
 def fit(
@@ -131,34 +162,33 @@ def fit(
     rng: np.random.Generator,
     display: Display,
 ) -> Fit:
-    objective, offsets = make_objective(blocks, settings)
-    lam_unit = objective.standardization.unit if objective.nuclear else 1.0
-    warm = earlier is not None
-    if earlier is None or settings.lam is None:
-        start = spectral_start(objective, settings.rank, offsets, rng)
-    if settings.lam is None:
-        chosen, near = choose_lam(objective, start, rng, display.search())
-        lam = chosen * lam_unit
-        if settings.polish is not None and settings.solver == "adaptive":
-            start, warm = near, True
-    else:
-        lam = settings.lam
-    if earlier is not None:
-        start = _warm_start(objective, earlier, settings.rank, offsets, rng)
-    objective = replace(objective, lam=min(lam / lam_unit, _LARGEST_LAM))
+    objective, row_side_offsets = make_objective(blocks, settings)
+    # Pure SGD, and batches of a given size, are promises about rows.
+    free = settings.solver == "adaptive" and settings.polish is not None
+    turned = free and settings.batch_size is None and can_transpose(objective, settings.rank)
+    solved = transposed(objective) if turned else objective
+    offsets = np.zeros(blocks.shape[0]) if turned else row_side_offsets
 
-    best = None
-    for attempt in range(1 if earlier is not None else settings.n_init):
-        listener = display.descent(attempt)
-        if attempt > 0:
-            start, warm = random_start(objective, start, rng), False
-        if settings.solver == "entrywise":
-            basis = start.basis if warm or attempt > 0 else None
-            run = _descend_entrywise(objective, offsets, basis, settings, rng, listener)
-        else:
-            run = _descend(objective, start, settings, rng, listener, warm=warm)
-        if best is None or run.end.value < best.end.value:
-            best = run
-    assert best is not None
-    gradient_norm = objective.reported_gradient_norm(best.end.gradient)
-    return Fit(objective.standardization, factors(objective, best.end), best, lam, gradient_norm)
+    lam_unit = objective.standardization.unit if objective.nuclear else 1.0
+    lam, warm = settings.lam, False
+    if earlier is None or lam is None:
+        start = spectral_start(solved, settings.rank, offsets, rng)
+    if lam is None:
+        chosen, near = choose_lam(solved, start, rng, display.search())
+        lam = chosen * lam_unit
+        if free:
+            start, warm = near, True
+    objective = replace(objective, lam=min(lam / lam_unit, _LARGEST_LAM))
+    solved = replace(solved, lam=objective.lam)
+    if earlier is not None:
+        start, warm = _warm_start(objective, earlier, settings.rank, row_side_offsets, rng), True
+        start = other_side(objective, start.point(objective)) if turned else start
+        settings = replace(settings, n_init=1)
+
+    run = _best_descent(solved, start, warm, settings, rng, display)
+    end = run.end
+    if turned:
+        end = objective.evaluate(other_side(solved, end.point).point(objective, exact=True))
+    end = _or_zero(objective, end, row_side_offsets)
+    gradient_norm = objective.reported_gradient_norm(end.gradient)
+    return Fit(objective.standardization, factors(objective, end), run, lam, gradient_norm)

@@ -72,9 +72,8 @@ def _descending(scale: float, nuclear: bool) -> Iterator[float]:
 
 def _has_turned(losses: list[float], patient: bool) -> bool:
     rises = np.array(losses[int(np.argmin(losses)) + 1 :]) / min(losses) - 1
-    if patient:
-        return np.count_nonzero(rises > _CLEAR_RISE) >= 2 or np.count_nonzero(rises > _TIE) >= 4
-    return bool((rises > _CLEAR_RISE).any()) or np.count_nonzero(rises > _TIE) >= 2
+    needed = 2 if patient else 1
+    return bool(np.sum(rises > _CLEAR_RISE) >= needed or np.sum(rises > _TIE) >= 2 * needed)
 
 
 def _best(lams: list[float], losses: list[float]) -> tuple[int, float]:

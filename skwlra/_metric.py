@@ -41,7 +41,8 @@ class Metric:
 
         # Some moves leave the fitted matrix as it is, so that only the penalties resist them.
         factor = at.point[:, :-1] @ self._axes
-        self._shift_stretch = self._balance_stretch = None
+        self._shift_stretch: Array | None = None
+        self._balance_stretch: Array | None = None
         if objective.fits_offsets and (lam > 0 or shrinkage is not None):
             self._model_shifts(factor, offset_curvature)
         if not objective.on_stiefel:

@@ -65,6 +65,13 @@ class Objective:
         # Without a penalty the two problems are one, and only the manifold fixes V's size.
         return not self.nuclear or self.lam == 0
 
+    @property
+    def free_direction(self) -> Array | None:
+        """The n×1 design of unpenalised row offsets. V is kept orthogonal to it, as is optimal."""
+        if self.shrinkage is None or self.shrinkage.row_ridge > 0:
+            return None
+        return self.shrinkage.direction[:, None]
+
     @cached_property
     def _epsilon(self) -> float:
         return float(np.finfo(self.blocks.dtype).eps)
@@ -78,6 +85,13 @@ class Objective:
         """How far rounding may move a value."""
         in_residuals = self._epsilon * np.sqrt(value * self.standardization.n_observed)
         return float(in_residuals + 1e-14 * value + self.rounding_floor)
+
+    def rise(self, before: Evaluation, after: Evaluation, step: Array) -> float:
+        """The change in value over a step. Where rounding hides it, the slopes still tell."""
+        rise = after.value - before.value
+        if abs(rise) <= self.noise(before.value):
+            return float(np.vdot(before.gradient + after.gradient, step)) / 2
+        return rise
 
     def regression(self, point: Array) -> tuple[Regression, Array]:
         """The rows' problem at a point, and the lengths by which V's columns were divided.
@@ -148,6 +162,8 @@ class Objective:
         """Drop, in place, the part of `vector` that cannot change the value."""
         if self.on_stiefel:
             vector[:, :-1] = _stiefel.horizontal(point[:, :-1], vector[:, :-1])
+        if self.free_direction is not None:
+            vector[:, :-1] = _stiefel.horizontal(self.free_direction, vector[:, :-1])
         return vector
 
     def retraction(self, point: Array, step: Array) -> Array:

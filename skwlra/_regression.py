@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._blocks import Block
+from skwlra._kernels.hessian import gauss_newton_blocks
 from skwlra._kernels.orthogonal import leave_one_out, solve_rows_stably
 from skwlra._kernels.rows import solve_rows, sum_residuals, truncated_losses
-from skwlra._kernels.simd import VECTOR_BYTES, aligned_zeros, padded
+from skwlra._kernels.simd import VECTOR_BYTES, aligned_zeros, padded, padded_width
 from skwlra._typing import Array
 
 # A pivot this far below its diagonal element leaves the normal equations about four digits in
@@ -90,7 +91,7 @@ class Regression:
         self, block: Block, scores: Array, leverage: Array
     ) -> tuple[float, Array, Array]:
         """The loss, and the `products` and `sums` of `sum_residuals`."""
-        products = aligned_zeros(*self.padded_design.shape, scores.dtype)
+        products = aligned_zeros(len(self.design), scores.shape[1], scores.dtype)
         sums = np.zeros((3, len(products)))
         loss = sum_residuals(
             block.entries.arrays,
@@ -126,3 +127,20 @@ class Regression:
             sums,
         )
         return sums
+
+    def gauss_newton_blocks(self, block: Block, pairs: Array) -> tuple[Array]:
+        """A block's share of the Gauss-Newton matrix, packed as the kernel describes."""
+        n_columns, width = len(self.design), padded_width(len(pairs), _FLOAT64)
+        blocks = aligned_zeros(n_columns * (n_columns + 1) // 2, width, _FLOAT64)
+        sizes = (self.size + 1, width, block.longest_row, block.longest_row)
+        gauss_newton_blocks(
+            block.entries.arrays,
+            block.rows,
+            self.table,
+            self.design,
+            self.ridge,
+            pairs,
+            self._orthogonal_scratch(block, *sizes),
+            blocks,
+        )
+        return (blocks,)

@@ -21,7 +21,7 @@ _LEAST_SLACK = 1e-4
 
 
 @subroutine
-def _solve(reader: Any, start: int, count: int, skipped: int, model: Any, scratch: Any) -> int:
+def solve_row(reader: Any, start: int, count: int, skipped: int, model: Any, scratch: Any) -> int:
     """Solve one row without its entry `skipped`, and return the stride of the stack.
 
     The stack is left with the orthonormal factor, a column in each row, then the residual √w·r.
@@ -79,7 +79,7 @@ def solve_rows_stably(
         start = indptr[rows[index]]
         count = indptr[rows[index] + 1] - start
         solution = advance(address(scores), index * len(ridge))
-        _solve(reader, start, count, count, model, (stack, triangle, solution))
+        solve_row(reader, start, count, count, model, (stack, triangle, solution))
 
 
 @kernel
@@ -106,7 +106,7 @@ def leave_one_out(
     for index in range(len(rows)):
         start = indptr[rows[index]]
         count = indptr[rows[index] + 1] - start
-        stride = _solve(reader, start, count, count, model, buffers)
+        stride = solve_row(reader, start, count, count, model, buffers)
         for entry in range(count):
             residuals[entry], slacks[entry] = stack[size * stride + entry], 1.0
         for component in range(size):
@@ -119,7 +119,7 @@ def leave_one_out(
             if slacks[entry] > _LEAST_SLACK:
                 error = residuals[entry] / (math.sqrt(weight) * slacks[entry])
             else:
-                _solve(reader, start, count, entry, model, buffers)
+                solve_row(reader, start, count, entry, model, buffers)
                 for component in range(size):
                     error -= solution[component] * design[column, component]
             weight *= importance[column]

@@ -1,5 +1,6 @@
 """Adaptive Riemannian SGD on batches of rows, by the paper's rule (2.6)."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from skwlra._solvers.progress import Progress
 # In the metric's units, where 1 is a Newton step on a well modelled problem.
 DEFAULT_KAPPA = 1.5
 _KAPPA_CUT = 0.7
-_FIRST_BATCH_COUNT = 8
+_MOST_BATCHES = 16
+# Entries that a batch needs for each unknown, for its gradient to be more signal than noise.
+_ENTRIES_PER_UNKNOWN = 4
 # Theorem 2.7 allows finitely many changes of metric.
 _LAST_METRIC_CHANGE = 200
 
@@ -49,11 +52,13 @@ def step_rule(
     return StepRule(kappa, alpha, epsilon)
 
 
-def first_batch_count(n_rows: int, rank: int, batch_size: int | None) -> int:
-    """How many batches the first pass has. A batch needs several rows for each component."""
+def first_batch_count(objective: Objective, rank: int, batch_size: int | None) -> int:
+    """How many batches the first pass has."""
+    n_rows, n_columns = objective.blocks.shape
     if batch_size is not None:
         return -(-n_rows // batch_size)
-    return max(1, min(_FIRST_BATCH_COUNT, n_rows // (4 * rank)))
+    needed = _ENTRIES_PER_UNKNOWN * n_columns * rank
+    return max(1, min(_MOST_BATCHES, objective.standardization.n_observed // needed))
 
 
 def adaptive(
@@ -72,7 +77,8 @@ def adaptive(
     """
 
     def step(origin: Evaluation, metric: Metric) -> np.ndarray:
-        direction = metric.solve(origin.point, origin.gradient)
+        # The shorter step of a small batch is part of the metric, so η itself follows (2.6).
+        direction = metric.solve(origin.point, origin.gradient) / math.sqrt(n_batches)
         point = objective.retraction(origin.point, -rule.learning_rate * direction)
         squared_norm = float(np.vdot(origin.gradient, direction))
         rule.accumulated += squared_norm / objective.standardization.n_observed
@@ -81,7 +87,8 @@ def adaptive(
     # `latest` sums up a pass of batches, which met different points. Only `current` is exact.
     latest = current
     while n_batches > 1 and progress.passes_left > 1:
-        metric, parts, point = Metric(objective, latest, n_batches), [], latest.point
+        metric, point = Metric(objective, latest, n_batches), latest.point
+        parts: list = []
         for batch in objective.blocks.batches(n_batches, rng):
             part = objective.evaluate(point, latest, measure=True, batch=batch)
             point = step(part, metric)
@@ -95,7 +102,7 @@ def adaptive(
         progress.record("sgd", objective, latest, rule.learning_rate)
         n_batches //= 2
 
-    metric = Metric(objective, current)
+    metric, n_batches = Metric(objective, current), 1
     point = step(current, metric) if latest is current else latest.point
     while True:
         trial = objective.evaluate(point, latest, measure=progress.wants_loads)

@@ -1,5 +1,6 @@
 """Preconditioned Riemannian L-BFGS on all rows at once."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -43,10 +44,15 @@ class _Memory:
         return objective.tangent(at.point, vector)
 
 
-def lbfgs(objective: Objective, current: Evaluation, progress: Progress) -> Evaluation:
-    """Descend until `progress` says stop. Every trial step of a line search counts as a pass."""
+def lbfgs(
+    objective: Objective, current: Evaluation, progress: Progress, until: float = math.inf
+) -> Evaluation:
+    """Descend until `progress` says stop, or has counted `until` passes.
+
+    Every trial step of a line search counts as a pass.
+    """
     memory, metric = _Memory(), Metric(objective, current)
-    while progress.running:
+    while progress.running and progress.n_iter < until:
         direction = memory.direction(objective, metric, current)
         slope = float(np.vdot(current.gradient, direction))
         if slope >= 0 and memory.pairs:
@@ -57,10 +63,7 @@ def lbfgs(objective: Objective, current: Evaluation, progress: Progress) -> Eval
             step = length * direction
             point = objective.retraction(current.point, step)
             trial = objective.evaluate(point, current, measure=progress.wants_loads)
-            rise = trial.value - current.value
-            # Where rounding hides the change in value, the slopes still tell it.
-            if abs(rise) <= objective.noise(current.value):
-                rise = (length * slope + float(np.vdot(trial.gradient, step))) / 2
+            rise = objective.rise(current, trial, step)
             accepted = rise <= _SUFFICIENT_DECREASE * length * slope
             if accepted:
                 metric = Metric(objective, trial)

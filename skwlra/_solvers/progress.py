@@ -12,6 +12,8 @@ from skwlra._typing import Array
 _COLUMNS = ("stage", "objective", "gradient_norm", "learning_rate", "seconds")
 # Passes without a new low of the predicted decrease, once that is below rounding noise.
 _PATIENCE = 8
+# The mean loss that singular rows leave of an exact fit.
+_EXACT = 1e-20
 
 Listener = Callable[[str, float], None]
 
@@ -55,8 +57,10 @@ class Progress:
 
     def judge(self, objective: Objective, at: Evaluation, decrease: float) -> None:
         """Set `converged` from the decrease that the preconditioned gradient predicts."""
+        decrease = min(decrease, at.value)
         self.relative_decrease = decrease / at.value if at.value > 0 else 0.0
-        unseen = self._lowest * 0.9 <= decrease <= objective.noise(at.value)
+        noise = objective.noise(at.value) + _EXACT * objective.standardization.n_observed
+        unseen = self._lowest * 0.9 <= decrease <= noise
         self._stalled = self._stalled + 1 if unseen else 0
         self._lowest = min(self._lowest, decrease)
         small = decrease <= self.tol * at.value + objective.rounding_floor

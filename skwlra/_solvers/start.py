@@ -28,11 +28,15 @@ class Start:
     singular_values: Array
     offsets: Array
 
-    def point(self, objective: Objective) -> Array:
+    def point(self, objective: Objective, *, exact: bool = False) -> Array:
+        """The point with balanced factors. Unless `exact`, small components are enlarged."""
         factor = self.basis
+        if objective.free_direction is not None:
+            factor = _stiefel.qf(np.column_stack([objective.free_direction, factor]))[:, 1:]
         if not objective.on_stiefel:
             # A component of size zero is a saddle point, and would never grow.
-            factor = factor * np.sqrt(np.maximum(self.singular_values, min(objective.lam, 1.0)))
+            least = 0.0 if exact else min(objective.lam, 1.0)
+            factor = factor * np.sqrt(np.maximum(self.singular_values, least))
         return np.column_stack([factor, self.offsets])
 
 
@@ -40,9 +44,10 @@ def _power_block(
     block: Block, table: Array, shrinkage: Shrinkage | None, weight_cap: float, basis: Array
 ) -> tuple[Array]:
     offsets, direction = np.zeros(len(block.rows)), np.zeros(len(basis))
-    if shrinkage is not None:
+    # Unshrunk offsets are column means, which standardisation has already removed.
+    if shrinkage is not None and shrinkage.row_ridge > 0:
         offsets, direction = sweep_rows(block, table, shrinkage)[0], shrinkage.direction
-    products = aligned_zeros(*basis.shape, basis.dtype)
+    products = aligned_zeros(len(basis), basis.shape[1], basis.dtype)
     buffers = (scratch(basis.shape[1], basis.dtype), scratch(block.longest_row, basis.dtype))
     power_step(
         block.entries.arrays,

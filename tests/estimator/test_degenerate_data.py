@@ -144,6 +144,13 @@ def test_full_rank_without_a_penalty_reproduces_the_entries(shape, center):
 
 
 @each_penalty
+@each_center
+def test_the_defaults_converge_on_exact_data_of_a_lower_rank(penalty, center):
+    X = np.outer(np.arange(40.0), np.arange(12.0))
+    assert wlra(3, lam="auto", penalty=penalty, center=center).fit(X).converged_
+
+
+@each_penalty
 def test_auto_falls_back_where_nothing_can_be_held_out(penalty):
     X = np.where(np.eye(3), np.diag([1.0, 2, 5]), np.nan)
     model = wlra(lam="auto", penalty=penalty, center=None).fit(X)
