@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.paper.literal import qf
+from verification._literal import qf
 
 
 def make_problem(m=12, n=9, k=3, seed=0, noise=0.1):

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 from skwlra import adaptive_sgd, confinement
 from skwlra._input import read_entries
 from skwlra._paper import EntrywiseSGD, adaptive_rate, iteration
-from tests.paper.literal import dense_measures, literal_sgd
 from tests.paper.problems import draw_samples, make_problem, orthonormality_error
+from verification._literal import dense_measures, literal_sgd
 
 
 def assert_matches_literal(A, W, init, samples, lambda_=1e-3, kappa=0.05, alpha=1, epsilon=1 / 64):
