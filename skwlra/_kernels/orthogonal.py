@@ -16,6 +16,8 @@ from skwlra._typing import Array
 # The least ridge, relative to what a row's lightest entry contributes. It selects the
 # minimum-norm solution where there are many, and is lost in rounding elsewhere.
 _LEAST_RIDGE = 1e-14
+# What orthogonalisation leaves of a dependent column. Kept, it would be fitted to the residual.
+_NOISE = 1e-12
 # Below this, r / (1 − h) has lost too many digits.
 _LEAST_SLACK = 1e-4
 
@@ -45,6 +47,15 @@ def solve_row(reader: Any, start: int, count: int, skipped: int, model: Any, scr
 
     for component in range(size):
         current = advance(stack, component * stride)
+        solution[component] = _NOISE**2 * dot(current, current, stride)
+    for component in range(size):
+        current = advance(stack, component * stride)
+        left = 0.0
+        for entry in range(count):
+            left += current[entry] ** 2
+        if left < solution[component]:
+            for entry in range(count):
+                current[entry] = 0.0
         current[count + component] = math.sqrt(max(ridge[component], least))
         reach = (count + component + lanes) // lanes * lanes
         norm = math.sqrt(dot(current, current, reach))

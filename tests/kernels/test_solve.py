@@ -99,11 +99,6 @@ def test_long_rows_on_dependent_columns_get_the_best_fit(dtype):
     assert_rows_close(solve(case) @ case.design.T, expected @ case.design.T, 10 * case.tolerance)
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="The least ridge lets rounding noise times the residual into the null space.",
-)
 @each_dtype
 def test_long_rows_on_dependent_columns_get_the_minimum_norm_solution(dtype):
     case = dependent_case(dtype)
