@@ -2,7 +2,9 @@
 
 from skwlra._paper.adaptive import adaptive_rate, adaptive_sgd
 from skwlra._paper.bounds import check_kappa, confinement
+from skwlra._paper.deterministic import deterministic_sgd
 from skwlra._paper.iteration import EntrywiseSGD
+from skwlra._paper.riemannian import riemannian_sgd
 from skwlra._paper.start import svd_start
 
 __all__ = [
@@ -11,5 +13,7 @@ __all__ = [
     "adaptive_sgd",
     "check_kappa",
     "confinement",
+    "deterministic_sgd",
+    "riemannian_sgd",
     "svd_start",
 ]
