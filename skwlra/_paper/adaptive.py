@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skwlra._checks import check_integer, check_number
-from skwlra._input import read_entries
+from skwlra._checks import check_number
 from skwlra._kernels.entrywise import Rate
 from skwlra._paper.bounds import check_kappa
-from skwlra._paper.history import SGDResult, run_with_history
-from skwlra._paper.iteration import EntrywiseSGD
-from skwlra._paper.sampling import locate_samples
-from skwlra._paper.start import check_start, svd_start
-from skwlra._random import make_generator
+from skwlra._paper.history import SGDResult
+from skwlra._paper.run import check_rank_and_penalty, run_sgd
 from skwlra._typing import Seed
 
 
@@ -90,6 +86,7 @@ def adaptive_sgd(
     See Also
     --------
     confinement : The bounds on κ, and the ball in which x stays.
+    deterministic_sgd : The baseline that Section 4 compares it with.
 
     Examples
     --------
@@ -106,21 +103,20 @@ def adaptive_sgd(
     >>> result.history["step"]
     array([    0, 20000])
     """
-    k = check_integer("k", k, 1)
-    lambda_ = check_number("lambda_", lambda_)
-    n_steps = check_integer("n_steps", n_steps, 0)
-    if record_every is not None:
-        record_every = check_integer("record_every", record_every, 1)
+    k, lambda_ = check_rank_and_penalty(k, lambda_)
     rate = adaptive_rate(check_kappa(kappa, k, lambda_), alpha, epsilon)
-    entries = read_entries(A, W, dtype=np.float64, names=("A", "W"))
-    if k > min(entries.shape):
-        raise ValueError(f"k must be at most min(m, n) = {min(entries.shape)}, got {k}.")
-
-    rng = make_generator(random_state)
-    start = svd_start(entries, k, rng) if init is None else check_start(init, entries.shape, k)
-    sgd = EntrywiseSGD(entries, lambda_, start, rate, rng)
-    draws = None if samples is None else locate_samples(samples, sgd.cells, entries.shape, n_steps)
-    return run_with_history(sgd, n_steps, draws, record_every)
+    return run_sgd(
+        A,
+        W,
+        k,
+        lambda_,
+        lambda entries, start: rate,
+        n_steps=n_steps,
+        init=init,
+        samples=samples,
+        record_every=record_every,
+        random_state=random_state,
+    )
 
 
 def adaptive_rate(kappa: float, alpha: float, epsilon: float) -> Rate:
