@@ -1,6 +1,7 @@
 """The paper's formulas as printed, in plain NumPy. This module shares no code with skwlra."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -85,3 +86,24 @@ def dense_measures(
         "gradient_norm": np.sqrt(inner(gradient, gradient)),
         "rho": np.sum(P**2),
     }
+
+
+def hessian_form(value: Any, lambda_: Any, u: Array, x: Array, v: Array) -> Any:
+    """The right side of (3.14), for the rows u of U and v of V. It also takes sympy's symbols."""
+    error = value - np.sum(u * x * v)
+    return 8 * np.sum((-error * u * v + lambda_ * x) ** 2)
+
+
+def kappa_limit(k: Any, lambda_: Any) -> Any:
+    """(3.21)."""
+    return lambda_ / (4 * k + 2 * lambda_**2)
+
+
+def rho0(a: Any, k: Any, lambda_: Any, kappa: Any) -> Any:
+    """(3.24)."""
+    return (1 + 16 * k * kappa) * a / (4 * lambda_ - 16 * k * kappa - 8 * lambda_**2 * kappa)
+
+
+def reach(a: Any, k: Any, lambda_: Any, kappa: Any, rho0: Any) -> Any:
+    """The left side of (3.19)."""
+    return rho0 + a * kappa + (16 * k * a + 8 * lambda_**2 * rho0 + 16 * k * rho0) * kappa**2
