@@ -1,0 +1,72 @@
+"""The matrix of Section 4: a sample of the user's ratings, or synthetic ones."""
+
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from scipy.sparse import coo_array, load_npz
+
+from skwlra._datasets.netflix import read_netflix
+from skwlra._entries import Entries
+from skwlra._input import read_entries
+from skwlra._typing import Array
+from verification._ratings import generate_ratings
+
+SHAPE = 27_000, 1_000
+N_ENTRIES = 278_338
+
+
+def load_ratings(path: Path | None, seed: int) -> tuple[Entries, str]:
+    """A matrix of at most the paper's shape, and a line that says where it comes from."""
+    rng = np.random.default_rng(seed)
+    if path is None:
+        matrix = generate_ratings(*SHAPE, N_ENTRIES, seed=seed)
+        source = "Synthetic ratings, not the Netflix data"
+    elif path.suffix.lower() == ".npz":
+        matrix, source = _sample_saved_matrix(path, rng), f"Matrix from {path.name}"
+    else:
+        matrix = _sample_netflix(path, rng)
+        source = f"Netflix Prize ratings from {path.resolve().name}"
+    entries = read_entries(matrix, None, dtype=np.float64, names=(str(path), "W"))
+    m, n = entries.shape
+    return entries, f"{source}: {m:,} x {n:,}, {entries.size:,} entries, seed {seed}"
+
+
+def _sample_saved_matrix(path: Path, rng: np.random.Generator) -> coo_array:
+    try:
+        with path.open("rb") as file:
+            saved = load_npz(file)
+    except (ValueError, KeyError, EOFError, BadZipFile):
+        raise ValueError(
+            f"{path} is not a sparse matrix. Save one with scipy.sparse.save_npz."
+        ) from None
+    # Read before sampling, so that an error names the user's own row and column.
+    entries = read_entries(saved, None, dtype=np.float64, names=(str(path), "W"))
+    rows, m = _sample_axis(entries.row_indices(), entries.shape[0], SHAPE[0], rng)
+    columns, n = _sample_axis(entries.indices, entries.shape[1], SHAPE[1], rng)
+    kept = (rows >= 0) & (columns >= 0)
+    return coo_array((entries.values[kept], (rows[kept], columns[kept])), shape=(m, n))
+
+
+def _sample_netflix(path: Path, rng: np.random.Generator) -> coo_array:
+    table = read_netflix(path)
+    users, user_ids = table["user"].factorize(sort=True)
+    rows, m = _sample_axis(users, len(user_ids), SHAPE[0], rng)
+    items, item_ids = table["item"].factorize(sort=True)
+    columns, n = _sample_axis(items, len(item_ids), SHAPE[1], rng)
+    kept = (rows >= 0) & (columns >= 0)
+    table = table[kept]
+    if (repeated := table.duplicated(["user", "item"])).any():
+        user, item, _ = table[repeated].iloc[0]
+        raise ValueError(f"In {path}, user {user} rates movie {item} twice. Keep one rating.")
+    return coo_array((table["rating"].to_numpy(), (rows[kept], columns[kept])), shape=(m, n))
+
+
+def _sample_axis(
+    indices: Array, size: int, most: int, rng: np.random.Generator
+) -> tuple[Array, int]:
+    """Keep `most` random positions of an axis. Return the new indices (−1 if dropped) and size."""
+    kept = np.sort(rng.permutation(size)[:most])
+    renumbered = np.full(size, -1, dtype=np.int32)
+    renumbered[kept] = np.arange(len(kept))
+    return renumbered[indices], len(kept)
