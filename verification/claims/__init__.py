@@ -1,0 +1,26 @@
+"""Every claim, in the order in which it is checked. Each module holds one group."""
+
+from verification._claim import Claim
+from verification.claims import (
+    confinement_proofs,
+    confinement_runs,
+    convergence,
+    cross_checks,
+    errata,
+    geometry,
+    gradient,
+    hessian,
+    lemmas,
+)
+
+CLAIMS: list[Claim] = [
+    *geometry.CLAIMS,
+    *gradient.CLAIMS,
+    *hessian.CLAIMS,
+    *confinement_proofs.CLAIMS,
+    *confinement_runs.CLAIMS,
+    *lemmas.CLAIMS,
+    *convergence.CLAIMS,
+    *cross_checks.CLAIMS,
+    *errata.CLAIMS,
+]
