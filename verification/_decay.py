@@ -70,7 +70,7 @@ def _algorithm_3_20(
 ) -> Curve:
     """α is set so that the last rate is about `travel / length` when E‖∇g‖² is `variance`."""
     problem = LowRank.draw(rng, (5, 4), (2 * size, size), lambda_, noise=0.1)
-    # From a uniform start some runs linger at a saddle, and end while they are leaving it.
+    # From a uniform start a few runs are too slow to settle within `length`.
     start = problem.tilted_svd(rng)
     kappa, power = check_kappa(kappa, problem.k, lambda_), 0.5 + epsilon
     alpha = travel / length * (variance * length) ** power

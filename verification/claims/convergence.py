@@ -53,7 +53,7 @@ def _check(variant: Variant, context: Context) -> Finding:
     if not controls.max() < _LEAST_FALL:
         least, detail = math.nan, f"{detail} The control has to fail, so this shows nothing."
 
-    # One figure shows all variants. The first variant owns it, and repeats the others' runs to draw.
+    # One figure shows all variants, so the first repeats the runs of the others to draw it.
     def draw(figure: Any) -> None:
         others = [_simulate(other, context) for other in _VARIANTS[1:]]
         _draw(figure, [runs, *others])
