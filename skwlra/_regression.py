@@ -1,14 +1,18 @@
 """The rows' ridge regressions on a fixed design: the Python side of the row kernels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from skwlra._blocks import Block
+from skwlra._kernels.cholesky import system_length
+from skwlra._kernels.dual import solve_short_rows
+from skwlra._kernels.gram import chunk_length, tiling
 from skwlra._kernels.hessian import gauss_newton_blocks
 from skwlra._kernels.orthogonal import leave_one_out, solve_rows_stably
-from skwlra._kernels.rows import solve_rows, sum_residuals, truncated_losses
-from skwlra._kernels.simd import VECTOR_BYTES, aligned_zeros, padded, padded_width
+from skwlra._kernels.rows import STRETCH, solve_rows, sum_residuals, truncated_losses
+from skwlra._kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded, padded_width
 from skwlra._typing import Array
 
 # A pivot this far below its diagonal element leaves the normal equations about four digits in
@@ -16,12 +20,9 @@ from skwlra._typing import Array
 _LEAST_PIVOT_RATIO = {4: 1e-3, 8: 1e-6}
 # Leaves a score of zero to all purposes, and is finite in float32.
 LARGEST_RIDGE = 1e30
+# The dual form is faster for rows with up to this many entries for each component.
+_SHORT_SHARE, _LEAST_DUAL_SIZE = 0.7, 24
 _FLOAT64 = np.dtype(np.float64)
-
-
-def scratch(size: int, dtype: np.dtype) -> Array:
-    """An aligned buffer for a kernel."""
-    return aligned_zeros(1, size, dtype)[0]
 
 
 @dataclass(frozen=True)
@@ -46,46 +47,90 @@ class Regression:
     def size(self) -> int:
         return len(self.ridge)
 
+    @cached_property
+    def _shrinks(self) -> Array:
+        """S of the dual form, for ridges that are all positive or all zero."""
+        return np.sqrt(self.ridge.min() / self.ridge) if self.ridge.all() else np.ones(self.size)
+
+    @cached_property
+    def _dual_design(self) -> Array:
+        return padded(self.design * self._shrinks, self.padded_design.dtype)
+
     def solve(self, block: Block) -> Array:
         """The scores of a block's rows, padded like the design."""
         dtype, width = self.padded_design.dtype, self.padded_design.shape[1]
-        lanes = VECTOR_BYTES // dtype.itemsize
-        sizes = (
-            lanes * (width + 1) * width,
-            lanes * ((width + 1) * (width + 2) // 2 + lanes),
-            lanes,
-            block.longest_row,
-            block.longest_row,
-        )
         scores = aligned_zeros(len(block.rows), width, dtype)
         trusted = np.empty(len(block.rows), dtype=np.bool_)
-        solve_rows(
-            block.entries.arrays,
-            block.rows,
-            self.table,
-            self.padded_design,
-            self.ridge,
-            _LEAST_PIVOT_RATIO[dtype.itemsize],
-            tuple(scratch(size, dtype) for size in sizes),
-            scores,
-            trusted,
-        )
+        order = np.arange(len(block.rows))
+        singular = not self.ridge.any()  # for short rows, which the dual form then rescues
+        if singular or (self.size >= _LEAST_DUAL_SIZE and self.ridge.all()):
+            lengths = block.lengths
+            short = lengths < (self.size if singular else _SHORT_SHARE * self.size)
+            if short.any():
+                by_length = order[short][np.argsort(lengths[short], kind="stable")]
+                self._solve_short(block, by_length, scores, trusted)
+                order = order[~short]
+        if len(order):
+            self._solve_long(block, order, scores, trusted)
         if not trusted.all():
             scores[~trusted, : self.size] = self._solve_stably(block, block.rows[~trusted])
         return scores
 
+    def _solve_long(self, block: Block, order: Array, scores: Array, trusted: Array) -> None:
+        dtype, width = scores.dtype, scores.shape[1]
+        lanes = VECTOR_BYTES // dtype.itemsize
+        sizes = (
+            lanes * (width + 1) * width,
+            system_length(self.size, lanes),
+            lanes * (self.size + 1),
+            block.longest_row,
+            block.longest_row,
+            chunk_length(width, dtype) * width,
+        )
+        solve_rows(
+            block.entries.arrays,
+            block.rows,
+            order,
+            self.table,
+            self.padded_design,
+            self.ridge,
+            _LEAST_PIVOT_RATIO[dtype.itemsize],
+            tiling(self.size, dtype),
+            buffers(dtype, *sizes),
+            scores,
+            trusted,
+        )
+
+    def _solve_short(self, block: Block, order: Array, scores: Array, trusted: Array) -> None:
+        dtype, width, size = scores.dtype, scores.shape[1], self.size
+        lanes = VECTOR_BYTES // dtype.itemsize
+        stacked, per_entry = lanes * width * (size + 3), lanes * (size + 1)
+        solve_short_rows(
+            block.entries.arrays,
+            block.rows,
+            order,
+            self.table,
+            self._dual_design,
+            np.full(size, self.ridge.min()),
+            _LEAST_PIVOT_RATIO[dtype.itemsize],
+            buffers(dtype, lanes * width, stacked, system_length(size, lanes), *[per_entry] * 2),
+            scores,
+            trusted,
+        )
+        scores[:, :size] *= self._shrinks.astype(dtype)
+
     def _solve_stably(self, block: Block, rows: Array) -> Array:
         scores = np.empty((len(rows), self.size))
-        buffers = self._orthogonal_scratch(block)
+        scratch = self._orthogonal_scratch(block)
         solve_rows_stably(
-            block.entries.arrays, rows, self.table, self.design, self.ridge, buffers, scores
+            block.entries.arrays, rows, self.table, self.design, self.ridge, scratch, scores
         )
         return scores
 
     def _orthogonal_scratch(self, block: Block, *more: int) -> tuple[Array, ...]:
         stride = block.longest_row + self.size + VECTOR_BYTES
         sizes = ((self.size + 1) * stride, (self.size + 1) * self.size, *more)
-        return tuple(scratch(size, _FLOAT64) for size in sizes)
+        return buffers(_FLOAT64, *sizes)
 
     def residual_sums(
         self, block: Block, scores: Array, leverage: Array
@@ -100,6 +145,7 @@ class Regression:
             self.padded_design,
             scores,
             leverage,
+            np.empty(block.longest_row + 3, scores.dtype),
             products,
             sums,
         )
@@ -108,8 +154,15 @@ class Regression:
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         """The loss with the first 0, 1, …, `size` coordinates of the scores."""
         losses = np.zeros(self.size + 1)
+        scratch = buffers(scores.dtype, STRETCH, STRETCH, scores.shape[1])
         truncated_losses(
-            block.entries.arrays, block.rows, self.table, self.padded_design, scores, losses
+            block.entries.arrays,
+            block.rows,
+            self.table,
+            self.padded_design,
+            scores,
+            scratch,
+            losses,
         )
         return losses
 

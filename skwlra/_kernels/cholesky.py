@@ -9,6 +9,7 @@ from typing import Any
 from skwlra._kernels.jit import subroutine
 from skwlra._kernels.simd import (
     advance,
+    cross_products,
     fma,
     inverse_sqrt,
     lane_count,
@@ -18,6 +19,11 @@ from skwlra._kernels.simd import (
     store,
     transpose,
 )
+
+
+def system_length(size: int, lanes: int) -> int:
+    """The elements that a system needs, with room for whole groups of rows and whole squares."""
+    return lanes * ((size + 4) * (size + 5) // 2 + lanes)
 
 
 @subroutine
@@ -41,64 +47,75 @@ def interleave(system: Any, grams: Any, width: int, size: int) -> None:
 
 @subroutine
 def _eliminate_four(system: Any, top: int) -> None:
-    """Finish the columns left of `top` in four rows, which share each load of an earlier row."""
+    """Finish the columns left of `top` in four rows, and take their share off the rest."""
     lanes = lane_count(system)
-    row0 = packed_row(system, top)
-    row1 = advance(row0, (top + 1) * lanes)
-    row2 = advance(row1, (top + 2) * lanes)
-    row3 = advance(row2, (top + 3) * lanes)
-    for column in range(top):
-        earlier = packed_row(system, column)
+    rows = (
+        packed_row(system, top),
+        packed_row(system, top + 1),
+        packed_row(system, top + 2),
+        packed_row(system, top + 3),
+    )
+    for column in range(0, top + 4, 2):
+        first, second = packed_row(system, column), packed_row(system, column + 1)
         end = column * lanes
-        sum0 = sum1 = sum2 = sum3 = splat(system, 0.0)
-        for at in range(0, end, lanes):
-            shared = load(earlier, at)
-            sum0 = fma(shared, load(row0, at), sum0)
-            sum1 = fma(shared, load(row1, at), sum1)
-            sum2 = fma(shared, load(row2, at), sum2)
-            sum3 = fma(shared, load(row3, at), sum3)
-        inverse = load(earlier, end)
-        store(row0, end, (load(row0, end) - sum0) * inverse)
-        store(row1, end, (load(row1, end) - sum1) * inverse)
-        store(row2, end, (load(row2, end) - sum2) * inverse)
-        store(row3, end, (load(row3, end) - sum3) * inverse)
+        sums = cross_products(system, rows, (first, second), min(column, top))
+        if column < top:
+            for index in range(4):
+                value = (load(rows[index], end) - sums[2 * index]) * load(first, end)
+                store(rows[index], end, value)
+                known = fma(value, load(second, end), sums[2 * index + 1])
+                value = (load(rows[index], end + lanes) - known) * load(second, end + lanes)
+                store(rows[index], end + lanes, value)
+        else:
+            for index in range(8):
+                row, at = index >> 1, end + (index & 1) * lanes
+                if at <= (top + row) * lanes:
+                    store(rows[row], at, load(rows[row], at) - sums[index])
 
 
 @subroutine
-def solve_lanes(system: Any, size: int, ridge: Any, least_ratio: float, margins: Any) -> None:
-    """Solve (G + diag(ridge))·z = rhs, leaving z in row `size` and L, with 1/L_ll, above it.
+def factorize(system: Any, size: int, ridge: Any, least_ratio: float, margins: Any) -> None:
+    """Replace G + diag(ridge) by its factor L, with 1/L_ll on the diagonal, and rhs by L⁻¹·rhs.
 
-    `margins` comes with each lane's smallest acceptable pivot. It leaves positive only where every
-    pivot exceeded that by `least_ratio` of its diagonal element, so that z can be trusted.
+    `margins` has room for size + 1 vectors, and the first comes with each lane's smallest
+    acceptable pivot. It leaves positive only where every pivot exceeded that by `least_ratio` of
+    its diagonal element, so that a solution can be trusted.
     """
     lanes = lane_count(system)
-    floor = load(margins, 0)
+    for row in range(size):
+        diagonal = load(packed_row(system, row), row * lanes) + splat(system, ridge[row])
+        store(packed_row(system, row), row * lanes, diagonal)
+        least = fma(splat(system, least_ratio), diagonal, load(margins, 0))
+        store(margins, (row + 1) * lanes, least)
+    # Rows go in fours. Left-overs in the spare ones could turn subnormal, which is slow.
+    spare = advance(packed_row(system, size), size * lanes)
+    for at in range(0, (3 * size + 10) * lanes, lanes):
+        store(spare, at, splat(system, 0.0))
+
     margin = splat(system, 1.0)
-    done = 0
-    for row in range(size + 1):
-        if row & 3 == 0:
-            done = 0
-            if row + 3 <= size:
-                _eliminate_four(system, row)
-                done = row
-        current = packed_row(system, row)
-        for column in range(done, min(row + 1, size)):
-            earlier = packed_row(system, column)
-            end = column * lanes
-            known = splat(system, 0.0)
-            for at in range(0, end, lanes):
-                known = fma(load(earlier, at), load(current, at), known)
-            element = load(current, end)
-            if column < row:
-                store(current, end, (element - known) * load(earlier, end))
-            else:
-                diagonal = element + splat(system, ridge[row])
-                pivot = diagonal - known
-                margin = lesser(margin, pivot - fma(splat(system, least_ratio), diagonal, floor))
-                store(current, end, inverse_sqrt(pivot))
+    for top in range(0, size + 1, 4):
+        if top:
+            _eliminate_four(system, top)
+        for row in range(top, min(top + 4, size + 1)):
+            current = packed_row(system, row)
+            for column in range(top, min(row + 1, size)):
+                earlier = packed_row(system, column)
+                end = column * lanes
+                element = load(current, end)
+                for at in range(top * lanes, end, lanes):
+                    element = element - load(earlier, at) * load(current, at)
+                if column < row:
+                    store(current, end, element * load(earlier, end))
+                else:
+                    margin = lesser(margin, element - load(margins, end + lanes))
+                    store(current, end, inverse_sqrt(element))
     store(margins, 0, margin)
 
-    solution = packed_row(system, size)
+
+@subroutine
+def back_substitute(system: Any, size: int) -> Any:
+    """Finish the solve after `factorize`, and return the row that holds the solution."""
+    lanes, solution = lane_count(system), packed_row(system, size)
     for row in range(size - 1, -1, -1):
         current = packed_row(system, row)
         end = row * lanes
@@ -106,3 +123,4 @@ def solve_lanes(system: Any, size: int, ridge: Any, least_ratio: float, margins:
         store(solution, end, value)
         for at in range(0, end, lanes):
             store(solution, at, load(solution, at) - value * load(current, at))
+    return solution

@@ -4,58 +4,81 @@ Throughout, `data` is `Entries.arrays`, `rows` lists the rows to visit, and `des
 `scores` (one row for each of `rows`) are padded with zeros to whole vectors.
 """
 
+import math
 from typing import Any
 
-from skwlra._kernels.cholesky import interleave, packed_row, solve_lanes
+from skwlra._kernels.cholesky import back_substitute, factorize, interleave
 from skwlra._kernels.gram import normal_equations
 from skwlra._kernels.jit import kernel, subroutine
-from skwlra._kernels.simd import address, advance, fma, lane_count, load, splat, store, total
+from skwlra._kernels.simd import (
+    address,
+    advance,
+    cross_products,
+    fma,
+    lane_count,
+    last_lane,
+    load,
+    running_totals,
+    splat,
+    store,
+    total,
+)
 from skwlra._kernels.table import make_reader, read_entry
 from skwlra._typing import Array
 
 # A direction that a row sees this faintly, relative to a typical one, may be rounding noise.
-_FAINT = 1e-11
+FAINT = 1e-11
+# Entries between two additions of a running sum in the data's dtype to a float64 one.
+STRETCH = 64
 
 
 @kernel
 def solve_rows(
     data: Any,
     rows: Array,
+    order: Array,
     table: Array,
     design: Array,
     ridge: Array,
     least_ratio: float,
+    tiles: Array,
     scratch: Any,
     scores: Array,
     trusted: Array,
 ) -> None:
-    """scores_i = (VᵀW_iV + diag(ridge))⁻¹·VᵀW_i·a_i, and whether it is well enough conditioned."""
+    """scores_i = (VᵀW_iV + diag(ridge))⁻¹·VᵀW_i·a_i, and whether it is well enough conditioned.
+
+    Only the positions of `rows` that `order` lists are solved.
+    """
     indptr, reader = address(data[0]), make_reader(data, table)
     grams, system, margins = address(scratch[0]), address(scratch[1]), address(scratch[2])
-    values, weights = address(scratch[3]), address(scratch[4])
+    values, roots = address(scratch[3]), address(scratch[4])
     n_columns, width = design.shape
     size, lanes = len(ridge), lane_count(grams)
-    for first in range(0, len(rows), lanes):
-        used = min(lanes, len(rows) - first)
+    for first in range(0, len(order), lanes):
+        used = min(lanes, len(order) - first)
         for lane in range(used):
-            row = rows[first + lane]
+            row = rows[order[first + lane]]
             start = indptr[row]
             count = indptr[row + 1] - start
             mass = 0.0
             for entry in range(count):
                 _, value, weight = read_entry(reader, start + entry)
-                values[entry], weights[entry] = value, weight
+                values[entry], roots[entry] = value, weight
                 mass += weight
-            margins[lane] = _FAINT * mass / n_columns
-            entries = (advance(reader[0], start), values, weights)
+            for entry in range(count):
+                root = math.sqrt(roots[entry])
+                values[entry], roots[entry] = root * values[entry], root
+            margins[lane] = FAINT * mass / n_columns
+            entries = (advance(reader[0], start), values, roots)
             gram = advance(grams, lane * (width + 1) * width)
-            normal_equations(gram, address(design), width, size, entries, count)
+            normal_equations(gram, address(design), width, tiles, entries, count, scratch[5])
         interleave(system, grams, width, size)
-        solve_lanes(system, size, address(ridge), least_ratio, margins)
-        solution = packed_row(system, size)
+        factorize(system, size, address(ridge), least_ratio, margins)
+        solution = back_substitute(system, size)
         for lane in range(used):
-            trusted[first + lane] = margins[lane] > 0
-            target = advance(address(scores), (first + lane) * width)
+            trusted[order[first + lane]] = margins[lane] > 0
+            target = advance(address(scores), order[first + lane] * width)
             for component in range(size):
                 target[component] = solution[component * lanes + lane]
 
@@ -76,6 +99,49 @@ def add_multiple(target: Any, factor: float, source: Any, width: int) -> None:
         store(target, at, fma(factors, load(source, at), load(target, at)))
 
 
+@subroutine
+def four_rows(matrix: Any, width: int, columns: Any, first: int, last: int) -> Any:
+    """The rows of `matrix` for four entries from `first`. The `last` stands in for later ones."""
+    return (
+        advance(matrix, columns[first] * width),
+        advance(matrix, columns[min(first + 1, last)] * width),
+        advance(matrix, columns[min(first + 2, last)] * width),
+        advance(matrix, columns[min(first + 3, last)] * width),
+    )
+
+
+@subroutine
+def scatter(matrix: Any, width: int, columns: Any, factors: Any, count: int, source: Any) -> None:
+    """Add factors[e]·source to row columns[e] of `matrix`. `factors` has three spare elements."""
+    factors[count] = factors[count + 1] = factors[count + 2] = 0.0
+    for first in range(0, count, 4):
+        a, b, c, d = four_rows(matrix, width, columns, first, count - 1)
+        for_a, for_b = splat(matrix, factors[first]), splat(matrix, factors[first + 1])
+        for_c, for_d = splat(matrix, factors[first + 2]), splat(matrix, factors[first + 3])
+        for at in range(0, width, lane_count(matrix)):
+            vector = load(source, at)
+            store(a, at, fma(for_a, vector, load(a, at)))
+            store(b, at, fma(for_b, vector, load(b, at)))
+            store(c, at, fma(for_c, vector, load(c, at)))
+            store(d, at, fma(for_d, vector, load(d, at)))
+
+
+@subroutine
+def gather(target: Any, width: int, columns: Any, factors: Any, count: int, matrix: Any) -> None:
+    """Set `target` to Σ factors[e]·matrix[columns[e]]. `factors` has three spare elements."""
+    factors[count] = factors[count + 1] = factors[count + 2] = 0.0
+    for at in range(0, width, lane_count(matrix)):
+        store(target, at, splat(target, 0.0))
+    for first in range(0, count, 4):
+        a, b, c, d = four_rows(matrix, width, columns, first, count - 1)
+        for_a, for_b = splat(matrix, factors[first]), splat(matrix, factors[first + 1])
+        for_c, for_d = splat(matrix, factors[first + 2]), splat(matrix, factors[first + 3])
+        for at in range(0, width, lane_count(matrix)):
+            sums = fma(for_a, load(a, at), for_b * load(b, at))
+            sums = fma(for_c, load(c, at), fma(for_d, load(d, at), sums))
+            store(target, at, load(target, at) + sums)
+
+
 @kernel
 def sum_residuals(
     data: Any,
@@ -84,6 +150,7 @@ def sum_residuals(
     design: Array,
     scores: Array,
     leverage: Array,
+    scratch: Array,
     products: Array,
     sums: Array,
 ) -> float:
@@ -93,22 +160,29 @@ def sum_residuals(
     """
     indptr, reader = address(data[0]), make_reader(data, table)
     n_columns, width = design.shape
-    vectors, targets, totals = address(design), address(products), address(sums)
-    measuring = len(leverage) > 0
+    vectors, totals, pulls = address(design), address(sums), address(scratch)
     loss = 0.0
     for index in range(len(rows)):
         score = advance(address(scores), index * width)
-        share = leverage[index] if measuring else 0.0
-        for position in range(indptr[rows[index]], indptr[rows[index] + 1]):
-            column, value, weight = read_entry(reader, position)
-            residual = value - dot(score, advance(vectors, column * width), width)
-            pull = weight * residual
+        start = indptr[rows[index]]
+        count, columns = indptr[rows[index] + 1] - start, advance(reader[0], start)
+        for first in range(0, count, 4):
+            four = four_rows(vectors, width, columns, first, count - 1)
+            a, b, c, d = cross_products(score, four, (score,), width // lane_count(score))
+            pulls[first], pulls[first + 1] = total(a), total(b)
+            pulls[first + 2], pulls[first + 3] = total(c), total(d)
+        for entry in range(count):
+            column, value, weight = read_entry(reader, start + entry)
+            residual = value - pulls[entry]
+            pulls[entry] = pull = weight * residual
             loss += pull * residual
-            add_multiple(advance(targets, column * width), pull, score, width)
             totals[column] += pull
-            if measuring:
-                totals[n_columns + column] += weight * share
-                totals[2 * n_columns + column] += (weight * share) ** 2
+        scatter(address(products), width, columns, pulls, count, score)
+        if len(leverage):
+            for entry in range(count):
+                column, _, weight = read_entry(reader, start + entry)
+                totals[n_columns + column] += weight * leverage[index]
+                totals[2 * n_columns + column] += (weight * leverage[index]) ** 2
     return loss
 
 
@@ -125,41 +199,45 @@ def power_step(
     products: Array,
 ) -> None:
     """Add MᵀM·basis to `products`, where M = min(W, weight_cap) ∘ (A − row offsets)."""
-    indptr, indices, reader = address(data[0]), address(data[1]), make_reader(data, table)
+    indptr, reader = address(data[0]), make_reader(data, table)
     score, elements = address(scratch[0]), address(scratch[1])
-    vectors, targets, directions = address(basis), address(products), address(offset_design)
-    width, lanes = basis.shape[1], lane_count(score)
+    directions, width = address(offset_design), basis.shape[1]
     for index in range(len(rows)):
         start = indptr[rows[index]]
-        count = indptr[rows[index] + 1] - start
+        count, columns = indptr[rows[index] + 1] - start, advance(reader[0], start)
         offset = row_offsets[index]
         for entry in range(count):
             column, value, weight = read_entry(reader, start + entry)
             elements[entry] = min(weight, weight_cap) * (value - offset * directions[column])
-        for at in range(0, width, lanes):
-            sums = splat(score, 0.0)
-            for entry in range(count):
-                vector = load(vectors, indices[start + entry] * width + at)
-                sums = fma(splat(score, elements[entry]), vector, sums)
-            store(score, at, sums)
-        for entry in range(count):
-            target = advance(targets, indices[start + entry] * width)
-            add_multiple(target, elements[entry], score, width)
+        gather(score, width, columns, elements, count, address(basis))
+        scatter(address(products), width, columns, elements, count, score)
 
 
 @kernel
 def truncated_losses(
-    data: Any, rows: Array, table: Array, design: Array, scores: Array, losses: Array
+    data: Any, rows: Array, table: Array, design: Array, scores: Array, scratch: Any, losses: Array
 ) -> None:
     """Add to losses[l] the Σ w·r² that the first l coordinates of the scores leave."""
     indptr, reader, totals = address(data[0]), make_reader(data, table), address(losses)
-    width = design.shape[1]
+    residuals, roots, recent = address(scratch[0]), address(scratch[1]), address(scratch[2])
+    width, lanes = design.shape[1], lane_count(recent)
     for index in range(len(rows)):
-        score = advance(address(scores), index * width)
-        for position in range(indptr[rows[index]], indptr[rows[index] + 1]):
-            column, residual, weight = read_entry(reader, position)
-            vector = advance(address(design), column * width)
-            totals[0] += weight * residual * residual
+        score, stop = advance(address(scores), index * width), indptr[rows[index] + 1]
+        for start in range(indptr[rows[index]], stop, STRETCH):
+            count, columns, whole = min(STRETCH, stop - start), advance(reader[0], start), 0.0
+            for entry in range(count):
+                _, value, weight = read_entry(reader, start + entry)
+                residuals[entry], roots[entry] = value, math.sqrt(weight)
+                whole += weight * value * value
+            totals[0] += whole
+            for at in range(0, width, lanes):
+                squares = splat(score, 0.0)
+                for entry in range(count):
+                    terms = load(score, at) * load(address(design), columns[entry] * width + at)
+                    left = splat(score, residuals[entry]) - running_totals(terms)
+                    residuals[entry] = last_lane(left)
+                    weighted = left * splat(score, roots[entry])
+                    squares = fma(weighted, weighted, squares)
+                store(recent, at, squares)
             for component in range(len(losses) - 1):
-                residual -= score[component] * vector[component]
-                totals[component + 1] += weight * residual * residual
+                totals[component + 1] += recent[component]

@@ -4,6 +4,7 @@ A `Vector` fills one register of the CPU that numba compiles for. Kernels addres
 raw pointers, which carry neither reference counts nor checks for negative indices.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +20,14 @@ from skwlra._typing import Array
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+# Two vectors wide, a tile of eight rows needs AVX-512's 32 registers.
+TILE_ROWS = 8 if VECTOR_BYTES == 64 else 4
 _INT32 = ir.IntType(32)
 
 
 def padded_width(count: int, dtype: np.dtype) -> int:
-    """`count` rounded up to whole vectors, and to whole tiles of eight."""
-    step = max(VECTOR_BYTES // dtype.itemsize, 8)
+    """`count` rounded up to whole vectors, and to whole tiles."""
+    step = max(VECTOR_BYTES // dtype.itemsize, TILE_ROWS)
     return -(-count // step) * step
 
 
@@ -32,8 +35,15 @@ def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> Array:
     """A matrix that starts on a cache line, so that no vector straddles two."""
     size = rows * width * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    start = -raw.__array_interface__["data"][0] % 64
     return raw[start : start + size].view(dtype).reshape(rows, width)
+
+
+def buffers(dtype: np.dtype, *sizes: int) -> tuple[Array, ...]:
+    """Aligned and zeroed scratch space for a kernel, cut from one allocation."""
+    starts = [0, *itertools.accumulate(-(-size // 16) * 16 for size in sizes)]
+    whole = aligned_zeros(1, starts[-1], dtype)[0]
+    return tuple(whole[start : start + size] for start, size in zip(starts, sizes, strict=False))
 
 
 def padded(matrix: Array, dtype: np.dtype) -> Array:
@@ -215,6 +225,46 @@ def transpose(_: Any, target: Any, target_stride: Any, source: Any, source_strid
             emit.store(to, emit.builder.mul(step, to_stride), vector)
 
     return emitting(types.none(target, types.intp, source, types.intp), body)
+
+
+@intrinsic
+def cross_products(_: Any, like: Any, firsts: Any, seconds: Any, count: Any) -> Any:
+    """Σ a·b over `count` vectors, lane by lane, for each pointer a of `firsts` and b of `seconds`."""
+    result = types.UniTuple(Vector(like.dtype), firsts.count * seconds.count)
+
+    def body(emit: Emitter, _: Any, lefts: Any, rights: Any, length: Any) -> Any:
+        builder = emit.builder
+        lefts, rights = (cgutils.unpack_tuple(builder, side) for side in (lefts, rights))
+        sums = [cgutils.alloca_once_value(builder, emit.zero) for _ in range(result.count)]
+        with cgutils.for_range(builder, length) as loop:
+            at = builder.mul(loop.index, cgutils.intp_t(emit.lanes))
+            pairs = itertools.product(*([emit.load(p, at) for p in s] for s in (lefts, rights)))
+            for cell, (a, b) in zip(sums, pairs, strict=True):
+                builder.store(emit.fma(a, b, builder.load(cell)), cell)
+        return cgutils.pack_array(builder, [builder.load(cell) for cell in sums])
+
+    return emitting(result(like, firsts, seconds, types.intp), body)
+
+
+@intrinsic
+def running_totals(_: Any, vector: Any) -> Any:
+    """In each lane, the sum of the lanes up to it."""
+
+    def body(emit: Emitter, value: Any) -> Any:
+        for power in range(emit.lanes.bit_length() - 1):
+            order = [emit.lanes + lane - 2**power for lane in range(emit.lanes)]
+            value = emit.builder.fadd(value, emit.shuffle(emit.zero, value, order))
+        return value
+
+    return emitting(vector(vector), body)
+
+
+@intrinsic
+def last_lane(_: Any, vector: Any) -> Any:
+    def body(emit: Emitter, value: Any) -> Any:
+        return emit.builder.extract_element(value, _INT32(emit.lanes - 1))
+
+    return emitting(vector.dtype(vector), body)
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:

@@ -7,11 +7,10 @@ import numpy as np
 from skwlra import _stiefel
 from skwlra._blocks import Block
 from skwlra._kernels.rows import power_step
-from skwlra._kernels.simd import aligned_zeros, padded
+from skwlra._kernels.simd import aligned_zeros, buffers, padded
 from skwlra._kernels.table import with_offsets
 from skwlra._objective import Objective
 from skwlra._offsets import Shrinkage, sweep_rows
-from skwlra._regression import scratch
 from skwlra._typing import Array
 
 _POWER_STEPS = 3
@@ -48,7 +47,6 @@ def _power_block(
     if shrinkage is not None and shrinkage.row_ridge > 0:
         offsets, direction = sweep_rows(block, table, shrinkage)[0], shrinkage.direction
     products = aligned_zeros(len(basis), basis.shape[1], basis.dtype)
-    buffers = (scratch(basis.shape[1], basis.dtype), scratch(block.longest_row, basis.dtype))
     power_step(
         block.entries.arrays,
         block.rows,
@@ -57,7 +55,7 @@ def _power_block(
         direction,
         weight_cap,
         basis,
-        buffers,
+        buffers(basis.dtype, basis.shape[1], block.longest_row + 3),
         products,
     )
     return (products,)
