@@ -7,11 +7,13 @@ from skwlra._typing import Array
 
 # How far a gauge direction may be stretched. Its gradient is a small difference of large sums.
 _MOST_STRETCH = 1e3
+# The model is applied in the data's precision, so its inverse has to fit in float32.
+_LEAST_CURVATURE = {4: 1e-30, 8: 1e-100}
 
 
-def _stretch(curvature: Array, modelled: Array) -> Array:
+def _stretch(curvature: Array, modelled: Array, least: float) -> Array:
     """What to add to the inverse Hessian along a direction that is flatter than modelled."""
-    return np.maximum(1 / np.maximum(curvature, 1e-100) - 1 / np.maximum(modelled, 1e-100), 0.0)
+    return np.maximum(1 / np.maximum(curvature, least) - 1 / np.maximum(modelled, least), 0.0)
 
 
 class Metric:
@@ -24,14 +26,17 @@ class Metric:
     def __init__(self, objective: Objective, at: Evaluation, n_batches: int = 1) -> None:
         self._objective = objective
         rank, lam, shrinkage = len(at.gram), objective.lam, objective.shrinkage
-        self._energies, self._axes = spectrum(at.gram, objective.blocks.dtype)
+        dtype = objective.blocks.dtype
+        self._energies, axes = spectrum(at.gram, dtype)
+        self._axes, self._least = axes.astype(dtype), _LEAST_CURVATURE[dtype.itemsize]
         densities = at.loads[0] + np.sqrt(n_batches * rank * at.loads[1])
         if objective.on_stiefel:
-            curvature = np.outer(densities + lam, 2 * self._energies)
-        else:
-            curvature = np.outer(densities, 2 * self._energies) + 2 * lam
-        # A column without entries or penalty has no gradient either.
-        self._inverse = 1 / np.where(curvature > 0, curvature, np.inf)
+            densities = densities + lam
+        curvature = np.outer(densities.astype(dtype), (2 * self._energies).astype(dtype))
+        curvature += self._least if objective.on_stiefel else max(2 * lam, self._least)
+        self._inverse = np.reciprocal(curvature, out=curvature)
+        if objective.on_stiefel:  # a column without entries or penalty has no gradient either
+            self._inverse[densities == 0] = 0
 
         mass, square_mass = objective.standardization.masses
         offset_curvature = 2 * (mass + np.sqrt(n_batches * square_mass))
@@ -40,13 +45,13 @@ class Metric:
         self._offset_inverse = 1 / np.where(offset_curvature > 0, offset_curvature, np.inf)
 
         # Some moves leave the fitted matrix as it is, so that only the penalties resist them.
-        factor = at.point[:, :-1] @ self._axes
+        self._point, self._factor = at.point, at.point[:, :-1].astype(dtype) @ self._axes
         self._shift_stretch: Array | None = None
         self._balance_stretch: Array | None = None
         if objective.fits_offsets and (lam > 0 or shrinkage is not None):
-            self._model_shifts(factor, offset_curvature)
+            self._model_shifts(self._factor, offset_curvature)
         if not objective.on_stiefel:
-            self._model_balance(factor, curvature)
+            self._model_balance(self._factor, densities)
 
     def _shifts(self, factor: Array) -> Array:
         shrinkage = self._objective.shrinkage
@@ -65,34 +70,55 @@ class Metric:
         resistance = np.maximum(resistance, from_data / _MOST_STRETCH)
         if shrinkage is not None:  # the global mean is not shrunk
             resistance[-1] = min(resistance[-1], from_data[-1])
-        self._shift_stretch = _stretch(resistance, offset_curvature @ squares)
+        self._shift_stretch = _stretch(resistance, offset_curvature @ squares, self._least)
 
-    def _model_balance(self, factor: Array, curvature: Array) -> None:
+    def _model_balance(self, factor: Array, densities: Array) -> None:
         """V grows while Z shrinks."""
         squares = factor**2
-        sizes = (squares.sum(axis=0) + 3 * self._energies) / 4
-        modelled = squares.T @ curvature
+        lengths, loads = np.array([np.ones_like(densities), densities], factor.dtype) @ squares
+        sizes = (lengths + 3 * self._energies) / 4
+        modelled = 2 * (np.outer(loads, self._energies) + self._objective.lam * lengths[:, None])
         modelled = (modelled + modelled.T) / 2
         resistance = 4 * self._objective.lam * np.add.outer(sizes, sizes)
-        self._balance_stretch = _stretch(np.maximum(resistance, modelled / _MOST_STRETCH), modelled)
+        resistance = np.maximum(resistance, modelled / _MOST_STRETCH)
+        self._balance_stretch = _stretch(resistance, modelled, self._least)
 
-    def solve(self, point: Array, gradient: Array) -> Array:
-        """The inverse of the model times a gradient at `point`: a tangent vector."""
+    def _turned(self, point: Array) -> Array:
+        """V on the axes of ZᵀZ."""
+        if point is self._point:
+            return self._factor
+        return point[:, :-1].astype(self._axes.dtype) @ self._axes
+
+    def solve(self, point: Array, gradient: Array, *, tangent: bool = True) -> Array:
+        """The inverse of the model times a gradient at `point`, by default made tangent."""
         # The gauge directions must be the point's own, or stretching them would amplify the rest.
-        factor = point[:, :-1] @ self._axes
-        turned = gradient[:, :-1] @ self._axes
+        factor = self._turned(point)
+        turned = gradient[:, :-1].astype(factor.dtype, copy=False) @ self._axes
         step = turned * self._inverse
         if self._balance_stretch is not None:
             inner = factor.T @ turned
-            step += factor @ ((inner + inner.T) / 2 * self._balance_stretch)
+            step += factor @ ((inner + inner.T) / 2 * self._balance_stretch).astype(factor.dtype)
         result = np.empty_like(gradient)
         result[:, :-1] = step @ self._axes.T
-        result[:, -1] = gradient[:, -1] * self._offset_inverse
+        result[:, -1] = self._solve_offsets(factor, gradient[:, -1])
+        return self._objective.tangent(point, result) if tangent else result
+
+    def _solve_offsets(self, factor: Array, gradient: Array) -> Array:
+        result = gradient * self._offset_inverse
         if self._shift_stretch is not None:
             shifts = self._shifts(factor)
-            result[:, -1] += shifts @ (gradient[:, -1] @ shifts * self._shift_stretch)
-        return self._objective.tangent(point, result)
+            result += shifts @ (gradient @ shifts * self._shift_stretch)
+        return result
+
+    def squared_norm(self, gradient: Array) -> float:
+        """gradient·solve(gradient) at the model's own point, at half the cost."""
+        turned = gradient[:, :-1].astype(self._axes.dtype) @ self._axes
+        total = float(np.vdot(turned, turned * self._inverse))
+        if self._balance_stretch is not None:
+            inner = self._factor.T @ turned
+            total += np.sum(((inner + inner.T) / 2).astype(np.float64) ** 2 * self._balance_stretch)
+        return float(total + gradient[:, -1] @ self._solve_offsets(self._factor, gradient[:, -1]))
 
     def predicted_decrease(self, at: Evaluation) -> float:
-        """How much the model expects a full step to gain."""
-        return float(np.vdot(at.gradient, self.solve(at.point, at.gradient))) / 2
+        """How much the model expects a full step from its own point to gain."""
+        return self.squared_norm(at.gradient) / 2

@@ -170,6 +170,8 @@ class Objective:
         moved = point + step
         if self.on_stiefel:
             moved[:, :-1] = _stiefel.retraction(point[:, :-1], step[:, :-1])
+        elif self.free_direction is not None:  # or rounding would outlast a V that vanishes
+            moved[:, :-1] = _stiefel.horizontal(self.free_direction, moved[:, :-1])
         return moved
 
     def reported_value(self, value: float) -> float:

@@ -1,7 +1,6 @@
 """Preconditioned Riemannian L-BFGS on all rows at once."""
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -12,36 +11,48 @@ from skwlra._typing import Array
 
 _MEMORY = 12
 _SUFFICIENT_DECREASE = 1e-4
+# Until its own step promises less than this many times the tolerance, a fit is not yet judged.
+_FAR = 100
 
 
 class _Memory:
-    """Recent steps s and changes of gradient y.
+    """Recent steps s and changes of gradient y, as the rows of two ring buffers.
 
     They are kept as ambient matrices. Steps are horizontal, so V hardly turns between them, and
     projecting the result on the current tangent space is transport enough.
     """
 
-    def __init__(self) -> None:
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    def __init__(self, size: int, dtype: np.dtype) -> None:
+        self._steps, self._changes = np.empty((2, _MEMORY, size), dtype)
+        self._products = np.zeros((_MEMORY, _MEMORY))  # s_i·y_j, where i is not newer than j
         self._scale = 1.0
+        self.added = 0
 
-    def add(self, step: Array, change: Array, metric: Metric, point: Array) -> None:
-        curvature = float(np.vdot(step, change))
-        modelled = float(np.vdot(change, metric.solve(point, change)))
+    def add(self, step: Array, change: Array, metric: Metric) -> None:
+        curvature, modelled = float(np.vdot(step, change)), metric.squared_norm(change)
         if curvature > 0 and modelled > 0:
-            self.pairs.append((step, change, curvature))
+            slot, root = self.added % _MEMORY, math.sqrt(curvature)
+            self.added += 1
+            # Scaling a pair changes nothing, and s·y = 1 keeps it within float32's range.
+            self._steps[slot], self._changes[slot] = step.ravel() / root, change.ravel() / root
+            self._products[: self.added, slot] = self._steps[: self.added] @ self._changes[slot]
             self._scale = curvature / modelled
 
     def direction(self, objective: Objective, metric: Metric, at: Evaluation) -> Array:
-        """The two-loop recursion."""
-        vector, shares = -at.gradient, []
-        for step, change, curvature in reversed(self.pairs):
-            shares.append(np.vdot(step, vector) / curvature)
-            vector -= shares[-1] * change
-        vector = metric.solve(at.point, vector) * (self._scale if self.pairs else 1.0)
-        for (step, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
-            vector += (share - np.vdot(change, vector) / curvature) * step
-        return objective.tangent(at.point, vector)
+        """The two-loop recursion, with each loop as products of matrices."""
+        if not self.added:
+            return -metric.solve(at.point, at.gradient)
+        steps, changes = self._steps[: self.added], self._changes[: self.added]
+        ages = (np.arange(len(steps)) - self.added) % len(steps)
+        earlier = np.less.outer(ages, ages) * self._products[: len(steps), : len(steps)]
+        inverse = np.linalg.inv(earlier + np.eye(len(steps))).astype(steps.dtype)
+        vector = -at.gradient.astype(steps.dtype).ravel()
+        shares = inverse @ (steps @ vector)
+        vector -= shares @ changes
+        vector = metric.solve(at.point, vector.reshape(at.point.shape), tangent=False).ravel()
+        vector *= self._scale
+        vector += (inverse.T @ (shares - changes @ vector)) @ steps
+        return objective.tangent(at.point, vector.reshape(at.point.shape).astype(np.float64))
 
 
 def lbfgs(
@@ -51,31 +62,39 @@ def lbfgs(
 
     Every trial step of a line search counts as a pass.
     """
-    memory, metric = _Memory(), Metric(objective, current)
+    if not progress.running:
+        return current
+    memory, metric = _Memory(current.point.size, objective.blocks.dtype), Metric(objective, current)
+    direction, length = memory.direction(objective, metric, current), 1.0
+    slope = float(np.vdot(current.gradient, direction))
     while progress.running and progress.n_iter < until:
-        direction = memory.direction(objective, metric, current)
-        slope = float(np.vdot(current.gradient, direction))
-        if slope >= 0 and memory.pairs:
-            memory.pairs.clear()
-            continue
-        length = 1.0
-        while progress.running:
-            step = length * direction
-            point = objective.retraction(current.point, step)
-            trial = objective.evaluate(point, current, measure=progress.wants_loads)
-            rise = objective.rise(current, trial, step)
-            accepted = rise <= _SUFFICIENT_DECREASE * length * slope
-            if accepted:
-                metric = Metric(objective, trial)
-                memory.add(step, trial.gradient - current.gradient, metric, point)
-                current = trial
+        step = length * direction
+        point = objective.retraction(current.point, step)
+        trial = objective.evaluate(point, current, measure=progress.wants_loads)
+        rise = objective.rise(current, trial, step)
+        if not rise <= _SUFFICIENT_DECREASE * length * slope:
             progress.record("lbfgs", objective, current, length)
             progress.judge(objective, current, metric.predicted_decrease(current))
-            if accepted:
-                break
             length *= _shortening(length * slope, rise)
             if length < 1e-2:
-                memory.pairs.clear()
+                memory.added = 0
+            continue
+
+        metric = Metric(objective, trial)
+        memory.add(step, trial.gradient - current.gradient, metric)
+        current = trial
+        progress.record("lbfgs", objective, current, length)
+        direction, length = memory.direction(objective, metric, current), 1.0
+        slope = float(np.vdot(current.gradient, direction))
+        if not slope < 0:
+            memory.added = 0
+            direction = memory.direction(objective, metric, current)
+            slope = float(np.vdot(current.gradient, direction))
+        near = _FAR * (progress.tol * current.value + objective.noise(current.value))
+        far = -slope / 2 > near and progress.passes_left
+        progress.judge(
+            objective, current, -slope / 2 if far else metric.predicted_decrease(current)
+        )
     return current
 
 
