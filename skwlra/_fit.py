@@ -14,8 +14,10 @@ from skwlra._paper import check_kappa
 from skwlra._settings import Settings
 from skwlra._solvers.adaptive import adaptive, first_batch_count, step_rule
 from skwlra._solvers.entrywise import entrywise
-from skwlra._solvers.lbfgs import lbfgs
+from skwlra._solvers.gauss_newton import check_size
+from skwlra._solvers.polish import polish
 from skwlra._solvers.progress import Listener, Progress
+from skwlra._solvers.restart import annealed_start
 from skwlra._solvers.start import Start, random_start, spectral_start
 from skwlra._standardization import Standardization, standardize
 from skwlra._stiefel import qf
@@ -98,8 +100,8 @@ def _descend(
         n_batches = 1
     polished = settings.polish is not None
     current = adaptive(objective, current, rule, n_batches, progress, rng, hand_over=polished)
-    if polished:
-        current = lbfgs(objective, current, progress)
+    if settings.polish is not None:
+        current = polish(settings.polish, objective, current, progress)
     return Run(current, progress, kappa, alpha)
 
 
@@ -120,9 +122,10 @@ def _descend_entrywise(
     rule = (kappa, alpha, settings.epsilon)
     offsets, basis = start.offsets, start.basis if warm else None
     current = entrywise(objective, settings.rank, offsets, basis, rule, most_passes, progress, rng)
-    if polished and progress.passes_left:
+    if settings.polish is not None and progress.passes_left:
         progress.converged = False  # that was judged with the offsets frozen
-        current = lbfgs(objective, objective.evaluate(current.point, current), progress)
+        current = objective.evaluate(current.point, current)
+        current = polish(settings.polish, objective, current, progress)
     return Run(current, progress, kappa, alpha)
 
 
@@ -138,9 +141,14 @@ def _best_descent(
     descend = _descend_entrywise if settings.solver == "entrywise" else _descend
     best = descend(objective, start, settings, rng, display.descent(0), warm=warm)
     for attempt in range(1, settings.n_init):
-        other = random_start(objective, start, rng)
-        warm = settings.solver == "entrywise"  # which would otherwise start from the SVD again
-        run = descend(objective, other, settings, rng, display.descent(attempt), warm=warm)
+        listener = display.descent(attempt)
+        if settings.polish is None:
+            other = random_start(objective, start, rng)
+        else:
+            other = annealed_start(objective, start, attempt - 1, rng)
+        # The entrywise solver would otherwise start from the SVD again.
+        warm = settings.solver == "entrywise" or settings.polish is not None
+        run = descend(objective, other, settings, rng, listener, warm=warm)
         best = min(best, run, key=lambda candidate: candidate.end.value)
     return best
 
@@ -165,8 +173,12 @@ def fit(
     objective, row_side_offsets = make_objective(blocks, settings)
     # Pure SGD, and batches of a given size, are promises about rows.
     free = settings.solver == "adaptive" and settings.polish is not None
-    turned = free and settings.batch_size is None and can_transpose(objective, settings.rank)
+    second_order = settings.polish == "gauss-newton" or settings.lam == 0
+    turned = free and settings.batch_size is None
+    turned = turned and can_transpose(objective, settings.rank, second_order=second_order)
     solved = transposed(objective) if turned else objective
+    if settings.polish == "gauss-newton":
+        check_size(solved, settings.rank)
     offsets = np.zeros(blocks.shape[0]) if turned else row_side_offsets
 
     lam_unit = objective.standardization.unit if objective.nuclear else 1.0

@@ -48,9 +48,11 @@ class RiemannianWLRA(LowRankModel):
     solver : {"adaptive", "entrywise"}, default="adaptive"
         "adaptive" is adaptive Riemannian SGD on batches of rows. "entrywise" is Algorithm 3.20 of
         [1]_ exactly. It is far slower, and needs the Frobenius penalty and ``lam > 0``.
-    polish : {"auto", "lbfgs"} or None, default="auto"
-        The method that takes over once a batch is all the rows. None is pure SGD, and is what
-        "auto" means for the entrywise solver.
+    polish : {"auto", "lbfgs", "gauss-newton"} or None, default="auto"
+        The method that takes over once a batch is all the rows. "gauss-newton" solves badly
+        conditioned problems, with a dense matrix whose side is about `n_components` times the
+        shorter side of X. "auto" is L-BFGS, then Gauss-Newton if that is cheap and L-BFGS slow to
+        converge. None is pure SGD, and is what "auto" means for the entrywise solver.
     kappa : float or "auto", default="auto"
         The first learning rate, κ. The adaptive solver starts from 1.5, in units of a Newton
         step, and lowers κ whenever a pass raises the objective. The entrywise solver uses 0.9 of
@@ -69,7 +71,8 @@ class RiemannianWLRA(LowRankModel):
         Stop when the decrease that the preconditioned gradient predicts is below `tol` times the
         objective.
     n_init : int, default=1
-        The number of starts, of which the best is kept. The first is spectral, the rest random.
+        The number of starts, of which the best is kept. The first is spectral. The rest are random
+        and, with a polish, follow a path of falling penalties that avoids most local minima.
     warm_start : bool, default=False
         Start from the previous fit, and only from there. The rows and `n_components` may differ.
     n_jobs : int, default=None
@@ -149,7 +152,7 @@ class RiemannianWLRA(LowRankModel):
         center: Literal["columns", "both"] | None = "columns",
         scale: Literal["std", "weights"] | None = None,
         solver: Literal["adaptive", "entrywise"] = "adaptive",
-        polish: Literal["auto", "lbfgs"] | None = "auto",
+        polish: Literal["auto", "lbfgs", "gauss-newton"] | None = "auto",
         kappa: float | Literal["auto"] = "auto",
         alpha: float | Literal["auto"] = "auto",
         epsilon: float = 1 / 64,

@@ -36,7 +36,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
 
     check_n_jobs(parameters["n_jobs"])
     solver = check(check_choice, "solver", ("adaptive", "entrywise"))
-    polish = check(check_choice, "polish", ("auto", "lbfgs", None))
+    polish = check(check_choice, "polish", ("auto", "lbfgs", "gauss-newton", None))
     verbose = parameters["verbose"]
     verbose = int(verbose) if isinstance(verbose, bool | np.bool_) else verbose
     settings = Settings(

@@ -17,12 +17,12 @@ from skwlra._offsets import Shrinkage
 from skwlra._solvers.start import Start
 
 
-def can_transpose(objective: Objective, rank: int) -> bool:
+def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> bool:
     """Whether the matrix is wide, and its offsets are ones that the other side can solve for."""
     n_rows, n_columns = objective.blocks.shape
     dense = 4 * objective.standardization.n_observed >= n_rows * n_columns
     # Nearly square ratings gain nothing: their rarely rated items are better damped than solved.
-    wide = n_columns > (n_rows if dense else 2 * n_rows)
+    wide = n_columns > (n_rows if dense or second_order else 2 * n_rows)
     return wide and objective.shrinkage is None and rank + objective.fits_offsets <= n_rows
 
 

@@ -1,0 +1,135 @@
+"""Damped Gauss-Newton on the reduced objective, for problems that defeat first-order methods."""
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from skwlra._metric import Metric
+from skwlra._objective import Evaluation, Objective
+from skwlra._solvers.progress import Progress
+from skwlra._typing import Array
+
+# The matrix is dense. These many unknowns take 128 MB and 2 GB.
+_MOST_UNKNOWNS_UNASKED, _MOST_UNKNOWNS = 4_000, 16_000
+# Relative to the mean diagonal element.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-4, 1e-14, 1e10
+
+
+def _unknowns(objective: Objective, rank: int) -> int:
+    return objective.blocks.shape[1] * (rank + objective.fits_offsets)
+
+
+def check_size(objective: Objective, rank: int) -> None:
+    unknowns = _unknowns(objective, rank)
+    if unknowns > _MOST_UNKNOWNS:
+        raise ValueError(
+            f'polish="gauss-newton" would need a dense matrix of {unknowns} × {unknowns} '
+            f"({8e-9 * unknowns**2:.1f} GB), and accepts {_MOST_UNKNOWNS} unknowns at most. "
+            'Use polish="auto", or fewer components.'
+        )
+
+
+def cost_in_passes(objective: Objective, rank: int) -> float:
+    """About how many passes one iteration costs, or infinity if it should not be chosen unasked.
+
+    It counts operations rather than seconds, so that a fit is reproducible.
+    """
+    unknowns = _unknowns(objective, rank)
+    if unknowns > _MOST_UNKNOWNS_UNASKED:
+        return np.inf
+    n_observed = objective.standardization.n_observed
+    pairs = objective.blocks.sum(lambda block: (np.sum(block.lengths**2.0) / 2,))[0]
+    one_pass = 3e5 + n_observed * (10 + rank + rank**2 / 40)  # in nanoseconds, roughly
+    iteration = pairs * (3 + rank**2 / 20) + 15 * unknowns**2 + unknowns**3 / 100
+    return float(4 + iteration / one_pass)
+
+
+def _half_hessian(objective: Objective, at: Evaluation) -> Array:
+    """The model's matrix on the moving part of a point, flattened by rows."""
+    n_columns, rank = len(at.point), len(at.gram)
+    width = rank + objective.fits_offsets
+    regression, lengths = objective.regression(at.point)
+    first, second = np.tril_indices(width)
+    pairs = np.column_stack([first, second]) + (regression.size - rank)
+    [packed] = objective.blocks.sum(regression.gauss_newton_blocks, pairs)
+    units = np.append(1 / lengths, 1.0)
+    packed[:, : len(pairs)] *= units[first] * units[second]
+    matrix = packed[_packed_index(n_columns)[:, None, :, None], _packed_index(width)[:, None, :]]
+
+    columns = np.arange(n_columns)
+    penalty = at.gram if objective.on_stiefel else np.eye(rank)
+    matrix[columns, :rank, columns, :rank] += objective.lam * penalty
+    if objective.fits_offsets and objective.shrinkage is not None:
+        direction = objective.shrinkage.direction
+        centering = np.eye(n_columns) - np.outer(direction, direction)
+        matrix[:, -1, :, -1] += objective.shrinkage.column_ridge * centering
+    return matrix.reshape(n_columns * width, -1)
+
+
+def _packed_index(size: int) -> Array:
+    """Where a packed lower triangle keeps each element of a symmetric matrix."""
+    lines = np.arange(size)
+    larger = np.maximum.outer(lines, lines)
+    return larger * (larger + 1) // 2 + np.minimum.outer(lines, lines)
+
+
+def _forbidden_moves(objective: Objective, point: Array) -> Array:
+    """Orthonormal columns that span what `Objective.tangent` removes."""
+    rank = point.shape[1] - 1
+    bases = [point[:, :-1] if objective.on_stiefel else point[:, :0]]
+    if objective.free_direction is not None:
+        bases.append(objective.free_direction)
+    return np.kron(np.hstack(bases), np.eye(rank + objective.fits_offsets, rank))
+
+
+class _Model:
+    """The quadratic model at a point, minimised over its tangent space at any damping."""
+
+    def __init__(self, objective: Objective, at: Evaluation) -> None:
+        self._objective, self._point = objective, at.point
+        self._width = len(at.gram) + objective.fits_offsets
+        self._matrix = _half_hessian(objective, at)
+        self._forbidden = _forbidden_moves(objective, at.point)
+        self._gradient = at.gradient[:, : self._width].ravel()
+        self.size = max(float(np.trace(self._matrix)) / len(self._matrix), 1e-100)
+        # Π·H·Π for the tangent projection Π, and curvature of its own for all the rest.
+        image = self._matrix @ self._forbidden
+        inner = self._forbidden.T @ image + self.size * np.eye(image.shape[1])
+        image -= self._forbidden @ inner / 2
+        self._matrix -= np.hstack([image, self._forbidden]) @ np.hstack([self._forbidden, image]).T
+
+    def step(self, damping: float) -> Array | None:
+        """None where rounding has left the damped matrix indefinite."""
+        matrix = self._matrix.copy()
+        matrix.flat[:: len(matrix) + 1] += damping * self.size
+        try:
+            factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+        except LinAlgError:
+            return None
+        step = np.zeros_like(self._point)
+        solution = cho_solve(factor, self._gradient / -2, check_finite=False)
+        step[:, : self._width] = solution.reshape(len(step), -1)
+        return self._objective.tangent(self._point, step)
+
+
+def gauss_newton(objective: Objective, current: Evaluation, progress: Progress) -> Evaluation:
+    """Descend until `progress` says stop. Every trial step counts as a pass."""
+    damping, model = _FIRST_DAMPING, None
+    while progress.running:
+        model = model or _Model(objective, current)
+        step = model.step(damping)
+        if step is None and damping < _MOST_DAMPING:
+            damping *= 10
+            continue
+        if step is None:
+            return current
+        trial = objective.evaluate(objective.retraction(current.point, step), current, measure=True)
+        expected = -float(np.vdot(current.gradient, step)) / 2
+        if objective.rise(current, trial, step) <= 0:
+            current, model, damping = trial, None, max(damping / 10, _LEAST_DAMPING)
+        else:
+            damping = min(damping * 10, _MOST_DAMPING)
+        progress.record("gauss-newton", objective, current, 1.0)
+        # In a narrow valley the metric sees little to gain, and so does a heavily damped step.
+        decrease = max(expected, Metric(objective, current).predicted_decrease(current))
+        progress.judge(objective, current, decrease)
+    return current

@@ -1,0 +1,32 @@
+"""Further starts that tend to avoid local minima."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skwlra._axes import principal_axes
+from skwlra._objective import Objective
+from skwlra._solvers.lbfgs import lbfgs
+from skwlra._solvers.progress import Progress
+from skwlra._solvers.start import Start, leading_subspace, random_start
+
+# Shares of the nuclear lam that removes every component. From a high one all starts end alike,
+# which is right for some problems and wrong for others, so the starts take turns.
+_FIRST_SHARES = (1 / 64, 1 / 16, 1 / 256)
+_LAST_SHARE, _RATIO = 1e-5, 4
+_STAGE_PASSES, _STAGE_TOL = 15, 1e-4
+
+
+def annealed_start(
+    objective: Objective, like: Start, attempt: int, rng: np.random.Generator
+) -> Start:
+    """A random basis, led down a path of nuclear penalties, which smooth the objective."""
+    largest = leading_subspace(objective, 1, like.offsets, rng)[1][0]
+    least = max(_LAST_SHARE * largest, objective.lam if objective.nuclear else 0.0)
+    start = random_start(objective, like, rng)
+    lam = largest * _FIRST_SHARES[attempt % len(_FIRST_SHARES)]
+    while lam > least:
+        stage = replace(objective, nuclear=True, lam=lam)
+        end = lbfgs(stage, stage.evaluate(start.point(stage)), Progress(_STAGE_PASSES, _STAGE_TOL))
+        start, lam = principal_axes(stage, end), lam / _RATIO
+    return start
