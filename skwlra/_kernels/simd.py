@@ -229,7 +229,7 @@ def transpose(_: Any, target: Any, target_stride: Any, source: Any, source_strid
 
 @intrinsic
 def cross_products(_: Any, like: Any, firsts: Any, seconds: Any, count: Any) -> Any:
-    """Σ a·b over `count` vectors, lane by lane, for each pointer a of `firsts` and b of `seconds`."""
+    """Σ a·b over `count` vectors, lane by lane, for each a of `firsts` and b of `seconds`."""
     result = types.UniTuple(Vector(like.dtype), firsts.count * seconds.count)
 
     def body(emit: Emitter, _: Any, lefts: Any, rights: Any, length: Any) -> Any:

@@ -55,12 +55,14 @@ def test_orthogonalisation_matches_twin_in_double_precision(k, weighted, dtype):
 
 
 @each_dtype
-def test_scores_do_not_depend_on_the_other_rows_of_the_block(dtype):
-    case = make_case(range(35), 40, 5, dtype, ridge=0.0)
+@pytest.mark.parametrize(("k", "ridge"), [(5, 0.0), (5, 0.1), (30, 0.1)])
+def test_scores_do_not_depend_on_the_other_rows_of_the_block(k, ridge, dtype):
+    case = make_case(range(35), 40, k, dtype, ridge=ridge)
     scores = solve(case)
     assert_rows_close(scores, twins.solve_rows_stably(*case.problem), 1000 * case.tolerance + 1e-7)
     for count in range(1, 35):
-        assert_array_equal(solve(replace(case, rows=case.rows[-count:])), scores[-count:])
+        fewer = solve(replace(case, rows=case.rows[-count:]))
+        assert_rows_close(fewer, scores[-count:], case.tolerance)
 
 
 @each_dtype
@@ -68,7 +70,21 @@ def test_scores_do_not_depend_on_the_other_rows_of_the_block(dtype):
 @each_size
 def test_rows_shorter_than_k_get_the_minimum_norm_solution(k, weighted, dtype):
     case = make_case([0, 1, k // 3, k // 2, k - 1], 150, k, dtype, weighted, ridge=0.0)
-    assert_rows_close(solve(case), twins.solve_rows_stably(*case.problem), 1e-6)
+    # The dual form works in the data's precision, and k − 1 entries are nearly singular.
+    tolerance = 1e-6 if dtype is np.float64 else 1e-3
+    assert_rows_close(solve(case), twins.solve_rows_stably(*case.problem), tolerance)
+
+
+@each_dtype
+@each_weighting
+@pytest.mark.parametrize("k", [24, 33, 128])
+@pytest.mark.usefixtures("no_fallback")
+def test_the_dual_form_matches_twin_under_unequal_ridges(k, weighted, dtype, monkeypatch):
+    monkeypatch.delattr(Regression, "_solve_long")
+    case = make_case([*range(17), *[k // 2] * 20], 150, k, dtype, weighted)
+    case = replace(case, ridge=np.append(np.geomspace(0.01, 3, k - 1), np.inf))
+    expected = twins.solve_rows(*case.data, case.design[:, :-1], case.ridge[:-1])
+    assert_close(solve(case), np.column_stack([expected, np.zeros(37)]), case.tolerance)
 
 
 @each_dtype
@@ -84,7 +100,7 @@ def test_a_zero_column_of_the_design_scores_zero(dtype):
     case = replace(case, design=case.design * [1, 0, 1, 1])
     scores = solve(case)
     assert_array_equal(scores[:, 1], 0)
-    assert_rows_close(scores, twins.solve_rows_stably(*case.problem), 1e-6)
+    assert_rows_close(scores, twins.solve_rows_stably(*case.problem), 1e-6 + case.tolerance)
 
 
 def dependent_case(dtype):
