@@ -48,6 +48,7 @@ class Variant:
     unit: str
     length: int
     run: Callable[[np.random.Generator, float, int, bool], Curve]  # (rng, ε, length, control)
+    control: str = "at a constant rate"
 
 
 def _checkpoints(length: int) -> Array:
@@ -151,5 +152,7 @@ SHARP_KAPPA = Variant(
     500_000,
     partial(_algorithm_3_20, lambda_=1e-3, size=1.0, kappa=0.3, variance=0.015, travel=200),
 )
-ROW_SOLVER = Variant("Default solver, polish=None", "passes", 60, _row_solver)
+ROW_SOLVER = Variant(
+    "Default solver, polish=None", "passes", 60, _row_solver, "of plain SGD on small batches"
+)
 SPHERE = Variant("riemannian_sgd on a sphere", "steps", 10_000, _sphere)

@@ -145,5 +145,5 @@ def test_unusable_data_is_explained(tmp_path, name, message):
 
 def test_missing_matplotlib_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(SystemExit, match=r"skwlra\[verify\]"):
+    with pytest.raises(SystemExit, match=r"need matplotlib.*\[verify\]"):
         main([])

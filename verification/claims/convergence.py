@@ -46,7 +46,7 @@ def _check(variant: Variant, context: Context) -> Finding:
     controls = np.array([curve.fall for curve in runs.controls])
     detail = (
         f"{len(falls)} runs of {variant.length:,} {variant.unit} fell {falls.min():,.0f}- to "
-        f"{falls.max():,.0f}-fold, and {len(controls)} at a constant rate {controls.min():.1f}- "
+        f"{falls.max():,.0f}-fold, and {len(controls)} {variant.control} {controls.min():.1f}- "
         f"to {controls.max():.1f}-fold."
     )
     least = float(falls.min())
@@ -67,13 +67,13 @@ def _draw(figure: Any, all_runs: Sequence[_Runs]) -> None:
     figure.set_layout_engine("constrained")
     for axes, variant, runs in zip(figure.subplots(2, 2).flat, _VARIANTS, all_runs, strict=True):
         groups = {f"ε = {label}": curves for label, curves in runs.by_epsilon.items()}
-        groups["control: constant rate"] = runs.controls
+        groups["control"] = runs.controls
         for (label, curves), colour in zip(groups.items(), (*_COLOURS, "0.55"), strict=True):
             for curve in map(Curve.settled, curves):
                 (line,) = axes.loglog(curve.steps + 1, curve.norms / curve.norms[0], colour, lw=0.9)
             line.set_label(label)
         axes.axhline(1 / _LEAST_FALL, color="k", ls="--", lw=0.9, label=f"{_LEAST_FALL:.0f}-fold")
-        axes.set_title(variant.title, fontsize=10)
+        axes.set_title(f"{variant.title}\ngrey: runs {variant.control}", fontsize=10)
         axes.set(xlabel=variant.unit, ylabel="‖gradient‖ / first value")
     handles, labels = axes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
@@ -99,7 +99,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "cell-probabilities",
         "Definition 3.4",
-        "Algorithm 3.20 draws each cell with probability w_ij",
+        "Algorithm 3.20 draws each cell with probability w_ij.",
         "simulation",
         "observed",
         _sampling,
@@ -107,25 +107,25 @@ CLAIMS: list[Claim] = [
     _claim(
         "decay-paper-kappa",
         "Proposition 3.21",
-        "‖∇G‖ decays under Algorithm 3.20 with κ from (3.21)",
+        "‖∇G‖ decays under Algorithm 3.20 with κ from (3.21).",
         _decay.PAPER_KAPPA,
     ),
     _claim(
         "decay-sharp-kappa",
         "Proposition 3.21",
-        "‖∇G‖ decays with a κ that only the sharper bound covers",
+        "‖∇G‖ decays with a κ that only the sharper bound covers.",
         _decay.SHARP_KAPPA,
     ),
     _claim(
         "decay-default-solver",
         "Theorem 2.7",
-        "‖∇G‖ decays under the default solver with polish=None",
+        "‖∇G‖ decays under the default solver with polish=None.",
         _decay.ROW_SOLVER,
     ),
     _claim(
         "decay-sphere",
         "Theorem 2.7",
-        "‖∇F‖ decays under riemannian_sgd on a sphere",
+        "‖∇F‖ decays under riemannian_sgd on a sphere.",
         _decay.SPHERE,
     ),
 ]

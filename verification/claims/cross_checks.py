@@ -131,7 +131,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "pymanopt-iterates",
         "Algorithm 3.20",
-        "The compiled iterates are those of riemannian_sgd on pymanopt's product manifold",
+        "The compiled iterates are those of riemannian_sgd on pymanopt's product manifold.",
         "simulation",
         "observed",
         _same_iterates,
@@ -139,7 +139,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "pymanopt-optimum",
         "Problem 3.3",
-        "The estimator finds the optimum that pymanopt's conjugate gradient finds",
+        "The estimator finds the optimum that pymanopt's conjugate gradient finds.",
         "simulation",
         "observed",
         _same_optimum,
@@ -147,7 +147,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "pymanopt-eliminated-rows",
         "Problem 3.3",
-        "With the rows solved, the gradient in V alone has the norm of ∇G",
+        "With the rows solved, the gradient in V alone has the norm of ∇G.",
         "simulation",
         "observed",
         _same_gradient_norm,

@@ -236,7 +236,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "rate-rule",
         "(2.6), (3.27)",
-        "adaptive_sgd and riemannian_sgd take η_t from the gradients before step t",
+        "adaptive_sgd and riemannian_sgd take η_t from the gradients before step t.",
         "simulation",
         "observed",
         _rule,
@@ -244,7 +244,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "rate-rule-default-solver",
         "(2.6)",
-        "The default solver's rates follow the rule in its own metric",
+        "On full batches, the default solver's rates follow the rule in its own metric.",
         "finite differences",
         "observed",
         _estimator_rule,
@@ -252,7 +252,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "expected-descent",
         "Lemma 2.16",
-        "E Σ η‖∇F‖² ≤ F(x₀) − F* + (C₁/2)·E Σ η²‖∇f‖²",
+        "E Σ η‖∇F‖² ≤ F(x₀) − F* + (C₁/2)·E Σ η²‖∇f‖².",
         "simulation",
         "observed",
         _lemma_2_16,
@@ -260,7 +260,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "series-bound",
         "Lemma 2.18",
-        "Σ a_t/(a₀ + … + a_t)^b ≤ 1/((b − 1)·a₀^(b−1)) for b > 1",
+        "Σ a_t/(a₀ + … + a_t)^b ≤ 1/((b − 1)·a₀^(b−1)) for b > 1.",
         "exact",
         "all sizes",
         _lemma_2_18,
@@ -268,7 +268,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "rate-sums",
         "Lemma 2.19",
-        "Σ η²‖∇f‖² stays below its bound, and Σ η above a divergent series",
+        "Σ η²‖∇f‖² stays below its bound, and Σ η above a divergent series.",
         "simulation",
         "observed",
         _lemma_2_19,
@@ -276,7 +276,7 @@ CLAIMS: list[Claim] = [
     Claim(
         "small-lambda-is-slow",
         "Remark 3.22",
-        "Under (3.21) the rates, and so the progress, are O(λ)",
+        "Under (3.21) the rates, and so the progress, are O(λ).",
         "simulation",
         "observed",
         _remark_3_22,

@@ -19,7 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.seed < 0:
         parser.error("--seed must be at least 0")
     if find_spec("matplotlib") is None:
-        sys.exit('The figures need matplotlib: pip install "skwlra[verify]"')
+        sys.exit(
+            "The figures need matplotlib. Install skwlra with its extra 'verify': "
+            'in a clone, pip install ".[verify]"'
+        )
     data = options.data and options.data.expanduser()
     try:
         _run(data, options.output.expanduser(), options.fill, options.seed)

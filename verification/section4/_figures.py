@@ -55,7 +55,7 @@ def _default_solver(comparisons: list[Comparison]) -> Figure:
             ("Deterministic", each.deterministic, {"color": "blue", "linestyle": "--"}),
         ):
             axes.axhline(curve.objective[-1], label=f"{name}, after {N_STEPS} steps", **style)
-        axes.plot(passes, objectives, ".-", color="black", label="RiemannianWLRA")
+        axes.plot(passes, objectives, ".-", color="black", label="RiemannianWLRA, own start")
         axes.set(title=f"λ = {each.lambda_:.0e}", ylabel="F, with the penalty", yscale="log")
         axes.set_xlabel("passes of RiemannianWLRA over the data")
         axes.locator_params(axis="x", integer=True)
