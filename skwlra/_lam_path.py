@@ -1,6 +1,5 @@
 """`lam="auto"`: walk down a warm-started path until the error on hidden entries has turned."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,10 +17,12 @@ from skwlra._solvers.start import Start, leading_subspace
 # When nothing can be held out: this for the Frobenius penalty, times σ₁ for the nuclear one.
 _FALLBACK = 0.01
 _TRIAL_PASSES, _TRIAL_TOL = 30, 1e-4
+# From this many entries on, passes are dear and errors are smooth, so the walk hurries to the turn.
+_LARGE, _HASTY_TOL = 1_000_000, 2e-3
 # Relative differences in mean squared error.
 _TIE, _CLEAR_RISE = 5e-4, 0.02
 # Relative to the path's natural scale: where a flat error ends the walk, and where any does.
-_FLAT_END, _END = 1e-4, 1e-9
+_HASTY_FLAT_END, _FLAT_END, _END = 1e-2, 1e-4, 1e-9
 
 
 @dataclass
@@ -39,10 +40,10 @@ class Trial:
             replace(objective, blocks=Blocks.of(kept, objective.blocks.threads)), hidden, start
         )
 
-    def loss(self, lam: float, listener: Listener | None) -> float:
+    def loss(self, lam: float, tol: float, listener: Listener | None) -> float:
         """Fit at `lam`, going on from the last fit, and sum w·r² over the hidden entries."""
         objective = replace(self.objective, lam=lam)
-        progress = Progress(_TRIAL_PASSES, _TRIAL_TOL, listener)
+        progress = Progress(_TRIAL_PASSES, tol, listener)
         fit = lbfgs(objective, objective.evaluate(self.start.point(objective)), progress)
         self.start = principal_axes(objective, fit)
         regression, _ = objective.regression(fit.point)
@@ -62,12 +63,13 @@ def _natural_scale(objective: Objective, start: Start, rng: np.random.Generator)
     return objective.standardization.n_observed / (n_rows * n_columns)
 
 
-def _descending(scale: float, nuclear: bool) -> Iterator[float]:
-    lam = scale / 1.5 if nuclear else min(10.0, 300 * scale)
-    while lam > _END * scale:
-        yield lam
-        # The nuclear penalty's useful range is narrow while it still removes components.
-        lam /= 1.6 if nuclear and lam > scale / 8 else np.sqrt(10)
+def _next_step(lam: float, scale: float, nuclear: bool, fall: float) -> tuple[float, float]:
+    """The next lam and its tolerance, after a step that took the share `fall` off the error."""
+    # The nuclear penalty's useful range is narrow while it still removes components.
+    ratio = 1.6 if nuclear and lam > scale / 8 else np.sqrt(10)
+    if fall > 0.3:
+        ratio **= 2
+    return lam / ratio, min(max(_TRIAL_TOL, fall / 30), _HASTY_TOL)
 
 
 def _has_turned(losses: list[float], patient: bool) -> bool:
@@ -103,18 +105,24 @@ def choose_lam(
     lams: list[float] = []
     losses: list[float] = []
     starts = []
-    for lam in _descending(scale, objective.nuclear):
+    hasty = objective.standardization.n_observed >= _LARGE
+    lam = scale / 1.5 if objective.nuclear else min(10.0, 300 * scale)
+    tol, flat_end = (_HASTY_TOL, _HASTY_FLAT_END) if hasty else (_TRIAL_TOL, _FLAT_END)
+    while lam > _END * scale:
         lams.append(lam)
-        losses.append(sum(trial.loss(lam, listener) for trial in trials) + objective.rounding_floor)
+        hidden_loss = sum(trial.loss(lam, tol, listener) for trial in trials)
+        losses.append(hidden_loss + objective.rounding_floor)
         starts.append(trials[0].start)
         # Only the fits that could still be chosen are kept.
         starts = [
             s if loss <= min(losses) * (1 + _TIE) else start
             for s, loss in zip(starts, losses, strict=True)
         ]
-        flat = lam < _FLAT_END * scale and max(losses[-2:]) <= min(losses[-2:]) * (1 + _TIE)
+        flat = lam < flat_end * scale and max(losses[-2:]) <= min(losses[-2:]) * (1 + _TIE)
         # Small data is noisy, and cheap to walk further on.
         if flat or _has_turned(losses, patient=len(trials) > 1):
             break
+        fall = 1 - losses[-1] / losses[-2] if len(losses) > 1 else 0.1
+        lam, tol = _next_step(lam, scale, objective.nuclear, fall if hasty else 0.0)
     index, lam = _best(lams, losses)
     return lam, starts[index]
