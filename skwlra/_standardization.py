@@ -32,7 +32,7 @@ class Standardization:
         return int(self.counts.sum())
 
 
-def _moments(block: Block, table: Array) -> tuple[Array]:
+def moments_of(block: Block, table: Array) -> tuple[Array]:
     moments = np.zeros((len(table), 6))
     column_moments(block.entries.arrays, block.rows, table, moments)
     return (moments,)
@@ -62,7 +62,7 @@ def _column_scales(spreads: Array, sizes: Array) -> Array:
 def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standardization:
     """Measure the columns, in two light passes."""
     ones = np.ones(blocks.shape[1])
-    [moments] = blocks.sum(_moments, make_table(0.0, 1.0, ones))
+    [moments] = blocks.sum(moments_of, make_table(0.0, 1.0, ones))
     counts, mass, square_mass, first, _, absolute = moments.T
     magnitude = np.maximum(_ratio(absolute, counts), _SMALLEST_MAGNITUDE)
     if magnitude.max() > _LARGEST_MAGNITUDE:
@@ -73,7 +73,7 @@ def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standa
 
     # The second pass corrects the means, which makes those of constant columns exact.
     means = _ratio(first, mass)
-    [moments] = blocks.sum(_moments, make_table(means, 1 / magnitude, ones))
+    [moments] = blocks.sum(moments_of, make_table(means, 1 / magnitude, ones))
     correction, second = _ratio(moments[:, 3], mass), _ratio(moments[:, 4], mass)
     means += correction * magnitude
     spreads = np.sqrt(np.maximum(second - correction**2, 0.0))

@@ -7,14 +7,15 @@ unknowns, each informed by more entries, and the descent takes a fraction of the
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skwlra._blocks import Blocks
 from skwlra._entries import Entries
-from skwlra._kernels.table import CENTER, FACTOR, WEIGHT, make_table
+from skwlra._kernels.columns import deal_to_columns
+from skwlra._kernels.table import make_table
 from skwlra._objective import Objective
 from skwlra._offsets import Shrinkage
 from skwlra._solvers.start import Start
+from skwlra._standardization import moments_of
 
 
 def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> bool:
@@ -26,33 +27,30 @@ def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> boo
     return wide and objective.shrinkage is None and rank + objective.fits_offsets <= n_rows
 
 
-def _transposed_entries(entries: Entries, table: np.ndarray) -> Entries:
+def _transposed_entries(objective: Objective) -> Entries:
     """The standardised entries, column by column."""
-    index_type = np.int32 if entries.size < 2**31 else np.int64
-    positions = np.arange(entries.size, dtype=index_type)
-    indptr = entries.indptr.astype(index_type)
-    turned = csr_array((positions, entries.indices, indptr), entries.shape).tocsc()
-    counts = np.diff(turned.indptr)
-    values = np.repeat(table[:, CENTER], counts)
-    np.subtract(entries.values[turned.data], values, out=values)
-    values *= np.repeat(table[:, FACTOR], counts)
-    weights = None
-    if entries.weights is not None:
-        weights = entries.weights[turned.data] * np.repeat(table[:, WEIGHT], counts)
-    values = values.astype(entries.dtype, copy=False)
-    return Entries(turned.indptr, turned.indices, values, weights, entries.shape[0])
+    entries, standardization = objective.blocks.entries, objective.standardization
+    indptr = np.append(0, np.cumsum(standardization.counts.astype(np.int64)))
+    indices, values = np.empty(entries.size, np.int32), np.empty_like(entries.values)
+    weights = None if entries.weights is None else np.empty_like(values)
+    cursors, turned = (
+        indptr[:-1].copy(),
+        (indices, values, values[:0] if weights is None else weights),
+    )
+    for block in objective.blocks.blocks:
+        deal_to_columns(entries.arrays, block.rows, standardization.table, cursors, turned)
+    return Entries(indptr, indices, values, weights, entries.shape[0])
 
 
 def transposed(objective: Objective) -> Objective:
     """Column offsets become a coordinate of each solved row, and an unpenalised one."""
-    entries = _transposed_entries(objective.blocks.entries, objective.standardization.table)
-    size = entries.n_columns
+    entries = _transposed_entries(objective)
+    blocks, size = Blocks.of(entries, objective.blocks.threads), entries.n_columns
+    ones = np.ones(size)
     counts = np.diff(objective.blocks.entries.indptr).astype(np.float64)
     masses = np.stack([counts, counts])
     if entries.weights is not None:
-        weights = entries.weights.astype(np.float64, copy=False)
-        masses = np.stack([np.bincount(entries.indices, w, size) for w in (weights, weights**2)])
-    ones = np.ones(size)
+        masses = blocks.sum(moments_of, make_table(0.0, 1.0, ones))[0][:, 1:3].T
     standardization = replace(
         objective.standardization,
         center=0 * ones,
@@ -65,7 +63,7 @@ def transposed(objective: Objective) -> Objective:
     )
     return replace(
         objective,
-        blocks=Blocks.of(entries, objective.blocks.threads),
+        blocks=blocks,
         standardization=standardization,
         fits_offsets=False,
         shrinkage=Shrinkage(ones / np.sqrt(size), 0.0, 0.0) if objective.fits_offsets else None,

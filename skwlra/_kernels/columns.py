@@ -57,3 +57,23 @@ def offset_sweep(
             totals[column] += weight * residual
             loss += weight * residual * residual
     return loss, freedom
+
+
+@kernel
+def deal_to_columns(
+    data: Any, rows: Array, table: Array, cursors: Array, turned: tuple[Array, Array, Array]
+) -> None:
+    """Append each standardised entry to its column in the indices, values and weights `turned`.
+
+    `cursors` holds each column's next free position. Empty weights are left out.
+    """
+    indptr, reader = address(data[0]), make_reader(data, table)
+    indices, values, weights = turned
+    for index in range(len(rows)):
+        for position in range(indptr[rows[index]], indptr[rows[index] + 1]):
+            column, value, weight = read_entry(reader, position)
+            target = cursors[column]
+            cursors[column] = target + 1
+            indices[target], values[target] = rows[index], value
+            if len(weights):
+                weights[target] = weight

@@ -6,7 +6,7 @@ import pytest
 from skwlra._kernels.simd import padded
 from skwlra._offsets import Shrinkage, sweep_rows
 from skwlra._solvers.start import _power_block
-from skwlra._standardization import _moments
+from skwlra._standardization import moments_of
 from tests.helpers import assert_close, each_dtype
 from tests.kernels import twins
 from tests.kernels.cases import each_size, each_weighting, ragged_case
@@ -68,7 +68,7 @@ def test_power_step_matches_twin(row_offsets, cap, k, weighted, dtype):
 @each_weighting
 def test_column_moments_match_twin_in_double_precision(weighted, dtype):
     case = ragged_case(3, dtype, weighted)
-    [moments] = _moments(case.block, case.table)
+    [moments] = moments_of(case.block, case.table)
     for actual, twin in zip(moments.T, twins.column_moments(*case.data).T, strict=True):
         assert_close(actual, twin, 1e-13)
 
