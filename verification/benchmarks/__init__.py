@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and optima, beside other libraries."""
