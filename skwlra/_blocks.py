@@ -1,13 +1,15 @@
-"""Rows in blocks, summed in a fixed order: all that solvers know of the data's storage."""
+"""The source for a matrix in memory, whose blocks run on threads."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from skwlra._entries import Entries
+from skwlra._source import Block, Deal, Source
 from skwlra._threads import Threads
 from skwlra._typing import Array
 
@@ -18,22 +20,20 @@ _MOST_ENTRIES = 1_000_000
 _USUAL_BLOCK_COUNT = 16
 
 
-class Block(NamedTuple):
-    """Some rows of a matrix."""
-
-    entries: Entries
-    rows: Array
-    longest_row: int
-
-    @property
-    def lengths(self) -> Array:
-        return self.entries.indptr[self.rows + 1] - self.entries.indptr[self.rows]
+def add_up(results: Iterator[Any]) -> list[Any]:
+    """The sum of tuples of numbers and arrays, in float64 and in order."""
+    totals = [np.array(term, dtype=np.float64) for term in next(results)]
+    for result in results:
+        for total, term in zip(totals, result, strict=True):
+            total += term
+    return totals
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """Rows of a matrix in memory. How they are cut does not depend on the number of threads."""
+class Blocks(Source):
+    """How the rows are cut does not depend on the number of threads."""
 
+    entries: Entries
     blocks: list[Block]
     threads: Threads
 
@@ -50,13 +50,10 @@ class Blocks:
         count = 2 ** max(0, round(math.log2(ends[-1] / target)))
         cuts = np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)
         parts = zip(np.split(rows, cuts), np.split(lengths, cuts), strict=True)
-        return cls([Block(entries, part, int(n.max())) for part, n in parts if len(part)], threads)
+        blocks = [Block(entries, part, int(n.max())) for part, n in parts if len(part)]
+        return cls(entries, blocks, threads)
 
-    @property
-    def entries(self) -> Entries:
-        return self.blocks[0].entries
-
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         return sum(len(block.rows) for block in self.blocks), self.entries.n_columns
 
@@ -64,21 +61,72 @@ class Blocks:
     def dtype(self) -> np.dtype:
         return self.entries.dtype
 
+    @property
+    def size(self) -> int:
+        return self.entries.size
+
+    @property
+    def weight_unit(self) -> float:
+        return self.entries.weight_unit
+
     def map(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         """`function(block, *arguments)` for each block, in order."""
         return self.threads.map(lambda block: function(block, *arguments), self.blocks)
 
     def sum(self, function: Callable[..., tuple], *arguments: Any) -> list[Any]:
-        """Add up, in float64, the tuples that `function` returns for the blocks."""
-        results = self.map(function, *arguments)
-        totals = [np.array(term, dtype=np.float64) for term in next(results)]
-        for result in results:
-            for total, term in zip(totals, result, strict=True):
-                total += term
-        return totals
+        return add_up(self.map(function, *arguments))
 
-    def batches(self, count: int, rng: np.random.Generator) -> Iterator["Blocks"]:
-        """Deal the rows at random into `count` batches."""
-        rows = rng.permutation(np.concatenate([block.rows for block in self.blocks]))
-        for batch in np.array_split(rows, count):
-            yield Blocks.of(self.entries, self.threads, np.sort(batch))
+    def stack(self, width: int, function: Callable[..., Array], *arguments: Any) -> Array:
+        return self.stack_and_sum(width, lambda block: (function(block, *arguments),))[0]
+
+    def stack_and_sum(
+        self, width: int, function: Callable[..., tuple], *arguments: Any
+    ) -> tuple[Array, list[Any]]:
+        stacked = np.empty((self.shape[0], width), self.dtype)
+
+        def other_items() -> Iterator[list]:
+            done = 0
+            for rows, *others in self.map(function, *arguments):
+                stacked[done : done + len(rows)] = rows
+                done += len(rows)
+                yield others
+
+        return stacked, add_up(other_items())
+
+    def batches(self, deal: Deal) -> Iterator["Blocks"]:
+        rows = np.argsort(deal.batch_of(0, self.shape[0]), kind="stable")
+        ends = np.cumsum([deal.size(batch) for batch in range(deal.n_batches - 1)], dtype=int)
+        return (Blocks.of(self.entries, self.threads, part) for part in np.split(rows, ends))
+
+    def hiding(self, positions: Array) -> "Blocks":
+        blocks, places = [], []
+        for block in self.blocks:
+            first, stop = block.rows[0], block.rows[-1] + 1
+            span = self.entries.indptr[[first, stop]]
+            at = positions[slice(*np.searchsorted(positions, span))] - span[0]
+            part = self.entries.between(first, stop)
+            blocks.append(Block(part, block.rows - first, block.longest_row, part.at(at)))
+            places.append(at)
+        return _HidingBlocks(self.entries, blocks, self.threads, places)
+
+    def locate(self, positions: Array) -> Array:
+        indptr = self.entries.indptr
+        rows = np.searchsorted(indptr, positions, side="right") - 1
+        return np.stack([rows, self.entries.indices[positions], indptr[rows + 1] - indptr[rows]])
+
+
+@dataclass(frozen=True)
+class _HidingBlocks(Blocks):
+    """Zeroes weights a block at a time, since a copy of them all would be half the input's size."""
+
+    places: list[Array]
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+        def without_hidden(index: int) -> Any:
+            block = self.blocks[index]
+            weights = block.entries.new_weights()
+            weights[self.places[index]] = 0
+            entries = replace(block.entries, weights=weights)
+            return function(block._replace(entries=entries), *arguments)
+
+        return self.threads.map(without_hidden, range(len(self.blocks)))

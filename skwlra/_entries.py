@@ -60,6 +60,20 @@ class Entries:
         """The row of each entry."""
         return np.repeat(np.arange(self.shape[0], dtype=np.int64), np.diff(self.indptr))
 
-    def with_weights(self, weights: Array) -> "Entries":
-        """The same cells under other weights, in the same unit. A zero hides its entry."""
-        return replace(self, weights=weights)
+    def new_weights(self) -> Array:
+        """A writable copy of the weights, ones included."""
+        return np.ones(self.size, self.dtype) if self.weights is None else self.weights.copy()
+
+    def between(self, first: int, stop: int) -> "Entries":
+        """Consecutive rows, without a copy of their entries."""
+        indptr = self.indptr[first : stop + 1]
+        return self._select(slice(indptr[0], indptr[-1]), indptr - indptr[0])
+
+    def at(self, positions: Array) -> "Entries":
+        """The matrix of the entries at the sorted `positions` alone."""
+        return self._select(positions, np.searchsorted(positions, self.indptr))
+
+    def _select(self, which: Array | slice, indptr: Array) -> "Entries":
+        weights = None if self.weights is None else self.weights[which]
+        indices, values = self.indices[which], self.values[which]
+        return replace(self, indptr=indptr, indices=indices, values=values, weights=weights)

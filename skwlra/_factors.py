@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from skwlra._axes import principal_axes
-from skwlra._blocks import Block
 from skwlra._objective import Evaluation, Objective
 from skwlra._regression import Regression
 from skwlra._row_model import RowModel
 from skwlra._solvers.start import Start
+from skwlra._source import Block
 from skwlra._typing import Array
 
 
@@ -90,12 +90,8 @@ def factors(objective: Objective, at: Evaluation) -> Factors:
 
     blocks, rank = objective.blocks, axes.basis.shape[1]
     model = _row_model(objective, axes)
-    regression = model.regression(blocks.entries.weight_unit, blocks.dtype)
-    scores, gram, losses = [], np.zeros((regression.size,) * 2), np.zeros(regression.size + 1)
-    for block_scores, block_gram, block_losses in blocks.map(_last_pass, model, regression):
-        scores.append(block_scores)
-        gram += block_gram
-        losses += block_losses
+    regression = model.regression(blocks.weight_unit, blocks.dtype)
+    scores, (gram, losses) = blocks.stack_and_sum(regression.size, _last_pass, model, regression)
 
     losses, score_gram = losses[-rank - 1 :], gram[-rank:, -rank:]
     if objective.on_stiefel:
@@ -114,7 +110,7 @@ def factors(objective: Objective, at: Evaluation) -> Factors:
     explained = -np.diff(losses) / max(losses[0], objective.rounding_floor)
     return Factors(
         model=model,
-        scores=np.concatenate(scores),
+        scores=scores,
         singular_values=(singular_values * model.unit).astype(blocks.dtype),
         explained_variance_ratio=explained.astype(blocks.dtype),
         objective=objective.reported_value(float(value)),

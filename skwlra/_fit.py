@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skwlra._blocks import Blocks
 from skwlra._display import Display
 from skwlra._factors import Factors, factors
 from skwlra._lam_path import choose_lam
@@ -19,6 +18,7 @@ from skwlra._solvers.polish import polish
 from skwlra._solvers.progress import Listener, Progress
 from skwlra._solvers.restart import annealed_start
 from skwlra._solvers.start import Start, random_start, spectral_start
+from skwlra._source import Source
 from skwlra._standardization import Standardization, standardize
 from skwlra._stiefel import qf
 from skwlra._transposed import can_transpose, other_side, transposed
@@ -56,7 +56,7 @@ class Fit:
     gradient_norm: float
 
 
-def make_objective(blocks: Blocks, settings: Settings) -> tuple[Objective, Array]:
+def make_objective(blocks: Source, settings: Settings) -> tuple[Objective, Array]:
     """The objective with lam still zero, and the column offsets of a fit without components."""
     standardization = standardize(blocks, settings.center, settings.scale)
     shrinkage, offsets = None, np.zeros(blocks.shape[1])
@@ -92,7 +92,7 @@ def _descend(
     warm: bool,
 ) -> Run:
     progress = Progress(settings.max_iter, settings.tol, listener)
-    current = objective.evaluate(start.point(objective))
+    current = start.evaluate(objective)
     rule = step_rule(settings.kappa, settings.alpha, settings.epsilon, objective, current)
     kappa, alpha = rule.kappa, rule.alpha
     n_batches = first_batch_count(objective, settings.rank, settings.batch_size)
@@ -164,7 +164,7 @@ def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluatio
 
 
 def fit(
-    blocks: Blocks,
+    blocks: Source,
     settings: Settings,
     earlier: Earlier | None,
     rng: np.random.Generator,

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skwlra._axes import principal_axes
-from skwlra._blocks import Block, Blocks
-from skwlra._entries import Entries
-from skwlra._holdout import hidden_positions, split
+from skwlra._holdout import hidden_positions
 from skwlra._objective import Objective
 from skwlra._regression import Regression
 from skwlra._solvers.lbfgs import lbfgs
 from skwlra._solvers.progress import Listener, Progress
 from skwlra._solvers.start import Start, leading_subspace
+from skwlra._source import Block
 
 # When nothing can be held out: this for the Frobenius penalty, times σ₁ for the nuclear one.
 _FALLBACK = 0.01
@@ -30,29 +29,26 @@ class Trial:
     """One split of the entries, and the latest fit on it."""
 
     objective: Objective
-    hidden: Entries
     start: Start
 
     @classmethod
     def of(cls, objective: Objective, positions: np.ndarray, start: Start) -> "Trial":
-        kept, hidden = split(objective.blocks.entries, positions)
-        return cls(
-            replace(objective, blocks=Blocks.of(kept, objective.blocks.threads)), hidden, start
-        )
+        return cls(replace(objective, blocks=objective.blocks.hiding(positions)), start)
 
     def loss(self, lam: float, tol: float, listener: Listener | None) -> float:
         """Fit at `lam`, going on from the last fit, and sum w·r² over the hidden entries."""
         objective = replace(self.objective, lam=lam)
         progress = Progress(_TRIAL_PASSES, tol, listener)
-        fit = lbfgs(objective, objective.evaluate(self.start.point(objective)), progress)
+        fit = lbfgs(objective, self.start.evaluate(objective), progress)
         self.start = principal_axes(objective, fit)
         regression, _ = objective.regression(fit.point)
-        return float(objective.blocks.sum(_hidden_loss, regression, self.hidden)[0])
+        return float(objective.blocks.sum(_hidden_loss, regression)[0])
 
 
-def _hidden_loss(block: Block, regression: Regression, hidden: Entries) -> tuple[float]:
+def _hidden_loss(block: Block, regression: Regression) -> tuple[float]:
+    assert block.hidden is not None
     scores = regression.solve(block)
-    return regression.residual_sums(block._replace(entries=hidden), scores, np.empty(0))[:1]
+    return regression.residual_sums(block._replace(entries=block.hidden), scores, np.empty(0))[:1]
 
 
 def _natural_scale(objective: Objective, start: Start, rng: np.random.Generator) -> float:
@@ -97,7 +93,7 @@ def choose_lam(
 ) -> tuple[float, Start]:
     """The lam with the least error on hidden entries, and a fit near it to go on from."""
     scale = _natural_scale(objective, start, rng)
-    splits = hidden_positions(objective.blocks.entries, objective.standardization.counts, rng)
+    splits = hidden_positions(objective.blocks, objective.standardization.counts, rng)
     if not splits:
         return _FALLBACK * (scale if objective.nuclear else 1.0), start
 

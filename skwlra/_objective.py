@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from skwlra import _stiefel
-from skwlra._blocks import Block, Blocks
+from skwlra._blocks import Blocks
 from skwlra._kernels.table import with_offsets
 from skwlra._offsets import Shrinkage
 from skwlra._regression import LARGEST_RIDGE, Regression
+from skwlra._source import Block, Source
 from skwlra._standardization import Standardization
 from skwlra._typing import Array
 
@@ -29,15 +30,12 @@ class Evaluation:
     loads: Array  # each column's Σ w·ℓ and Σ (w·ℓ)², for rows' leverages ℓ that sum to one
 
 
-def _pass(
-    block: Block, regression: Regression, rank: int, measure: bool, known: Array | None
-) -> tuple:
+def _pass(block: Block, regression: Regression, whitening: Array | None) -> tuple:
     scores = regression.solve(block)
     wide = scores[:, : regression.size].astype(np.float64, copy=False)
     gram, leverage = wide.T @ wide, np.empty(0)
-    if measure:
-        values, vectors = spectrum(gram[-rank:, -rank:] if known is None else known, scores.dtype)
-        white = wide[:, -rank:] @ (vectors / np.sqrt(values))
+    if whitening is not None:
+        white = wide[:, -len(whitening) :] @ whitening
         leverage = np.einsum("il,il->i", white, white)
     return *regression.residual_sums(block, scores, leverage), gram, leverage.sum()
 
@@ -53,7 +51,7 @@ def spectrum(gram: Array, dtype: np.dtype) -> tuple[Array, Array]:
 class Objective:
     """Σ w·(a − offsets − p)² + lam·penalty(P), plus the offsets' shrinkage."""
 
-    blocks: Blocks
+    blocks: Source
     standardization: Standardization
     lam: float
     nuclear: bool
@@ -71,6 +69,12 @@ class Objective:
         if self.shrinkage is None or self.shrinkage.row_ridge > 0:
             return None
         return self.shrinkage.direction[:, None]
+
+    @property
+    def in_memory(self) -> Blocks:
+        """The blocks, for the methods that need all entries at hand."""
+        assert isinstance(self.blocks, Blocks)
+        return self.blocks
 
     @cached_property
     def _epsilon(self) -> float:
@@ -116,18 +120,26 @@ class Objective:
         earlier: Evaluation | None = None,
         *,
         measure: bool = False,
-        batch: Blocks | None = None,
+        batch: Source | None = None,
+        expected: Array | None = None,
     ) -> Evaluation:
         """One pass over the data, or an unbiased estimate of it from a `batch` of rows.
 
         The loads are those of `earlier`, unless `measure` asks for new ones. Leverages need ZᵀZ
-        before the pass has summed it, so they use that of `earlier`, or else each block's own.
+        before the pass has summed it, so they use that of `earlier`, or else the `expected` one.
         """
         factor, rank = point[:, :-1], point.shape[1] - 1
         n_rows = self.blocks.shape[0]
         regression, lengths = self.regression(point)
-        known = None if earlier is None else earlier.gram * np.outer(lengths, lengths)
-        sums = (batch or self.blocks).sum(_pass, regression, rank, measure or known is None, known)
+        whitening = None
+        if measure or earlier is None:
+            if earlier is not None:
+                expected = earlier.gram * np.outer(lengths, lengths)
+            values, axes = spectrum(
+                np.eye(rank) if expected is None else expected, self.blocks.dtype
+            )
+            whitening = axes / np.sqrt(values)
+        sums = (batch or self.blocks).sum(_pass, regression, whitening)
         share = 1.0 if batch is None else batch.shape[0] / n_rows
         loss, products, columns, full_gram, leverage = sums
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._blocks import Block, Blocks
 from skwlra._kernels.columns import offset_sweep
 from skwlra._kernels.table import with_offsets
+from skwlra._source import Block, Source
 from skwlra._standardization import Standardization
 from skwlra._typing import Array
 
@@ -61,7 +61,7 @@ def offset_direction(scale: Array) -> tuple[Array, float]:
     return shares / length, float(scale.min()) / length
 
 
-def fit_offsets(blocks: Blocks, standardization: Standardization) -> tuple[Shrinkage, Array]:
+def fit_offsets(blocks: Source, standardization: Standardization) -> tuple[Shrinkage, Array]:
     """The shrinkage and column offsets of the model without a low-rank part.
 
     Each ridge is the noise variance over the variance of its offsets. Both are estimated by

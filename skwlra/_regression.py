@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from skwlra._blocks import Block
 from skwlra._kernels.cholesky import system_length
 from skwlra._kernels.dual import solve_short_rows
 from skwlra._kernels.gram import chunk_length, tiling
@@ -13,6 +12,7 @@ from skwlra._kernels.hessian import gauss_newton_blocks
 from skwlra._kernels.orthogonal import leave_one_out, solve_rows_stably
 from skwlra._kernels.rows import STRETCH, solve_rows, sum_residuals, truncated_losses
 from skwlra._kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded, padded_width
+from skwlra._source import Block
 from skwlra._typing import Array
 
 # A pivot this far below its diagonal element leaves the normal equations about four digits in

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._blocks import Block, Blocks
 from skwlra._kernels.table import make_table
 from skwlra._offsets import offset_direction
 from skwlra._regression import Regression
+from skwlra._source import Block, Source
 from skwlra._typing import Array
 
 
@@ -52,15 +52,15 @@ class RowModel:
             )
         return result
 
-    def transform(self, blocks: Blocks, weight_unit: float | Array) -> Array:
+    def transform(self, blocks: Source, weight_unit: float | Array) -> Array:
         regression = self.regression(weight_unit, blocks.dtype)
-        return np.concatenate(list(blocks.map(self._transform_block, regression)))
+        return blocks.stack(regression.size, self._transform_block, regression)
 
     def _transform_block(self, block: Block, regression: Regression) -> Array:
         return self.in_data_units(regression.solve(block))
 
-    def leave_one_out(self, blocks: Blocks, weight_unit: float | Array) -> Array:
+    def leave_one_out(self, blocks: Source, weight_unit: float | Array) -> Array:
         """Each row's Σ w·e² and Σ w, for the user's weights up to one common factor."""
         regression = self.regression(weight_unit, blocks.dtype)
         importance = self.weight_factors.min() / self.weight_factors
-        return np.concatenate(list(blocks.map(regression.leave_one_out, importance)))
+        return blocks.stack(2, regression.leave_one_out, importance)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._blocks import Block, Blocks
 from skwlra._kernels.columns import column_moments
 from skwlra._kernels.table import make_table
+from skwlra._source import Block, Source
 from skwlra._typing import Array
 
 # The objective is a mean of squares, which has to fit in float64.
@@ -59,7 +59,7 @@ def _column_scales(spreads: Array, sizes: Array) -> Array:
     return np.where(known, scales, np.median(scales[known]) if known.any() else 1.0)
 
 
-def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standardization:
+def standardize(blocks: Source, center: str | None, scale: str | None) -> Standardization:
     """Measure the columns, in two light passes."""
     ones = np.ones(blocks.shape[1])
     [moments] = blocks.sum(moments_of, make_table(0.0, 1.0, ones))
@@ -98,7 +98,7 @@ def standardize(blocks: Blocks, center: str | None, scale: str | None) -> Standa
         scales, factors = np.sqrt(mean_weight / mean_weights), 1 / mean_weights
     unit = _root_mean_square(sizes / scales, mass * factors) or 1.0
 
-    weight_unit = blocks.entries.weight_unit
+    weight_unit = blocks.weight_unit
     return Standardization(
         center=centers,
         scale=scales,

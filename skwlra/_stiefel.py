@@ -20,10 +20,11 @@ def projection(point: Array, vector: Array) -> Array:
 def retraction(point: Array, tangent_vector: Array) -> Array:
     """Move from `point` along a tangent vector."""
     moved = point + tangent_vector
-    gram = moved.T @ moved
+    with np.errstate(over="ignore", invalid="ignore"):
+        gram = moved.T @ moved
     # The Gram matrix is I + ξᵀξ. While that is well conditioned its Cholesky factor is the R of
     # the QR factorisation, at a fraction of the cost.
-    if np.trace(gram) > len(gram) + 100:
+    if not np.diagonal(gram).max() < 100 or np.trace(gram) > len(gram) + 100:
         return qf(moved)
     return moved @ np.linalg.inv(np.linalg.cholesky(gram)).T
 

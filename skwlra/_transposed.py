@@ -20,6 +20,8 @@ from skwlra._standardization import moments_of
 
 def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> bool:
     """Whether the matrix is wide, and its offsets are ones that the other side can solve for."""
+    if not isinstance(objective.blocks, Blocks):
+        return False
     n_rows, n_columns = objective.blocks.shape
     dense = 4 * objective.standardization.n_observed >= n_rows * n_columns
     # Nearly square ratings gain nothing: their rarely rated items are better damped than solved.
@@ -29,7 +31,7 @@ def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> boo
 
 def _transposed_entries(objective: Objective) -> Entries:
     """The standardised entries, column by column."""
-    entries, standardization = objective.blocks.entries, objective.standardization
+    entries, standardization = objective.in_memory.entries, objective.standardization
     indptr = np.append(0, np.cumsum(standardization.counts.astype(np.int64)))
     indices, values = np.empty(entries.size, np.int32), np.empty_like(entries.values)
     weights = None if entries.weights is None else np.empty_like(values)
@@ -37,7 +39,7 @@ def _transposed_entries(objective: Objective) -> Entries:
         indptr[:-1].copy(),
         (indices, values, values[:0] if weights is None else weights),
     )
-    for block in objective.blocks.blocks:
+    for block in objective.in_memory.blocks:
         deal_to_columns(entries.arrays, block.rows, standardization.table, cursors, turned)
     return Entries(indptr, indices, values, weights, entries.shape[0])
 
@@ -45,9 +47,9 @@ def _transposed_entries(objective: Objective) -> Entries:
 def transposed(objective: Objective) -> Objective:
     """Column offsets become a coordinate of each solved row, and an unpenalised one."""
     entries = _transposed_entries(objective)
-    blocks, size = Blocks.of(entries, objective.blocks.threads), entries.n_columns
+    blocks, size = Blocks.of(entries, objective.in_memory.threads), entries.n_columns
     ones = np.ones(size)
-    counts = np.diff(objective.blocks.entries.indptr).astype(np.float64)
+    counts = np.diff(objective.in_memory.entries.indptr).astype(np.float64)
     masses = np.stack([counts, counts])
     if entries.weights is not None:
         masses = blocks.sum(moments_of, make_table(0.0, 1.0, ones))[0][:, 1:3].T
@@ -74,7 +76,7 @@ def other_side(objective: Objective, point: np.ndarray) -> Start:
     """Solve the rows at a point, and return them as a start for the transposed objective."""
     regression, lengths = objective.regression(point)
     rank = len(lengths)
-    scores = np.concatenate(list(objective.blocks.map(regression.solve)))
+    scores = np.concatenate(list(objective.in_memory.map(regression.solve)))
     scores = scores[:, : regression.size].astype(np.float64)
     offsets = np.zeros(len(scores))
     if objective.shrinkage is not None:

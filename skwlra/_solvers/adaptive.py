@@ -8,6 +8,7 @@ import numpy as np
 from skwlra._metric import Metric
 from skwlra._objective import Evaluation, Objective
 from skwlra._solvers.progress import Progress
+from skwlra._source import Deal
 
 # In the metric's units, where 1 is a Newton step on a well modelled problem.
 DEFAULT_KAPPA = 1.5
@@ -58,7 +59,7 @@ def first_batch_count(objective: Objective, rank: int, batch_size: int | None) -
     if batch_size is not None:
         return -(-n_rows // batch_size)
     needed = _ENTRIES_PER_UNKNOWN * n_columns * rank
-    return max(1, min(_MOST_BATCHES, objective.standardization.n_observed // needed))
+    return max(1, min(_MOST_BATCHES, n_rows, objective.standardization.n_observed // needed))
 
 
 def adaptive(
@@ -89,7 +90,7 @@ def adaptive(
     while n_batches > 1 and progress.passes_left > 1:
         metric, point = Metric(objective, latest, n_batches), latest.point
         parts: list = []
-        for batch in objective.blocks.batches(n_batches, rng):
+        for batch in objective.blocks.batches(Deal.draw(objective.blocks.shape[0], n_batches, rng)):
             part = objective.evaluate(point, latest, measure=True, batch=batch)
             point = step(part, metric)
             parts = _accumulate(parts, part, batch.shape[0] / objective.blocks.shape[0])

@@ -16,13 +16,13 @@ from skwlra._typing import Array
 
 
 def _without_offsets(objective: Objective, offsets: Array) -> Entries:
-    entries, standardization = objective.blocks.entries, objective.standardization
+    entries, standardization = objective.in_memory.entries, objective.standardization
     columns, unit = entries.indices, standardization.unit
     values = (entries.values - standardization.center[columns]) / standardization.scale[columns]
     values -= unit * offsets[columns]
     if objective.shrinkage is not None:
         table = with_offsets(standardization.table, offsets)
-        sweeps = objective.blocks.map(sweep_rows, table, objective.shrinkage)
+        sweeps = objective.in_memory.map(sweep_rows, table, objective.shrinkage)
         row_offsets = np.concatenate([sweep[0] for sweep in sweeps])
         values -= unit * row_offsets[entries.row_indices()] * objective.shrinkage.direction[columns]
     weights = standardization.table[columns, WEIGHT]
@@ -73,7 +73,7 @@ def _start_from(objective: Objective, point: Array) -> tuple[Array, Array, Array
     """The best (U, x, V) whose V spans the same space as the point's."""
     regression, _ = objective.regression(point)
     rank = point.shape[1] - 1
-    scores = np.concatenate(list(objective.blocks.map(regression.solve)))
+    scores = np.concatenate(list(objective.in_memory.map(regression.solve)))
     scores = scores[:, regression.size - rank : regression.size].astype(np.float64)
     left, values, rotation = np.linalg.svd(scores, full_matrices=False)
     return left, values * objective.standardization.unit, qf(point[:, :-1] @ rotation.T)

@@ -27,6 +27,6 @@ def annealed_start(
     lam = largest * _FIRST_SHARES[attempt % len(_FIRST_SHARES)]
     while lam > least:
         stage = replace(objective, nuclear=True, lam=lam)
-        end = lbfgs(stage, stage.evaluate(start.point(stage)), Progress(_STAGE_PASSES, _STAGE_TOL))
+        end = lbfgs(stage, start.evaluate(stage), Progress(_STAGE_PASSES, _STAGE_TOL))
         start, lam = principal_axes(stage, end), lam / _RATIO
     return start

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra import _stiefel
-from skwlra._blocks import Block
 from skwlra._kernels.rows import power_step
 from skwlra._kernels.simd import aligned_zeros, buffers, padded
 from skwlra._kernels.table import with_offsets
-from skwlra._objective import Objective
+from skwlra._objective import Evaluation, Objective
 from skwlra._offsets import Shrinkage, sweep_rows
+from skwlra._source import Block
 from skwlra._typing import Array
 
 _POWER_STEPS = 3
@@ -37,6 +37,11 @@ class Start:
             least = 0.0 if exact else min(objective.lam, 1.0)
             factor = factor * np.sqrt(np.maximum(self.singular_values, least))
         return np.column_stack([factor, self.offsets])
+
+    def evaluate(self, objective: Objective) -> Evaluation:
+        """The first pass. Its leverages come from the singular values, with a floor."""
+        sizes = np.maximum(self.singular_values, 1e-2 * self.singular_values.max(initial=1.0))
+        return objective.evaluate(self.point(objective), expected=np.diag(sizes**2))
 
 
 def _power_block(

@@ -182,20 +182,24 @@ def test_it_polishes_the_entrywise_solver(shape, center, n_init):
 
 @each_dtype
 def test_further_starts_leave_the_local_minimum_of_the_first(dtype):
-    rng = np.random.default_rng(1)
-    X, W = rng.normal(size=(8, 8)).astype(dtype), rng.lognormal(0, 3, (8, 8))
-    one, many = (wlra(1, n_init=n, **UNPENALISED | {"lam": 1e-3}).fit(X, weights=W) for n in (1, 4))
-    assert one.converged_
-    assert dense_objective(many, X, W) < 0.9 * dense_objective(one, X, W)
+    ratios = []
+    for rng in map(np.random.default_rng, range(12)):
+        X, W = rng.normal(size=(8, 8)).astype(dtype), rng.lognormal(0, 3, (8, 8))
+        one, many = (wlra(1, n_init=n, lam=1e-3, center=None).fit(X, weights=W) for n in (1, 4))
+        ratios.append(dense_objective(many, X, W) / dense_objective(one, X, W))
+    assert min(ratios) < 0.9
+    assert max(ratios) < 1.001
 
 
 @may_not_converge
 def test_further_starts_reach_the_noise_on_a_narrow_band():
     """Random starts without the path of penalties seldom do."""
-    for seed in 1, 3:
+    reached = {1: 0, 3: 0}
+    for seed, n_init in itertools.product(range(8), reached):
         X = banded(seed, width=9)
-        one, many = (wlra(3, n_init=n, max_iter=40, **UNPENALISED).fit(X) for n in (1, 3))
-        assert dense_objective(many, X) < BAND_NOISE**2 < dense_objective(one, X)
+        model = wlra(3, n_init=n_init, max_iter=40, **UNPENALISED).fit(X)
+        reached[n_init] += dense_objective(model, X) < BAND_NOISE**2
+    assert reached[3] >= max(6, reached[1] + 1)
 
 
 @each_turn

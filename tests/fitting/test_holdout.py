@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
+from skwlra._blocks import Blocks
 from skwlra._entries import Entries
-from skwlra._holdout import hidden_positions, spare_last_entries, split
+from skwlra._holdout import hidden_positions, spare_last_entries
+from skwlra._source import Deal
+from skwlra._threads import Threads
 from tests.helpers import each_dtype
 
 masks = arrays(bool, st.tuples(st.integers(1, 12), st.integers(1, 12))).filter(np.any)
@@ -23,8 +26,12 @@ def entries_at(mask, dtype=np.float64, weighted=False):
     return Entries(indptr, np.nonzero(mask)[1], values, weights, mask.shape[1], 3.0)
 
 
+def blocks_at(mask):
+    return Blocks.of(entries_at(mask), Threads())
+
+
 def splits_of(mask, seed=0):
-    return hidden_positions(entries_at(mask), mask.sum(axis=0), np.random.default_rng(seed))
+    return hidden_positions(blocks_at(mask), mask.sum(axis=0), np.random.default_rng(seed))
 
 
 def dense(entries, numbers):
@@ -49,7 +56,7 @@ def test_no_split_hides_the_last_entry_of_a_row_or_column(mask, seed):
 @given(masks, seeds, st.sampled_from([0.5, 0.9, 1.0]))
 def test_sparing_keeps_every_line_however_much_is_drawn(mask, seed, share):
     drawn = np.random.default_rng(seed).permutation(mask.sum())[: int(share * mask.sum())]
-    positions = spare_last_entries(entries_at(mask), mask.sum(axis=0), drawn)
+    positions = spare_last_entries(blocks_at(mask), mask.sum(axis=0), drawn)
     assert set(positions) <= set(drawn)
     assert_no_line_is_emptied(mask, positions)
 
@@ -57,7 +64,7 @@ def test_sparing_keeps_every_line_however_much_is_drawn(mask, seed, share):
 def test_only_one_entry_of_an_endangered_line_is_spared():
     mask = np.ones((3, 4), bool)
     drawn = np.array([6, 2, 0, 3, 1])  # the whole first row, and one more
-    assert_array_equal(spare_last_entries(entries_at(mask), mask.sum(axis=0), drawn), [0, 1, 3, 6])
+    assert_array_equal(spare_last_entries(blocks_at(mask), mask.sum(axis=0), drawn), [0, 1, 3, 6])
 
 
 @pytest.mark.parametrize("mask", [np.eye(30), np.ones((1, 30)), np.ones((30, 1))])
@@ -93,12 +100,34 @@ def test_split_loses_nothing(weighted, dtype, mask, seed):
     entries = entries_at(mask, dtype, weighted)
     chosen = np.random.default_rng(seed).random(entries.size) < 0.4
     weights = entries.weights.copy() if weighted else np.ones(entries.size)
-    kept, hidden = split(entries, np.flatnonzero(chosen))
+    hiding = Blocks.of(entries, Threads()).hiding(np.flatnonzero(chosen))
+    [(kept, hidden)] = hiding.map(lambda block: (block.entries, block.hidden))
 
     assert_array_equal(dense(kept, kept.values), dense(entries, entries.values))
     assert_array_equal(dense(kept, kept.weights), dense(entries, weights * ~chosen))
     assert_array_equal(dense(hidden, hidden.values), dense(entries, entries.values * chosen))
-    assert_array_equal(dense(hidden, hidden.weights), dense(entries, weights * chosen))
+    assert_array_equal(dense(hidden, hidden.new_weights()), dense(entries, weights * chosen))
     assert hidden.size == chosen.sum()
     for part in (kept, hidden):
         assert (part.dtype, part.weight_unit) == (dtype, entries.weight_unit)
+
+
+def test_hiding_reaches_every_block():
+    entries = entries_at(np.ones((900, 100), bool))
+    positions = np.arange(3, entries.size, 7)
+    hiding = Blocks.of(entries, Threads()).hiding(positions)
+    assert len(hiding.blocks) > 1
+    parts = list(hiding.map(lambda block: (block.entries.weights, block.hidden.values)))
+    weights, values = map(np.concatenate, zip(*parts, strict=True))
+    assert_array_equal(np.flatnonzero(weights == 0), positions)
+    assert_array_equal(values, entries.values[positions])
+
+
+@given(st.integers(1, 200), st.integers(1, 200), seeds)
+def test_a_deal_is_even_and_does_not_depend_on_how_rows_are_cut(n_rows, n_batches, seed):
+    n_batches, rng = min(n_batches, n_rows), np.random.default_rng(seed)
+    deal, cut = Deal.draw(n_rows, n_batches, rng), int(rng.integers(n_rows))
+    batches = deal.batch_of(0, n_rows)
+    assert_array_equal(np.bincount(batches), [deal.size(batch) for batch in range(n_batches)])
+    assert np.ptp(np.bincount(batches)) <= 1
+    assert_array_equal(deal.batch_of(cut, n_rows - cut), batches[cut:])

@@ -9,6 +9,7 @@ from skwlra._blocks import Blocks
 from skwlra._entries import Entries
 from skwlra._fit import make_objective
 from skwlra._settings import check_settings
+from skwlra._source import Deal
 from skwlra._threads import Threads
 from tests.helpers import assert_close, each_center, each_penalty, each_scale, planted, wlra
 
@@ -63,7 +64,9 @@ def test_gradient_matches_central_differences(lam, scale, center, penalty):
 def test_equal_batches_average_to_the_full_pass(center, penalty):
     objective, point = objective_and_point(0.7, penalty=penalty, center=center)
     full = objective.evaluate(point)
-    batches = objective.blocks.batches(3, np.random.default_rng(0))
+    batches = objective.blocks.batches(
+        Deal.draw(objective.blocks.shape[0], 3, np.random.default_rng(0))
+    )
     parts = [objective.evaluate(point, full, batch=batch) for batch in batches]
     assert np.ptp([part.value for part in parts]) > 0
     for name in ("value", "gradient", "gram"):

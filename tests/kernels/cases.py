@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from skwlra._blocks import Block
 from skwlra._entries import Entries
 from skwlra._kernels.table import make_table
 from skwlra._regression import Regression
+from skwlra._source import Block
 
 each_size = pytest.mark.parametrize("k", [1, 2, 3, 7, 8, 9, 16, 17, 33, 64, 128])
 each_weighting = pytest.mark.parametrize("weighted", [True, False], ids=["weighted", "plain"])

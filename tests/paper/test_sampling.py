@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,6 +34,6 @@ def test_draws_do_not_depend_on_chunking():
 
 def test_hidden_entries_are_left_out_and_huge_weights_normalised():
     entries = read_entries(np.array([[1.0, 2.0], [3.0, 4.0]]))
-    cells = weighted_cells(entries.with_weights(np.array([1e308, 0, 1e308, 5e307])))
+    cells = weighted_cells(replace(entries, weights=np.array([1e308, 0, 1e308, 5e307])))
     assert_array_equal(cells.values, [1, 3, 4])
     assert_allclose(cells.probabilities, [0.4, 0.4, 0.2])

@@ -50,5 +50,5 @@ def objective(
 def _penalty(left: Array, right: Array, penalty: Penalty) -> float:
     if penalty == "factors":
         return np.sum(left**2) + np.sum(right**2)
-    core = np.linalg.qr(left, mode="r") @ np.linalg.qr(right, mode="r").T
+    core = np.linalg.qr(left).R @ np.linalg.qr(right).R.T
     return 2 * np.linalg.norm(core, "nuc") if penalty == "nuclear" else np.sum(core**2)

@@ -1,0 +1,112 @@
+"""Rows in blocks, summed in a fixed order: all that solvers know of the data's storage."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._entries import Entries
+from skwlra._typing import Array
+
+
+class Block(NamedTuple):
+    """Some rows of a matrix."""
+
+    entries: Entries
+    rows: Array
+    longest_row: int
+    hidden: Entries | None = None  # those that `Source.hiding` has given zero weight
+
+    @property
+    def lengths(self) -> Array:
+        return self.entries.indptr[self.rows + 1] - self.entries.indptr[self.rows]
+
+
+@dataclass(frozen=True)
+class Deal:
+    """Rows dealt into batches by the shuffle i → (multiplier·i + shift) mod n_rows.
+
+    A row's batch follows from its number alone, so it does not depend on where the row is stored.
+    """
+
+    n_rows: int
+    n_batches: int
+    multiplier: int
+    shift: int
+
+    @classmethod
+    def draw(cls, n_rows: int, n_batches: int, rng: np.random.Generator) -> "Deal":
+        multiplier, shift = map(int, rng.integers(min(n_rows, 2**31), size=2))
+        while math.gcd(multiplier, n_rows) != 1:
+            multiplier += 1
+        return cls(n_rows, n_batches, multiplier, shift)
+
+    def batch_of(self, first_row: int, count: int) -> Array:
+        """The batch of each of `count` consecutive rows."""
+        first = (self.multiplier * first_row + self.shift) % self.n_rows
+        places = (first + self.multiplier * np.arange(count, dtype=np.int64)) % self.n_rows
+        return places * self.n_batches // self.n_rows
+
+    def size(self, batch: int) -> int:
+        start, stop = (-(-end * self.n_rows // self.n_batches) for end in (batch, batch + 1))
+        return stop - start
+
+
+class Source(ABC):
+    """A matrix as blocks of rows. A *position* counts its entries, row by row."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of entries."""
+
+    @property
+    @abstractmethod
+    def weight_unit(self) -> float:
+        """What turns the stored weights into the user's."""
+
+    @abstractmethod
+    def sum(self, function: Callable[..., tuple], *arguments: Any) -> list[Any]:
+        """Add up, in float64, the tuples that `function(block, *arguments)` returns."""
+
+    @abstractmethod
+    def stack(self, width: int, function: Callable[..., Array], *arguments: Any) -> Any:
+        """Join what `function` returns for the blocks: `width` numbers of `dtype` for each row."""
+
+    def stack_and_sum(
+        self, width: int, function: Callable[..., tuple], *arguments: Any
+    ) -> tuple[Any, list[Any]]:
+        """`stack` of the first item that `function` returns, and `sum` of the rest."""
+        rows = self.stack(width, _first_item, function, *arguments)
+        return rows, self.sum(_other_items, function, *arguments)
+
+    @abstractmethod
+    def batches(self, deal: Deal) -> Iterator["Source"]:
+        """Each batch's rows, for `sum`."""
+
+    @abstractmethod
+    def hiding(self, positions: Array) -> "Source":
+        """The matrix with zero weight at the sorted `positions`, for `sum`."""
+
+    @abstractmethod
+    def locate(self, positions: Array) -> Array:
+        """The row, the column and the row's length of each position, as three rows."""
+
+
+def _first_item(block: Block, function: Callable[..., tuple], *arguments: Any) -> Array:
+    return function(block, *arguments)[0]
+
+
+def _other_items(block: Block, function: Callable[..., tuple], *arguments: Any) -> tuple:
+    return function(block, *arguments)[1:]
