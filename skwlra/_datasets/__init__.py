@@ -1,1 +1,1 @@
-"""Readers of public data sets."""
+"""The code behind `skwlra.datasets`."""

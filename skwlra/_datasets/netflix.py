@@ -5,11 +5,11 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skwlra._datasets.common import import_pandas
 from skwlra._typing import Array
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _LAYOUT = "a movie such as '17:', or a rating from 1 to 5 such as '1488844,3,200
 
 
 def read_netflix(path: str | os.PathLike[str]) -> "pandas.DataFrame":
-    """Read the Netflix Prize ratings into a long table.
+    r"""Read the Netflix Prize ratings into a long table.
 
     Parameters
     ----------
@@ -44,20 +44,25 @@ def read_netflix(path: str | os.PathLike[str]) -> "pandas.DataFrame":
         names the file and the line.
     ImportError
         If pandas is not installed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skwlra.datasets import read_netflix
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "combined_data_1.txt")
+    ...     _ = file.write_text("1:\n6,3,2005-09-06\n7,5,2005-05-13\n2:\n6,4,2005-01-02\n")
+    ...     read_netflix(folder)
+       user  item  rating
+    0     6     1       3
+    1     7     1       5
+    2     6     2       4
     """
-    pd = _import_pandas()
+    pd = import_pandas()
     seen: dict[int, str] = {}
     parts = [part for file in _find_files(Path(path).expanduser()) for part in _read(file, seen)]
     columns = (np.concatenate(column) for column in zip(*parts, strict=True))
     return pd.DataFrame(dict(zip(("user", "item", "rating"), columns, strict=True)), copy=False)
-
-
-def _import_pandas() -> ModuleType:
-    try:
-        import pandas
-    except ImportError as error:
-        raise ImportError("Reading the Netflix files needs pandas: pip install pandas") from error
-    return pandas
 
 
 def _find_files(path: Path) -> list[Path]:
@@ -116,7 +121,7 @@ def _read(file: Path, seen: dict[int, str]) -> Iterator[tuple[Array, Array, Arra
 
 def _parse(text: str) -> tuple[Array, Array, Array, Array, Array]:
     """Each line's two numbers, and whether it is a movie, a rating or blank."""
-    pd = _import_pandas()
+    pd = import_pandas()
     # A movie's colon becomes a 1 in a fourth column. All columns in use are then numeric, which
     # spares pandas a string for every line.
     table = pd.read_csv(
