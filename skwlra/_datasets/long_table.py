@@ -1,0 +1,203 @@
+"""From a table with a row for each observation to sparse matrices."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse import coo_array
+from sklearn.utils import Bunch
+
+from skwlra._checks import check_choice
+from skwlra._datasets.common import check_float_dtype, index_dtype, make_csr
+from skwlra._datasets.table_columns import cell, refuse_any, take_columns, to_numbers, to_positions
+from skwlra._typing import Array
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def from_long_table(
+    table: Any,
+    *,
+    user: Hashable = "user",
+    item: Hashable = "item",
+    value: Hashable = "rating",
+    weight: Hashable | None = None,
+    duplicates: str = "error",
+    users: Any = None,
+    items: Any = None,
+    unknown: str = "error",
+    dtype: DTypeLike = np.float64,
+) -> Bunch:
+    """Turn a table with a row for each rating into a sparse users × items matrix.
+
+    A rating of zero is observed, and is stored. A row whose value is NaN or whose weight is 0 is
+    missing: it gives no entry and is no duplicate, but its ids still get a row and a column.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame, polars.DataFrame or dict of columns
+        The long table. It is not modified.
+    user, item : column name, default="user" and "item"
+        The columns of ids: numbers, text or categories, of one type in each column.
+    value : column name, default="rating"
+        The column of values.
+    weight : column name or None, default=None
+        The column of weights, 1/σ².
+    duplicates : {"error", "first", "last", "mean"}, default="error"
+        What to do when a user has several values for an item: refuse, keep the first or the last
+        in the table's order, or take their weighted mean and add their weights. Without
+        `weight` the mean is plain, and counts as one rating.
+    users, items : sequence of ids or None, default=None
+        The labels of the rows and of the columns, in order. Pass those of the training data to
+        line up new data with a fitted model. By default, the ids that occur, sorted.
+    unknown : {"error", "drop"}, default="error"
+        What to do with a row whose id is not in the given `users` or `items`.
+    dtype : {numpy.float64, numpy.float32}, default=numpy.float64
+        The type of `X` and `weights`.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
+        X : csr_array of shape (len(users), len(items))
+            The values, with sorted indices.
+        weights : csr_array or None
+            The weights of the same cells, or None without `weight`.
+        users, items : pandas.Index
+            The labels. ``items[j]`` is the id of column j, and ``items.get_loc(id)`` its column.
+
+    Raises
+    ------
+    ValueError
+        For an absent column; a missing, unknown or differently typed id; a value that is
+        infinite or no number; a negative, infinite or NaN weight; or a duplicate. The message
+        gives the row's position from 0, as `iloc` counts.
+    ImportError
+        If pandas is not installed.
+
+    Examples
+    --------
+    >>> from skwlra.datasets import from_long_table
+    >>> table = {"user": ["bo", "al", "bo"], "item": [30, 10, 10], "rating": [4, 0, 5]}
+    >>> train = from_long_table(table)
+    >>> train.users.tolist(), train.items.tolist(), train.X.nnz
+    (['al', 'bo'], [10, 30], 3)
+    >>> new = {"user": ["cy", "cy"], "item": [30, 99], "rating": [2, 1]}
+    >>> from_long_table(new, items=train.items, unknown="drop").X.toarray()
+    array([[0., 2.]])
+    """
+    check_choice("duplicates", duplicates, ("error", "first", "last", "mean"))
+    drop_unknown = check_choice("unknown", unknown, ("error", "drop")) == "drop"
+    dtype = check_float_dtype(dtype)
+    names = {"user": user, "item": item, "value": value}
+    source = take_columns(table, names if weight is None else names | {"weight": weight})
+    rows, users = to_positions(source["user"], users, "users", drop_unknown)
+    columns, items = to_positions(source["item"], items, "items", drop_unknown)
+    shape = len(users), len(items)
+    values, weights, observed = _observations(source, (rows >= 0) & (columns >= 0), dtype)
+
+    order, starts, indptr = _sort_by_cell(rows, columns, observed, shape)
+    if starts is None:
+        kept = order
+    elif duplicates == "error":
+        raise _duplicate_error(source, order, starts)
+    else:
+        kept = order[np.append(starts[1:], len(order)) - 1 if duplicates == "last" else starts]
+    if starts is not None and duplicates == "mean":
+        values, weights = _average(values, weights, order, starts, dtype)
+    else:
+        values, weights = values[kept], None if weights is None else weights[kept]
+
+    pattern = columns[kept], indptr, shape
+    return LabelledMatrix(
+        X=make_csr(values.astype(dtype, copy=False), *pattern),
+        weights=None if weights is None else make_csr(weights.astype(dtype, copy=False), *pattern),
+        users=users,
+        items=items,
+    )
+
+
+class LabelledMatrix(Bunch):
+    """A Bunch whose attribute `items` is the entry of that name, which dict's method would hide."""
+
+    @property
+    def items(self) -> "pandas.Index":
+        return self["items"]
+
+    # Without these two, pprint, pickle and copy would call items().
+    def __repr__(self) -> str:
+        return dict.__repr__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), None, None, iter(dict.items(self))
+
+
+def _observations(
+    source: dict[str, "pandas.Series"], known: Array, dtype: np.dtype[Any]
+) -> tuple[Array, Array | None, Array]:
+    """The values, the weights, and which rows are observed."""
+    limits = np.finfo(dtype)
+    values, weights = to_numbers(source["value"]), None
+    observed = known & ~np.isnan(values)
+    if "weight" in source:
+        weights = to_numbers(source["weight"])
+        observed &= weights != 0
+        refuse_any(
+            source["weight"],
+            observed & ~((weights >= limits.smallest_subnormal) & (weights <= limits.max)),
+            f"a weight must be 0, or positive and within the range of {dtype}",
+        )
+    refuse_any(
+        source["value"],
+        observed & ((values > limits.max) | (values < limits.min)),
+        f"a value must be finite in {dtype}. Correct it, or mark it missing with NaN",
+    )
+    return values, weights, observed
+
+
+def _sort_by_cell(
+    rows: Array, columns: Array, observed: Array, shape: tuple[int, int]
+) -> tuple[Array, Array | None, Array]:
+    """The observed table rows in CSR order, where each cell starts among them, and CSR's indptr.
+
+    The starts are None if no cell repeats. Repeats stay in the table's order.
+    """
+    positions = np.arange(len(rows), dtype=index_dtype(len(rows)))
+    if not observed.all():
+        positions, rows, columns = positions[observed], rows[observed], columns[observed]
+    # SciPy's counting sort is leaner and faster than argsort, but it adds up repeats.
+    matrix = coo_array((positions, (rows, columns)), shape=shape).tocsr()
+    if matrix.nnz == len(positions):
+        return matrix.data, None, matrix.indptr
+    cells = rows.astype(np.int64) * shape[1] + columns
+    order = np.argsort(cells, kind="stable")
+    cells = cells[order]
+    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+    return positions[order], starts, matrix.indptr
+
+
+def _duplicate_error(source: dict[str, "pandas.Series"], order: Array, starts: Array) -> ValueError:
+    repeats = np.delete(np.arange(len(order)), starts)
+    earliest = repeats[order[repeats].argmin()]
+    first, second = order[earliest - 1], order[earliest]
+    return ValueError(
+        f"User {cell(source['user'], first)!r} and item {cell(source['item'], first)!r} come "
+        f"together at rows {first} and {second} (repeats in all: {len(repeats)}). Pass "
+        'duplicates="first", "last" or "mean".'
+    )
+
+
+def _average(
+    values: Array, weights: Array | None, order: Array, starts: Array, dtype: np.dtype[Any]
+) -> tuple[Array, Array | None]:
+    """Each cell's weighted mean and total weight."""
+    shares = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
+    with np.errstate(over="ignore"):
+        totals = np.add.reduceat(shares, starts)
+    if totals.max() > np.finfo(dtype).max:
+        row = order[starts[totals.argmax()]]
+        raise ValueError(f"The weights of row {row} and its repeats overflow {dtype}. Rescale all.")
+    # Dividing first cannot overflow, and leaves a single value exact.
+    shares /= np.repeat(totals, np.diff(starts, append=len(order)))
+    return np.add.reduceat(shares * values[order], starts), None if weights is None else totals
