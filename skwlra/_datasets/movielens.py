@@ -1,0 +1,71 @@
+"""The MovieLens ratings of GroupLens, from the user's own copy of the files."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skwlra._datasets.ratings_file import locate_ratings, parse
+
+if TYPE_CHECKING:
+    import pandas
+
+_FILE_NAMES = "ratings.csv", "ratings.dat", "u.data"
+
+
+def read_movielens(path: str | os.PathLike[str]) -> "pandas.DataFrame":
+    r"""Read MovieLens ratings into a long table.
+
+    The data sets are published by GroupLens (Harper and Konstan, 2015), under their own terms.
+    Nothing is downloaded.
+
+    Parameters
+    ----------
+    path : str or path
+        An unpacked folder such as ``ml-100k``, or a file: ``ratings.csv``, ``ratings.dat``,
+        ``u.data``, or a fold such as ``u1.base``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each rating, with the columns "user" and "item" (MovieLens's own numbers),
+        "rating" (float64) and "timestamp" (seconds since 1970).
+
+    Raises
+    ------
+    FileNotFoundError
+        If `path` does not exist, or is a folder without ratings.
+    ValueError
+        If a folder has several ratings files, or a line is malformed. `read_ratings` takes the
+        options that a message may suggest.
+    ImportError
+        If pandas is not installed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skwlra.datasets import read_movielens
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "ratings.dat")
+    ...     _ = file.write_text("1::10::5::978300000\n2::10::3.5::978300060\n")
+    ...     read_movielens(folder)
+       user  item  rating  timestamp
+    0     1    10     5.0  978300000
+    1     2    10     3.5  978300060
+    """
+    path = Path(path).expanduser()
+    file = _find_file(path) if path.is_dir() else path
+    return parse(*locate_ratings(file, columns={}), integer_ids=True)
+
+
+def _find_file(folder: Path) -> Path:
+    # Unpacking often puts the archive's folder inside another of the same name.
+    for pattern in "*", "ml-*/*":
+        files = sorted(file for file in folder.glob(pattern) if file.name.lower() in _FILE_NAMES)
+        if len(files) > 1:
+            found = ", ".join(str(file.relative_to(folder)) for file in files)
+            raise ValueError(f"{folder} holds several ratings files: {found}. Give one's path.")
+        if files:
+            return files[0]
+    raise FileNotFoundError(
+        f"{folder} holds none of {', '.join(_FILE_NAMES)}. Unpack the download first."
+    )
