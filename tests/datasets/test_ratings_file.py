@@ -1,0 +1,194 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skwlra.datasets import from_long_table, read_movielens, read_ratings
+
+HEADER, BODY = "user,item,rating\n", "1,10,4.5\n2,10,0\n12,31,3\n"
+ROWS = [[1, 10, 4.5], [2, 10, 0], [12, 31, 3]]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    file = tmp_path_factory.mktemp("ratings") / "ratings.txt"
+
+    def read(text, **options):
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_ratings(file, **options).to_numpy(object).tolist()
+
+    return read
+
+
+@pytest.mark.parametrize("header", ["", HEADER, "User ID,MOVIE_id,Score\n"])
+@pytest.mark.parametrize("sep", [",", ", ", ";", "\t", "|", " | ", "::"])
+def test_separators_and_headers(read, header, sep):
+    assert read((header + BODY).replace(",", sep)) == ROWS
+
+
+@pytest.mark.parametrize("header", ["", HEADER])
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r").rstrip(),
+        lambda text: "\n" + text.replace("\n", '\n\n,,\n  \n"","",""\n'),
+        lambda text: "Ratings of 2024\n\n" + text,
+        lambda text: "Ratings,,\n# a note\n" + text,
+        lambda text: text.replace("\n", ",\n"),
+        lambda text: text.replace(",", " "),
+        lambda text: "  " + text.replace(",", " \t ").replace("\n", " \n "),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", " ").replace(".", ","),
+        lambda text: text.replace("4.5", '"4,5"'),
+    ],
+)
+def test_resaved_files_read_like_clean_ones(read, header, resave):
+    assert read(resave(header + BODY)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (",rating,item,user\n0,4.5,10,1\n1,0,10,2\n2,3,31,12\n", {}),
+        ('user,item,rating,review\n1,10,4.5,"a,\nb"\n2,10,0,\n12,31,3,"6"" tall"\n', {}),
+        (HEADER + "1.0,10.0,4.5\n2.0,10.0,0\n12.0,31.0,3\n", {}),
+        ("who,item,rating\n" + BODY, {"columns": {"user": "Who"}}),
+        ("a,b,c\n" + BODY, {"columns": {"user": 0, "item": 1, "rating": 2}, "header": True}),
+        ("0,1,10,4.5\n1,2,10,0\n2,12,31,3\n", {"columns": {"user": 1, "item": 2, "rating": 3}}),
+        ("3,3,3\n" + BODY, {"skiprows": 1}),
+        (BODY.replace(",", "¦"), {"sep": "¦"}),
+        (BODY.encode("utf-16"), {"encoding": "utf-16"}),
+    ],
+)
+def test_other_layouts(read, text, options):
+    assert read(text, **options) == ROWS
+
+
+def test_numpy_text_files_keep_integer_ids(read):
+    np.savetxt(stream := io.StringIO(), ROWS)
+    assert read(stream.getvalue()) == ROWS
+
+
+def test_both_encodings_of_an_accent_are_one_id(read):
+    assert read("\u00e9,1,2\ne\u0301,2,3\n") == [["\u00e9", 1, 2], ["\u00e9", 2, 3]]
+
+
+def test_decimal_settles_an_ambiguous_number(read):
+    assert read("1;2;1,250\n", decimal=",") == read("1;2;1.250\n", decimal=".") == [[1, 2, 1.25]]
+
+
+def test_missing_ratings_and_further_columns(read):
+    text = "day,weight,user,item,rating\nMon,0.5,1,2,NA\nTue,2,1,3,\n"
+    first, second = read(text, columns={"day": "day"})
+    assert np.isnan([first[2], second[2]]).all()
+    assert (first[3:], second[3:]) == (["Mon", 0.5], ["Tue", 2])
+
+
+IDS = st.sampled_from(["007", "7", "NA", "nan", "1e3", "7.0", "É", 'a "b"', "a, b;c|d", "9" * 20])
+
+
+@given(
+    rows=st.lists(st.tuples(IDS, IDS, st.floats(-1e9, 1e9)), max_size=5),
+    sep=st.sampled_from(",;\t| "),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_what_the_csv_module_writes_is_read_back(read, rows, sep, quoting):
+    rows = [["007", "NA", 0.5], *map(list, rows)]
+    writer = csv.writer(stream := io.StringIO(), delimiter=sep, quoting=quoting)
+    writer.writerows([["user", "item", "rating"], *rows])
+    assert read(stream.getvalue()) == rows
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("5,6,good,x", "the rating 'good' is not a plain number"),
+        ("5,6,1e999,x", "the rating '1e999' is too large"),
+        ("user,item,rating,note", "the rating 'rating'"),
+        (",6,3,x", "the user '' is empty"),
+        ("1.2E+11,6,3,x", "the user .* rounded by a spreadsheet"),
+        ("5,#REF!,3,x", "the item '#REF!' is a spreadsheet's error"),
+        ("5,3,4", "found 3 fields"),
+        ("5,6,3,5,", "found 5 fields"),
+        ('5,6,3,"open', "a quoted field does not end"),
+        ('5,6,3,"open\n6,6,3,"again', "a quoted field does not end"),
+        ("5,6,3\0,x", "a NUL byte"),
+    ],
+)
+def test_a_bad_line_is_named_by_its_true_number(read, line, message):
+    text = f'Title\n\nuser,item,rating,note\n1,2,3,"two\nlines"\n,,,\n{line}\n7,8,1,x\n'
+    with pytest.raises(ValueError, match=f"ratings.txt, line 7: {message}"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n", "holds no ratings"),
+        (HEADER, "line 1: no ratings follow"),
+        ("who,what,how\n" + BODY, "line 1: cannot tell"),
+        ("who,what,2024\n" + BODY, "line 1: cannot tell"),
+        ("0,1,2\n" + BODY, "line 1: cannot tell"),
+        ("1,2\n" + BODY, "line 1: found 2 fields"),
+        ("a;b;3\n" + BODY, "line 1: "),
+        (BODY + HEADER + BODY, "line 1: this looks like a rating"),
+        ("0,1,10,4.5\n1,2,10,0\n", "line 1: .* third field or the fourth"),
+        (HEADER + "1,10,4,5\n", "line 2: found 4 fields, but the header"),
+        ("user,item,rating,rating\n1,2,3,4\n", "line 1: .* 2 columns for 'rating'"),
+        ("1;2;3\n1;3;1,250\n", "line 2: .* thousands separator"),
+        ("1;2;3,5\n1;3;4,5\n1;4;1.250\n", "line 3: the rating '1.250'"),
+        ("1/2/3\n", "line 1: .* pass sep="),
+        (HEADER + BODY + "The end\n", "line 5: "),
+        ((HEADER + "é,1,2\n").encode("latin-1"), "line 2: this is not utf-8"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("sep", ""), ("header", 0), ("columns", ["user"]), ("columns", {"user": -1}), ("decimal", 1)],
+)
+def test_a_bad_parameter_is_named(read, name, value):
+    with pytest.raises(ValueError, match=f"^{name}"):
+        read(BODY, **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "sep"),
+    [
+        ("u.data", "", "\t"),
+        ("ratings.dat", "", "::"),
+        ("ml-25m/ratings.csv", "userId,movieId,rating,timestamp\n", ","),
+    ],
+)
+def test_movielens_layouts(tmp_path, name, header, sep):
+    file = tmp_path / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(header + "9,20,3.5,881250949\n4,30,1,891717742\n".replace(",", sep))
+    for path in tmp_path, str(file), file:
+        table = read_movielens(path)
+        assert table.timestamp.tolist() == [881250949, 891717742]
+        assert table.dtypes.tolist() == [np.int64, np.int64, np.float64, np.int64]
+        assert from_long_table(table).X.toarray().tolist() == [[0, 1], [3.5, 0]]
+
+
+def test_movielens_ids_must_be_integers(tmp_path):
+    (tmp_path / "u1.base").write_text("1\t2\t3\t881250949\n\nNA\t2\t3\t881250949\n")
+    with pytest.raises(ValueError, match="line 3: the user 'NA' is not a plain integer"):
+        read_movielens(tmp_path / "u1.base")
+
+
+def test_a_movielens_folder_needs_exactly_one_ratings_file(tmp_path):
+    with pytest.raises(FileNotFoundError, match="Unpack"):
+        read_movielens(tmp_path)
+    for name in "u.data", "ratings.csv":
+        (tmp_path / name).touch()
+    with pytest.raises(ValueError, match="several ratings files"):
+        read_movielens(tmp_path)
