@@ -1,12 +1,14 @@
 """Weighted low-rank approximation for scikit-learn."""
 
-from skwlra._base import MissingWeightsWarning
 from skwlra._paper import adaptive_sgd, confinement, deterministic_sgd, riemannian_sgd
 from skwlra._riemannian import RiemannianWLRA
+from skwlra._riemannian_cv import RiemannianWLRACV
+from skwlra._warnings import MissingWeightsWarning
 
 __all__ = [
     "MissingWeightsWarning",
     "RiemannianWLRA",
+    "RiemannianWLRACV",
     "adaptive_sgd",
     "confinement",
     "deterministic_sgd",

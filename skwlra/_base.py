@@ -1,55 +1,33 @@
 """What every fitted low-rank model does: transform, score and predict."""
 
-import inspect
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._blocks import Blocks
 from skwlra._checks import check_n_jobs
-from skwlra._entries import Entries
 from skwlra._factors import Factors
-from skwlra._input import has_shape, read_cells, read_entries, read_sample_weight
+from skwlra._input import is_lazy, read_cells, read_entries, read_sample_weight
 from skwlra._row_model import RowModel
+from skwlra._source import Source
 from skwlra._threads import use_threads
 from skwlra._typing import Array
+from skwlra._warnings import MissingWeightsWarning, warn_caller, warn_if_y_holds_weights
 
 # The layout of `_state`. Raise it, with a migration in `__setstate__`, when that changes.
 _FORMAT = 1
 _CELLS_AT_ONCE = 8192
-_LIBRARY_MODULES = ("skwlra.", "sklearn.", "joblib.")
+_ROW_ATTRIBUTES = ("embedding_", "row_offsets_")
 
 
-class MissingWeightsWarning(UserWarning):
-    """A model that was fitted with weights got rows without any.
-
-    Each column's mean training weight is used in their place.
-
-    Examples
-    --------
-    Where that is intended, silence it:
-
-    >>> import warnings
-    >>> from skwlra import MissingWeightsWarning
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("ignore", MissingWeightsWarning)
-    """
-
-
-def warn_caller(message: str, category: type[Warning]) -> None:
-    """Warn at the user's own line, however many wrappers and pipelines lie in between.
-
-    Python shows a warning once for each line, so a line of ours would hide all but the first.
-    """
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+class _RowsNotKeptError(AttributeError, ValueError):
+    """Both kinds, like NotFittedError, so that `hasattr` answers False."""
 
 
 class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -60,6 +38,7 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     __metadata_request__transform: ClassVar = {"weights": True}
     __metadata_request__score: ClassVar = {"weights": True}
 
+    _takes_dask: ClassVar = False
     n_jobs: int | None
 
     def __sklearn_tags__(self) -> Tags:
@@ -71,35 +50,61 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
         raise NotImplementedError
 
-    def _read_training_data(self, X: Any, y: Any, weights: Any) -> Entries:
-        """Check the input without touching `self`, so that an earlier fit outlives an error."""
-        entries = read_entries(X, weights, estimator=self)
-        validate_data(LowRankModel(), X, skip_check_array=True)
-        if weights is None and entries.n_columns > 1 and has_shape(y, entries.shape):
-            warn_caller(
-                "y has the shape of X, but y is ignored. If it holds weights, pass them by "
-                "keyword: fit(X, weights=W).",
-                UserWarning,
+    def __getattr__(self, name: str) -> Any:
+        if name in _ROW_ATTRIBUTES and "components_" in self.__dict__:
+            raise _RowsNotKeptError(
+                f"{name} and predict_entries need the training rows, which this model does not "
+                "hold: partial_fit keeps none, and neither does the pickle of a fit to a Dask "
+                "array. Use transform(X) for the scores, and inverse_transform for predictions."
             )
-        return entries
+        return object.__getattribute__(self, name)
 
-    def _adopt(
-        self, X: Any, factors: Factors, mean_weights: Array | None, **attributes: Any
-    ) -> None:
-        """Replace the fitted state, in one step that Ctrl-C cannot split."""
+    def __getstate__(self) -> dict[str, Any]:
+        # A lazy array refers to files and workers, and a pickle has to outlive those.
+        return {name: value for name, value in super().__getstate__().items() if not is_lazy(value)}
+
+    @contextmanager
+    def _open(self, X: Any, weights: Any, *, training: bool, dtype: Any = None) -> Iterator[Source]:
+        """X and its weights as a source of blocks."""
+        with use_threads(self.n_jobs) as threads:
+            if self._takes_dask and (is_lazy(X) or is_lazy(weights)):
+                from skwlra._dask import open_dask
+
+                yield open_dask(X, weights, self.n_jobs, training=training, dtype=dtype)
+            else:
+                options = {"dtype": dtype, "allow_nothing_observed": not training}
+                yield Blocks.of(read_entries(X, weights, estimator=self, **options), threads)
+
+    @contextmanager
+    def _training_data(self, X: Any, y: Any, weights: Any) -> Iterator[Source]:
+        """Check the input without touching `self`, so that an earlier fit outlives an error."""
+        with self._open(X, weights, training=True) as source:
+            validate_data(LowRankModel(), X, skip_check_array=True)
+            warn_if_y_holds_weights(y, weights, source.shape)
+            yield source
+
+    def _adopt(self, X: Any, factors: Factors, state: dict[str, Any], **attributes: Any) -> None:
+        """Replace the fitted state, in one step that Ctrl-C cannot split.
+
+        X gives the feature names. With None, the present ones stay.
+        """
         model, rank = factors.model, len(factors.singular_values)
-        names = LowRankModel()
-        validate_data(names, X, skip_check_array=True)
-        scores = factors.scores
-        has_row_offsets = model.row_ridge is not None
-        attributes |= vars(names) | {
+        stale = set(_ROW_ATTRIBUTES)
+        if X is not None:
+            names = LowRankModel()
+            validate_data(names, X, skip_check_array=True)
+            attributes |= vars(names)
+            stale.add("feature_names_in_")
+        if (scores := factors.scores) is not None:
+            has_offsets = model.row_ridge is not None
+            offsets = scores[:, -1].copy() if has_offsets else np.zeros_like(scores[:, 0])
+            embedding = scores[:, :rank].copy() if has_offsets else scores
+            attributes |= {"embedding_": embedding, "row_offsets_": offsets}
+            attributes["n_samples_seen_"] = len(scores)
+        attributes |= {
             "components_": model.components,
             "singular_values_": factors.singular_values,
-            "embedding_": np.ascontiguousarray(scores[:, :rank]),
             "mean_": model.mean,
-            "row_offsets_": scores[:, -1].copy()
-            if has_row_offsets
-            else np.zeros_like(scores[:, 0]),
             "scale_": model.scale,
             "explained_variance_ratio_": factors.explained_variance_ratio,
             "_state": {
@@ -108,10 +113,10 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 "ridge": model.ridge,
                 "row_ridge": model.row_ridge,
                 "weight_factors": model.weight_factors,
-                "mean_weights": mean_weights,
+                **state,
             },
         }
-        kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
+        kept = {name: value for name, value in vars(self).items() if name not in stale}
         self.__dict__ = kept | attributes
 
     @property
@@ -129,25 +134,25 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def explained_variance_(self) -> Array:
         """The variance of the fitted matrix along each component, as in PCA."""
         check_is_fitted(self)
-        return self.singular_values_.astype(np.float64) ** 2 / max(len(self.embedding_) - 1, 1)
+        return self.singular_values_.astype(np.float64) ** 2 / max(self.n_samples_seen_ - 1, 1)
 
-    def _read_rows(
-        self, X: Any, weights: Any, dtype: DTypeLike | None = None
-    ) -> tuple[Entries, Any]:
+    @contextmanager
+    def _new_rows(self, X: Any, weights: Any, dtype: Any = None) -> Iterator[tuple[Source, Any]]:
         """Rows for a fitted model, and what turns their stored weights into the user's."""
         check_is_fitted(self)
         check_n_jobs(self.n_jobs)
-        entries = read_entries(X, weights, dtype=dtype, allow_nothing_observed=True, estimator=self)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        if weights is not None or self._state["mean_weights"] is None:
-            return entries, entries.weight_unit
-        warn_caller(
-            f"{type(self).__name__} was fitted with weights but got none here, so each column's "
-            "mean training weight is used. Pass weights=W. Inside a Pipeline or a search, first "
-            "call sklearn.set_config(enable_metadata_routing=True).",
-            MissingWeightsWarning,
-        )
-        return entries, self._state["mean_weights"]
+        with self._open(X, weights, training=False, dtype=dtype) as source:
+            validate_data(self, X, reset=False, skip_check_array=True)
+            if weights is not None or self._state["mean_weights"] is None:
+                yield source, source.weight_unit
+                return
+            warn_caller(
+                f"{type(self).__name__} was fitted with weights but got none here, so each "
+                "column's mean training weight is used. Pass weights=W. Inside a Pipeline or a "
+                "search, first call sklearn.set_config(enable_metadata_routing=True).",
+                MissingWeightsWarning,
+            )
+            yield source, self._state["mean_weights"]
 
     def fit_transform(self, X: Any, y: Any = None, *, weights: Any = None) -> Array:
         """Fit the model, and return what `transform` would for the same rows and weights.
@@ -169,7 +174,7 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.fit(X, y, weights=weights)
         if self._state["row_ridge"] is None:
             return self.embedding_.copy()
-        return np.column_stack([self.embedding_, self.row_offsets_])
+        return np.hstack([self.embedding_, self.row_offsets_[:, None]])
 
     def transform(self, X: Any, *, weights: Any = None) -> Array:
         """Find each row's scores, by weighted ridge regression on its observed entries.
@@ -186,9 +191,8 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         scores : ndarray of shape (n_samples, n_components)
             With ``center="both"``, the row offsets follow as one more column.
         """
-        entries, weight_unit = self._read_rows(X, weights)
-        with use_threads(self.n_jobs) as threads:
-            return self._row_model.transform(Blocks.of(entries, threads), weight_unit)
+        with self._new_rows(X, weights) as (source, weight_unit):
+            return self._row_model.transform(source, weight_unit)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Turn scores into complete rows, in the units of the data.
@@ -242,11 +246,10 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         score : float
             In the squared unit of the data. Higher is better.
         """
-        entries, weight_unit = self._read_rows(X, weights, np.float64)
-        shares = read_sample_weight(sample_weight, entries.shape[0])
-        with use_threads(self.n_jobs) as threads:
-            sums = self._row_model.leave_one_out(Blocks.of(entries, threads), weight_unit)
-        error, mass = shares / shares.max() @ sums
+        with self._new_rows(X, weights, np.float64) as (source, weight_unit):
+            shares = read_sample_weight(sample_weight, source.shape[0])
+            sums = self._row_model.leave_one_out(source, weight_unit)
+            error, mass = shares / shares.max() @ np.asarray(sums)
         if mass == 0:
             raise ValueError(
                 "X has no observed entry in a row with a positive sample_weight, so there is "

@@ -64,6 +64,10 @@ def check_n_jobs(value: Any) -> None:
         raise _refusal("n_jobs", "None, a number of threads, or -1 for all cores", value)
 
 
+def check_verbose(value: Any) -> int:
+    return check_integer("verbose", int(value) if isinstance(value, bool | np.bool_) else value, 0)
+
+
 def check_rank(rank: int, shape: tuple[int, int]) -> None:
     if rank > min(shape):
         raise ValueError(

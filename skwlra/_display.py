@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from skwlra._objective import Evaluation, Objective
 from skwlra._solvers.progress import Listener
 
 
@@ -18,24 +19,30 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._close()
 
-    def search(self) -> Listener | None:
-        return self._open("choosing lam", None)
+    def search(self, title: str = "choosing lam") -> Listener | None:
+        return self._open(title, None)
 
     def descent(self, attempt: int) -> Listener | None:
         return self._open(f"start {attempt + 1}" if attempt else "fitting", self._max_iter)
 
+    def begin(self, title: str, total: int | None) -> None:
+        if self._verbose:
+            from tqdm import tqdm  # slow to import
+
+            self._close()
+            self._bar = tqdm(desc=title, total=total, unit=" passes")
+
+    def advance(self, status: str) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update()
+
     def _open(self, title: str, total: int | None) -> Listener | None:
-        if not self._verbose:
-            return None
-        from tqdm import tqdm  # slow to import
+        self.begin(title, total)
+        return self._listen if self._verbose else None
 
-        self._close()
-        self._bar = tqdm(desc=title, total=total, unit=" passes")
-        return self._advance
-
-    def _advance(self, stage: str, objective: float) -> None:
-        self._bar.set_postfix_str(f"{stage}, objective={objective:.6g}", refresh=False)
-        self._bar.update()
+    def _listen(self, stage: str, objective: Objective, at: Evaluation) -> None:
+        self.advance(f"{stage}, objective={objective.reported_value(at.value):.6g}")
 
     def _close(self) -> None:
         if self._bar is not None:

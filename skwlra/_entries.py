@@ -64,6 +64,10 @@ class Entries:
         """A writable copy of the weights, ones included."""
         return np.ones(self.size, self.dtype) if self.weights is None else self.weights.copy()
 
+    def user_weights(self) -> Array:
+        """The weights in the user's unit, in float64."""
+        return self.new_weights().astype(np.float64, copy=False) * self.weight_unit
+
     def between(self, first: int, stop: int) -> "Entries":
         """Consecutive rows, without a copy of their entries."""
         indptr = self.indptr[first : stop + 1]

@@ -1,6 +1,7 @@
 """From a solver's last point to the fitted factors, by one more solve of the rows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -19,13 +20,14 @@ class Factors:
     """The fitted matrix, and what is known of its quality."""
 
     model: RowModel
-    scores: Array  # what `transform` returns for the training rows
+    scores: Any  # what `transform` returns for the training rows, or None if they are not kept
     singular_values: Array
     explained_variance_ratio: Array
     objective: float
+    offsets_only_loss: float
 
 
-def _score_sum(block: Block, regression: Regression) -> tuple[Array]:
+def score_sum(block: Block, regression: Regression) -> tuple[Array]:
     return (regression.solve(block)[:, : regression.size].sum(axis=0, dtype=np.float64),)
 
 
@@ -38,7 +40,7 @@ def _center_scores(objective: Objective, axes: Start) -> Start:
 
     def mean_score(shift: Array) -> Array:
         point = np.column_stack([axes.basis, axes.offsets + axes.basis @ shift])
-        [total] = objective.blocks.sum(_score_sum, objective.regression(point)[0])
+        [total] = objective.blocks.sum(score_sum, objective.regression(point)[0])
         return total[-rank:] / objective.blocks.shape[0]
 
     unshifted = mean_score(np.zeros(rank))
@@ -54,13 +56,13 @@ def _center_scores(objective: Objective, axes: Start) -> Start:
     return replace(axes, offsets=axes.offsets + axes.basis @ shift)
 
 
-def _last_pass(block: Block, model: RowModel, regression: Regression) -> tuple[Array, Array, Array]:
+def last_pass(block: Block, model: RowModel, regression: Regression) -> tuple[Array, Array, Array]:
     scores = regression.solve(block)
     wide = scores[:, : regression.size].astype(np.float64, copy=False)
     return model.in_data_units(scores), wide.T @ wide, regression.truncated_losses(block, scores)
 
 
-def _row_model(objective: Objective, axes: Start) -> RowModel:
+def row_model(objective: Objective, axes: Start) -> RowModel:
     standardization, dtype = objective.standardization, objective.blocks.dtype
     rank = axes.basis.shape[1]
     # As in PCA, the largest element of each component is positive.
@@ -89,9 +91,9 @@ def factors(objective: Objective, at: Evaluation) -> Factors:
         axes = principal_axes(objective, objective.evaluate(point))
 
     blocks, rank = objective.blocks, axes.basis.shape[1]
-    model = _row_model(objective, axes)
+    model = row_model(objective, axes)
     regression = model.regression(blocks.weight_unit, blocks.dtype)
-    scores, (gram, losses) = blocks.stack_and_sum(regression.size, _last_pass, model, regression)
+    scores, (gram, losses) = blocks.stack_and_sum(regression.size, last_pass, model, regression)
 
     losses, score_gram = losses[-rank - 1 :], gram[-rank:, -rank:]
     if objective.on_stiefel:
@@ -114,4 +116,5 @@ def factors(objective: Objective, at: Evaluation) -> Factors:
         singular_values=(singular_values * model.unit).astype(blocks.dtype),
         explained_variance_ratio=explained.astype(blocks.dtype),
         objective=objective.reported_value(float(value)),
+        offsets_only_loss=float(losses[0]),
     )

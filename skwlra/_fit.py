@@ -1,31 +1,25 @@
-"""One whole fit: standardise, choose lam, start, solve, and keep the best."""
+"""One whole fit: standardise, choose lam, start, solve, and form the factors."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path as FilePath
 
 import numpy as np
 
+from skwlra._checkpoint import Checkpoint
+from skwlra._descent import Run, best_descent
 from skwlra._display import Display
 from skwlra._factors import Factors, factors
-from skwlra._lam_path import choose_lam
+from skwlra._holdout import hidden_positions
+from skwlra._lam_path import Path, Trial, fallback_lam, natural_scale
 from skwlra._objective import Evaluation, Objective
-from skwlra._offsets import fit_offsets
-from skwlra._paper import check_kappa
+from skwlra._problem import Problem
 from skwlra._settings import Settings
-from skwlra._solvers.adaptive import adaptive, first_batch_count, step_rule
-from skwlra._solvers.entrywise import entrywise
 from skwlra._solvers.gauss_newton import check_size
-from skwlra._solvers.polish import polish
-from skwlra._solvers.progress import Listener, Progress
-from skwlra._solvers.restart import annealed_start
-from skwlra._solvers.start import Start, random_start, spectral_start
+from skwlra._solvers.start import Start, spectral_start
 from skwlra._source import Source
-from skwlra._standardization import Standardization, standardize
 from skwlra._stiefel import qf
-from skwlra._transposed import can_transpose, other_side, transposed
+from skwlra._transposed import other_side
 from skwlra._typing import Array
-
-# Beyond this the fit is zero to all purposes, and squared scores would underflow.
-_LARGEST_LAM = 1e15
 
 
 @dataclass(frozen=True)
@@ -38,32 +32,12 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Run:
-    """One descent from one start."""
-
-    end: Evaluation
-    progress: Progress
-    kappa: float
-    alpha: float
-
-
-@dataclass(frozen=True)
 class Fit:
-    standardization: Standardization
+    objective: Objective
+    end: Evaluation
     factors: Factors
     run: Run
     lam: float
-    gradient_norm: float
-
-
-def make_objective(blocks: Source, settings: Settings) -> tuple[Objective, Array]:
-    """The objective with lam still zero, and the column offsets of a fit without components."""
-    standardization = standardize(blocks, settings.center, settings.scale)
-    shrinkage, offsets = None, np.zeros(blocks.shape[1])
-    if settings.center == "both":
-        shrinkage, offsets = fit_offsets(blocks, standardization)
-    nuclear, fits_offsets = settings.penalty == "nuclear", settings.center is not None
-    return Objective(blocks, standardization, 0.0, nuclear, fits_offsets, shrinkage), offsets
 
 
 def _warm_start(
@@ -82,77 +56,6 @@ def _warm_start(
     return Start(qf(basis), values, offsets)
 
 
-def _descend(
-    objective: Objective,
-    start: Start,
-    settings: Settings,
-    rng: np.random.Generator,
-    listener: Listener | None,
-    *,
-    warm: bool,
-) -> Run:
-    progress = Progress(settings.max_iter, settings.tol, listener)
-    current = start.evaluate(objective)
-    rule = step_rule(settings.kappa, settings.alpha, settings.epsilon, objective, current)
-    kappa, alpha = rule.kappa, rule.alpha
-    n_batches = first_batch_count(objective, settings.rank, settings.batch_size)
-    if warm and settings.batch_size is None:  # the noise of small batches would undo a good start
-        n_batches = 1
-    polished = settings.polish is not None
-    current = adaptive(objective, current, rule, n_batches, progress, rng, hand_over=polished)
-    if settings.polish is not None:
-        current = polish(settings.polish, objective, current, progress)
-    return Run(current, progress, kappa, alpha)
-
-
-def _descend_entrywise(
-    objective: Objective,
-    start: Start,
-    settings: Settings,
-    rng: np.random.Generator,
-    listener: Listener | None,
-    *,
-    warm: bool,
-) -> Run:
-    progress = Progress(settings.max_iter, settings.tol, listener)
-    lambda_ = objective.lam / objective.standardization.n_observed
-    kappa, alpha = check_kappa(settings.kappa, settings.rank, lambda_), settings.alpha or 1.0
-    polished = settings.polish is not None
-    most_passes = settings.max_iter // 2 if polished else settings.max_iter
-    rule = (kappa, alpha, settings.epsilon)
-    offsets, basis = start.offsets, start.basis if warm else None
-    current = entrywise(objective, settings.rank, offsets, basis, rule, most_passes, progress, rng)
-    if settings.polish is not None and progress.passes_left:
-        progress.converged = False  # that was judged with the offsets frozen
-        current = objective.evaluate(current.point, current)
-        current = polish(settings.polish, objective, current, progress)
-    return Run(current, progress, kappa, alpha)
-
-
-def _best_descent(
-    objective: Objective,
-    start: Start,
-    warm: bool,
-    settings: Settings,
-    rng: np.random.Generator,
-    display: Display,
-) -> Run:
-    """Descend from `start`, then from random starts until there have been `n_init`."""
-    descend = _descend_entrywise if settings.solver == "entrywise" else _descend
-    best = descend(objective, start, settings, rng, display.descent(0), warm=warm)
-    for attempt in range(1, settings.n_init):
-        listener = display.descent(attempt)
-        if settings.polish is None:
-            other = random_start(objective, start, rng)
-        else:
-            other = annealed_start(objective, start, attempt - 1, rng)
-        # The entrywise solver would otherwise start from the SVD again.
-        warm = settings.solver == "entrywise" or settings.polish is not None
-        run = descend(objective, other, settings, rng, listener, warm=warm)
-        best = min(best, run, key=lambda candidate: candidate.end.value)
-    return best
-
-
 def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluation:
     """P = 0 where that is no worse. Just above lam = σ₁, a nuclear descent only creeps there."""
     n_rows, n_columns = objective.blocks.shape
@@ -163,44 +66,76 @@ def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluatio
     return min(zero, end, key=lambda candidate: candidate.value)
 
 
-def fit(
-    blocks: Source,
+def _choose_lam(
+    objective: Objective,
+    start: Start,
+    rng: np.random.Generator,
+    display: Display,
+    checkpoint: Checkpoint,
+) -> tuple[float, Start]:
+    """The lam with the least error on hidden entries, and a fit near it to go on from."""
+    scale = natural_scale(objective, start, rng)
+    splits = hidden_positions(objective.blocks, objective.standardization.counts, rng)
+    if not splits:
+        return fallback_lam(objective, scale), start
+    path = Path([Trial.of(objective, positions, start) for positions in splits])
+    checkpoint.restore_path(path)
+    path.walk(scale, display.search(), after_step=checkpoint.save_path)
+    return path.best()
+
+
+def _begin(
+    problem: Problem,
     settings: Settings,
     earlier: Earlier | None,
     rng: np.random.Generator,
     display: Display,
-) -> Fit:
-    objective, row_side_offsets = make_objective(blocks, settings)
-    # Pure SGD, and batches of a given size, are promises about rows.
-    free = settings.solver == "adaptive" and settings.polish is not None
-    second_order = settings.polish == "gauss-newton" or settings.lam == 0
-    turned = free and settings.batch_size is None
-    turned = turned and can_transpose(objective, settings.rank, second_order=second_order)
-    solved = transposed(objective) if turned else objective
-    if settings.polish == "gauss-newton":
-        check_size(solved, settings.rank)
-    offsets = np.zeros(blocks.shape[0]) if turned else row_side_offsets
-
-    lam_unit = objective.standardization.unit if objective.nuclear else 1.0
+    checkpoint: Checkpoint,
+) -> tuple[float, Start, bool]:
+    """The user's lam, where the final descent starts, and whether that is already a fit."""
+    if saved := checkpoint.descent():
+        return *saved, True
     lam, warm = settings.lam, False
     if earlier is None or lam is None:
-        start = spectral_start(solved, settings.rank, offsets, rng)
+        start = problem.spectral_start(settings.rank, rng)
     if lam is None:
-        chosen, near = choose_lam(solved, start, rng, display.search())
-        lam = chosen * lam_unit
-        if free:
+        chosen, near = _choose_lam(problem.solved, start, rng, display, checkpoint)
+        lam = chosen * problem.lam_unit
+        if settings.first_batch:
+            # Much of what one batch asks for only makes up for components that it cannot pin down.
+            source = problem.objective.blocks
+            lam /= 1 + 2 * source.shape[1] * settings.rank / source.size
+        if settings.polishes_rows:
             start, warm = near, True
-    objective = replace(objective, lam=min(lam / lam_unit, _LARGEST_LAM))
-    solved = replace(solved, lam=objective.lam)
     if earlier is not None:
-        start, warm = _warm_start(objective, earlier, settings.rank, row_side_offsets, rng), True
-        start = other_side(objective, start.point(objective)) if turned else start
-        settings = replace(settings, n_init=1)
+        objective = problem.with_lam(lam).objective
+        start, warm = _warm_start(objective, earlier, settings.rank, problem.offsets, rng), True
+        start = other_side(objective, start.point(objective)) if problem.turned else start
+    return lam, start, warm
 
-    run = _best_descent(solved, start, warm, settings, rng, display)
+
+def fit(
+    source: Source,
+    settings: Settings,
+    earlier: Earlier | None,
+    rng: np.random.Generator,
+    display: Display,
+    checkpoint_file: FilePath | None = None,
+) -> Fit:
+    problem = Problem.of(source, settings)
+    if settings.polish == "gauss-newton":
+        check_size(problem.solved, settings.rank)
+    if earlier is not None:
+        settings = replace(settings, n_init=1)
+    checkpoint = Checkpoint(checkpoint_file, problem, settings, rng)
+    rng = checkpoint.generator
+    lam, start, warm = _begin(problem, settings, earlier, rng, display, checkpoint)
+    checkpoint.lam, problem = lam, problem.with_lam(lam)
+    objective, solved = problem.objective, problem.solved
+
+    run = best_descent(solved, start, warm, settings, rng, display, checkpoint)
     end = run.end
-    if turned:
+    if problem.turned:
         end = objective.evaluate(other_side(solved, end.point).point(objective, exact=True))
-    end = _or_zero(objective, end, row_side_offsets)
-    gradient_norm = objective.reported_gradient_norm(end.gradient)
-    return Fit(objective.standardization, factors(objective, end), run, lam, gradient_norm)
+    end = _or_zero(objective, end, problem.offsets)
+    return Fit(objective, end, factors(objective, end), run, lam)

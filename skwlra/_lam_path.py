@@ -1,19 +1,19 @@
-"""`lam="auto"`: walk down a warm-started path until the error on hidden entries has turned."""
+"""Choosing lam: walk down a warm-started path until the error on hidden entries has turned."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from skwlra._axes import principal_axes
-from skwlra._holdout import hidden_positions
 from skwlra._objective import Objective
 from skwlra._regression import Regression
 from skwlra._solvers.lbfgs import lbfgs
 from skwlra._solvers.progress import Listener, Progress
 from skwlra._solvers.start import Start, leading_subspace
 from skwlra._source import Block
+from skwlra._typing import Array
 
-# When nothing can be held out: this for the Frobenius penalty, times σ₁ for the nuclear one.
 _FALLBACK = 0.01
 _TRIAL_PASSES, _TRIAL_TOL = 30, 1e-4
 # From this many entries on, passes are dear and errors are smooth, so the walk hurries to the turn.
@@ -32,7 +32,7 @@ class Trial:
     start: Start
 
     @classmethod
-    def of(cls, objective: Objective, positions: np.ndarray, start: Start) -> "Trial":
+    def of(cls, objective: Objective, positions: Array, start: Start) -> "Trial":
         return cls(replace(objective, blocks=objective.blocks.hiding(positions)), start)
 
     def loss(self, lam: float, tol: float, listener: Listener | None) -> float:
@@ -51,7 +51,7 @@ def _hidden_loss(block: Block, regression: Regression) -> tuple[float]:
     return regression.residual_sums(block._replace(entries=block.hidden), scores, np.empty(0))[:1]
 
 
-def _natural_scale(objective: Objective, start: Start, rng: np.random.Generator) -> float:
+def natural_scale(objective: Objective, start: Start, rng: np.random.Generator) -> float:
     """The lam that halves a Frobenius fit on evenly spread entries, or ends a nuclear one."""
     if objective.nuclear:
         return float(leading_subspace(objective, 1, start.offsets, rng)[1][0]) or 1.0
@@ -88,37 +88,65 @@ def _best(lams: list[float], losses: list[float]) -> tuple[int, float]:
     return index, float(np.exp(-curve[1] / (2 * curve[2])))
 
 
-def choose_lam(
-    objective: Objective, start: Start, rng: np.random.Generator, listener: Listener | None
-) -> tuple[float, Start]:
-    """The lam with the least error on hidden entries, and a fit near it to go on from."""
-    scale = _natural_scale(objective, start, rng)
-    splits = hidden_positions(objective.blocks, objective.standardization.counts, rng)
-    if not splits:
-        return _FALLBACK * (scale if objective.nuclear else 1.0), start
+@dataclass
+class Path:
+    """Fits of one rank at falling values of lam, with each split's loss on its hidden entries."""
 
-    trials = [Trial.of(objective, positions, start) for positions in splits]
-    lams: list[float] = []
-    losses: list[float] = []
-    starts = []
-    hasty = objective.standardization.n_observed >= _LARGE
-    lam = scale / 1.5 if objective.nuclear else min(10.0, 300 * scale)
-    tol, flat_end = (_HASTY_TOL, _HASTY_FLAT_END) if hasty else (_TRIAL_TOL, _FLAT_END)
-    while lam > _END * scale:
-        lams.append(lam)
-        hidden_loss = sum(trial.loss(lam, tol, listener) for trial in trials)
-        losses.append(hidden_loss + objective.rounding_floor)
-        starts.append(trials[0].start)
-        # Only the fits that could still be chosen are kept.
-        starts = [
-            s if loss <= min(losses) * (1 + _TIE) else start
-            for s, loss in zip(starts, losses, strict=True)
-        ]
-        flat = lam < flat_end * scale and max(losses[-2:]) <= min(losses[-2:]) * (1 + _TIE)
-        # Small data is noisy, and cheap to walk further on.
-        if flat or _has_turned(losses, patient=len(trials) > 1):
-            break
-        fall = 1 - losses[-1] / losses[-2] if len(losses) > 1 else 0.1
-        lam, tol = _next_step(lam, scale, objective.nuclear, fall if hasty else 0.0)
-    index, lam = _best(lams, losses)
-    return lam, starts[index]
+    trials: list[Trial]
+    lams: list[float] = field(default_factory=list)
+    split_losses: list[list[float]] = field(default_factory=list)
+    # The first split's fits, at the steps that could still be chosen.
+    starts: dict[int, Start] = field(default_factory=dict)
+
+    @property
+    def losses(self) -> list[float]:
+        floor = self.trials[0].objective.rounding_floor
+        return [sum(losses) + floor for losses in self.split_losses]
+
+    def visit(self, lam: float, listener: Listener | None, tol: float = _TRIAL_TOL) -> None:
+        self.split_losses.append([trial.loss(lam, tol, listener) for trial in self.trials])
+        self.starts[len(self.lams)] = self.trials[0].start
+        self.lams.append(lam)
+        losses = self.losses
+        tied = min(losses) * (1 + _TIE)
+        self.starts = {step: fit for step, fit in self.starts.items() if losses[step] <= tied}
+
+    def walk(
+        self,
+        scale: float,
+        listener: Listener | None,
+        *,
+        most: float = np.inf,
+        after_step: Callable[["Path"], None] | None = None,
+    ) -> None:
+        """Go on down from the last step, or else from at `most`, until the error has turned."""
+        objective = self.trials[0].objective
+        hasty = objective.standardization.n_observed >= _LARGE
+        flat_end = (_HASTY_FLAT_END if hasty else _FLAT_END) * scale
+        if not self.lams:
+            lam = scale / 1.5 if objective.nuclear else min(10.0, 300 * scale)
+            self.visit(min(lam, most), listener, _HASTY_TOL if hasty else _TRIAL_TOL)
+        while True:
+            if after_step is not None:
+                after_step(self)
+            lam, losses = self.lams[-1], self.losses
+            flat = lam < flat_end and len(losses) > 1
+            flat = flat and max(losses[-2:]) <= min(losses[-2:]) * (1 + _TIE)
+            # Small data is noisy, and cheap to walk further on.
+            if flat or _has_turned(losses, patient=len(self.trials) > 1):
+                return
+            fall = 1 - losses[-1] / losses[-2] if len(losses) > 1 else 0.1
+            lam, tol = _next_step(lam, scale, objective.nuclear, fall if hasty else 0.0)
+            if lam <= _END * scale:
+                return
+            self.visit(lam, listener, tol)
+
+    def best(self) -> tuple[float, Start]:
+        """The lam with the least error, and a fit near it to go on from."""
+        step, lam = _best(self.lams, self.losses)
+        return lam, self.starts.get(step, self.trials[0].start)
+
+
+def fallback_lam(objective: Objective, scale: float) -> float:
+    """For data from which nothing can be held out."""
+    return _FALLBACK * (scale if objective.nuclear else 1.0)

@@ -1,21 +1,31 @@
 """The main estimator."""
 
-from typing import Any, Literal, Self
+import os
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
 
-from skwlra._base import LowRankModel, warn_caller
-from skwlra._blocks import Blocks
-from skwlra._checks import check_rank
+from skwlra._checkpoint import check_checkpoint
 from skwlra._display import Display
-from skwlra._fit import Earlier, Fit, fit
+from skwlra._fit import Earlier, fit
+from skwlra._input import refuse_lazy
 from skwlra._random import make_generator
+from skwlra._riemannian_base import RiemannianModel
 from skwlra._settings import Settings, check_settings
-from skwlra._threads import use_threads
+from skwlra._stream import Stream
 from skwlra._typing import Seed
+from skwlra._warnings import warn_if_y_holds_weights
 
 
-class RiemannianWLRA(LowRankModel):
+def _can_stream(model: "RiemannianWLRA") -> bool:
+    if model.solver == "entrywise" or model.penalty == "nuclear":
+        raise AttributeError('partial_fit needs solver="adaptive" and penalty="frobenius".')
+    return True
+
+
+class RiemannianWLRA(RiemannianModel):
     """PCA for a matrix whose entries are missing or unequally trustworthy.
 
     For data A and weights w with mean w̄, it finds offsets B and a matrix P of rank at most
@@ -89,7 +99,7 @@ class RiemannianWLRA(LowRankModel):
     singular_values_ : ndarray of shape (n_components,)
         The singular values of P.
     embedding_ : ndarray of shape (n_samples, n_components)
-        The training rows' scores.
+        The training rows' scores. After a fit to a Dask array it is lazy, as is `row_offsets_`.
     mean_ : ndarray of shape (n_features,)
         The column offsets, including any global mean. Zeros for ``center=None``.
     row_offsets_ : ndarray of shape (n_samples,)
@@ -119,6 +129,8 @@ class RiemannianWLRA(LowRankModel):
         A row for each of those passes, for ``pandas.DataFrame``: "stage", "objective",
         "gradient_norm", "learning_rate" and "seconds". A pass of several batches reports the sum
         of what its batches saw.
+    n_samples_seen_ : int
+        The number of rows fitted, over all calls of `partial_fit`.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -142,6 +154,9 @@ class RiemannianWLRA(LowRankModel):
     >>> model.predict_entries([3, 0], [2, 0]).round(2)
     array([12.,  1.])
     """
+
+    __metadata_request__fit: ClassVar = {"weights": True, "checkpoint": UNUSED}
+    __metadata_request__partial_fit: ClassVar = {"weights": True}
 
     def __init__(
         self,
@@ -184,19 +199,29 @@ class RiemannianWLRA(LowRankModel):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Fit the model to the observed entries.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             NaN, ``pd.NA``, masked cells and cells absent from a sparse matrix are missing. A zero
-            that a sparse matrix stores is observed.
+            that a sparse matrix stores is observed. It may be a Dask array of either kind of block.
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None
             What multiplies each squared residual, such as 1/σ², in any unit. It has the shape of
             X, (1, n_features) or (n_samples, 1). A zero makes its cell missing.
+        checkpoint : str or path, default=None
+            A file in which the state is saved between passes. If it exists, the fit goes on from
+            it, so after a crash the same call is simply made again.
 
         Returns
         -------
@@ -204,33 +229,80 @@ class RiemannianWLRA(LowRankModel):
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
         settings = check_settings(self.get_params(deep=False))
+        return self._fit(X, y, weights, settings, check_checkpoint(checkpoint, settings))
+
+    def _fit(self, X: Any, y: Any, weights: Any, settings: Settings, file: Any) -> Self:
         rng = make_generator(self.random_state)
-        entries = self._read_training_data(X, y, weights)
-        check_rank(settings.rank, entries.shape)
-        earlier = self._earlier_fit(entries.n_columns) if settings.warm_start else None
         with (
-            use_threads(self.n_jobs) as threads,
+            self._training_data(X, y, weights) as source,
             Display(settings.verbose, settings.max_iter) as display,
         ):
-            result = fit(Blocks.of(entries, threads), settings, earlier, rng, display)
+            self._check_source(source, settings)
+            earlier = self._earlier_fit(source.shape[1]) if settings.warm_start else None
+            result = fit(source, settings, earlier, rng, display, file)
+        self._adopt_fit(X, result, settings, weighted=weights is not None)
+        return self
 
-        progress = result.run.progress
+    @available_if(_can_stream)
+    def partial_fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Take one step of the adaptive SGD on a batch of new rows, and keep none of them.
+
+        On an unfitted model the batch is fitted in full, which fixes `lam_`, `scale_` and the unit
+        of the weights. Afterwards there is no `embedding_`, `row_offsets_` or `predict_entries`,
+        and `objective_`, `gradient_norm_` and `history_` speak of the latest batch. The method
+        needs ``solver="adaptive"`` and ``penalty="frobenius"``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows, with missing entries as for `fit`. The first batch needs at least
+            `n_components` of them, and should be typical of the rest.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            As for `fit`, in the same unit for every batch.
+
+        Returns
+        -------
+        self : RiemannianWLRA
+            The updated model. After an error, it is as it was.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skwlra import RiemannianWLRA
+        >>> X = np.random.default_rng(0).normal(size=(1000, 4)) * [1, 5, 1, 1]
+        >>> model = RiemannianWLRA(1, random_state=0)
+        >>> for batch in np.split(X, 5):
+        ...     _ = model.partial_fit(batch)
+        >>> model.n_samples_seen_, int(model.components_.argmax())
+        (1000, 1)
+        """
+        settings = check_settings(self.get_params(deep=False))
+        refuse_lazy(X, "X")
+        refuse_lazy(weights, "weights")
+        if not hasattr(self, "components_"):
+            return self._fit(X, y, weights, replace(settings, first_batch=True), None)
+        stream = Stream(**self._state["stream"])
+        stream.check_unchanged(settings)
+        with self._new_rows(X, weights, self.components_.dtype) as (batch, weight_unit):
+            warn_if_y_holds_weights(y, weights, batch.shape)
+            if batch.size == 0:
+                return self
+            stream, factors, progress = stream.advance(self._row_model, batch, weight_unit)
+        history = progress.history()
         self._adopt(
-            X,
-            result.factors,
-            None if weights is None else result.standardization.mean_weights,
-            lam_=result.lam,
-            lambda_=result.lam / entries.size,
-            kappa_=result.run.kappa,
-            alpha_=result.run.alpha,
-            objective_=result.factors.objective,
-            gradient_norm_=result.gradient_norm,
-            n_iter_=progress.n_iter,
-            converged_=progress.converged,
-            history_=progress.history(),
+            None,
+            factors,
+            {"mean_weights": self._state["mean_weights"], "stream": vars(stream)},
+            n_samples_seen_=stream.n_rows,
+            lambda_=self.lam_ / stream.n_observed,
+            objective_=factors.objective,
+            gradient_norm_=float(history["gradient_norm"][-1]),
+            n_iter_=1,
+            converged_=False,
+            history_=history,
         )
-        if not progress.converged:
-            warn_caller(_advice(settings, result), ConvergenceWarning)
         return self
 
     def _earlier_fit(self, n_columns: int) -> Earlier | None:
@@ -242,20 +314,3 @@ class RiemannianWLRA(LowRankModel):
                 f"{self.n_features_in_}. Pass warm_start=False to start afresh."
             )
         return Earlier(self.components_, self.singular_values_, self.mean_)
-
-
-def _advice(settings: Settings, result: Fit) -> str:
-    if settings.solver == "entrywise":
-        remedy = 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
-    elif settings.polish is None:
-        remedy = 'Use polish="auto", or raise max_iter or tol.'
-    else:
-        remedy = (
-            "Raise max_iter or tol. A larger lam or fewer components make the problem easier, "
-            "as does scale where columns have different units."
-        )
-    return (
-        f"RiemannianWLRA did not converge in max_iter={settings.max_iter} passes: the objective "
-        f"could still fall by {result.run.progress.relative_decrease:.1e} of itself, against "
-        f"tol={settings.tol:g}. {remedy}"
-    )

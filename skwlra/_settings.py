@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from skwlra._checks import check_choice, check_flag, check_integer, check_n_jobs, check_number
+from skwlra._checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_n_jobs,
+    check_number,
+    check_verbose,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,12 @@ class Settings:
     n_init: int
     warm_start: bool
     verbose: int
+    first_batch: bool = False  # of a stream, whose lam has to suit the rows that follow
+
+    @property
+    def polishes_rows(self) -> bool:
+        """Whether only the optimum was asked for, and not a particular stochastic method."""
+        return self.solver == "adaptive" and self.polish is not None
 
 
 def check_settings(parameters: dict[str, Any]) -> Settings:
@@ -37,8 +48,6 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
     check_n_jobs(parameters["n_jobs"])
     solver = check(check_choice, "solver", ("adaptive", "entrywise"))
     polish = check(check_choice, "polish", ("auto", "lbfgs", "gauss-newton", None))
-    verbose = parameters["verbose"]
-    verbose = int(verbose) if isinstance(verbose, bool | np.bool_) else verbose
     settings = Settings(
         rank=check(check_integer, "n_components"),
         lam=check(check_number, "lam", zero=True, auto=True),
@@ -55,7 +64,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         tol=check(check_number, "tol", zero=True),
         n_init=check(check_integer, "n_init"),
         warm_start=check(check_flag, "warm_start"),
-        verbose=check_integer("verbose", verbose, 0),
+        verbose=check_verbose(parameters["verbose"]),
     )
     if solver == "entrywise" and (settings.penalty != "frobenius" or settings.lam == 0):
         raise ValueError(

@@ -24,6 +24,7 @@ class Standardization:
     table: Array
     weight_factors: Array  # turn the user's weights into the solvers', which average one
     mean_weights: Array  # of each column, in the user's unit
+    sizes: Array  # each column's root mean square about its centre, in the user's unit
     counts: Array  # each column's number of entries
     masses: Array  # each column's Σ w and Σ w², in the solvers' weights
 
@@ -106,6 +107,7 @@ def standardize(blocks: Source, center: str | None, scale: str | None) -> Standa
         table=make_table(centers, 1 / (scales * unit), factors),
         weight_factors=factors / weight_unit,
         mean_weights=mean_weights * weight_unit,
+        sizes=sizes,
         counts=counts,
         masses=np.stack([mass * factors, square_mass * factors**2]),
     )

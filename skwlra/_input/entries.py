@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from skwlra._entries import Entries
 from skwlra._input.blocks import Block, Candidates
 from skwlra._input.labels import Labels
-from skwlra._input.matrix import read_data, read_weights
+from skwlra._input.matrix import read_data, read_weights, without_marker
 from skwlra._typing import Array
 
 # With the largest weight within 2^±20, sums of squared weights are safe even in float32.
@@ -25,14 +25,17 @@ def read_entries(
     allow_nothing_observed: bool = False,
     names: tuple[str, str] = ("X", "weights"),
     estimator: Any = None,
+    marker: float | None = None,
 ) -> Entries:
     """The cells of X that have a value and a positive weight.
 
     The result is float32 if X is and float64 otherwise, unless `dtype` chooses between the two.
     It shares the arrays of the input that need no change. `names` and `estimator` serve the
-    error messages only.
+    error messages only. Cells that equal `marker` are missing.
     """
     data = read_data(X, names[0], estimator)
+    if marker is not None:
+        data = without_marker(data, marker)
     if dtype is None:
         dtype = np.float32 if data.numbers.dtype.type is np.float32 else np.float64
     weights = None if weights is None else read_weights(weights, names[1], data, estimator)

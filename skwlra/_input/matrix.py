@@ -1,5 +1,6 @@
 """One argument, X or its weights, as a NumPy array or a canonical CSR array."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,17 @@ def read_data(X: Any, name: str, estimator: Any) -> Matrix:
     return Matrix(numbers, labels)
 
 
+def without_marker(X: Matrix, marker: float) -> Matrix:
+    """A copy with NaN for every `marker`."""
+    numbers = X.numbers.astype(np.float32 if X.numbers.dtype.type is np.float32 else np.float64)
+    values = numbers.data if issparse(numbers) else numbers
+    with np.errstate(over="ignore"):
+        stored = values.dtype.type(marker)
+    if np.isfinite(stored) == np.isfinite(marker):
+        values[values == stored] = np.nan
+    return Matrix(numbers, X.labels)
+
+
 def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
     """The weights in X's shape, with 0 in their masked cells. A row or column is not copied."""
     weights, labels = _unwrap(weights, name, 0.0)
@@ -57,7 +69,23 @@ def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
     return Matrix(numbers, Labels(name, (rows, columns)))
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether this is a Dask collection, found without importing Dask."""
+    dask = sys.modules.get("dask")
+    return dask is not None and dask.is_dask_collection(data)
+
+
+def refuse_lazy(data: Any, name: str) -> None:
+    if is_lazy(data):
+        raise ValueError(
+            f"{name} is a Dask collection, which is not served here, and would have to be loaded "
+            "whole. RiemannianWLRA and RiemannianWLRACV take Dask arrays in fit, transform and "
+            f"score. If it fits in memory, pass {name}.compute()."
+        )
+
+
 def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
+    refuse_lazy(data, name)
     data, labels = unwrap_frame(data, name, missing)
     return data if issparse(data) else as_array(data, name), labels
 

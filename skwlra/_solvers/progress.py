@@ -15,7 +15,7 @@ _PATIENCE = 8
 # The mean loss that singular rows leave of an exact fit.
 _EXACT = 1e-20
 
-Listener = Callable[[str, float], None]
+Listener = Callable[[str, Objective, Evaluation], None]
 
 
 class Progress:
@@ -53,7 +53,7 @@ class Progress:
         norm = objective.reported_gradient_norm(at.gradient)
         self._rows.append((stage, value, norm, learning_rate, time.perf_counter() - self._started))
         if self._listener is not None:
-            self._listener(stage, value)
+            self._listener(stage, objective, at)
 
     def judge(self, objective: Objective, at: Evaluation, decrease: float) -> None:
         """Set `converged` from the decrease that the preconditioned gradient predicts."""

@@ -7,7 +7,7 @@ import pytest
 
 from skwlra._blocks import Blocks
 from skwlra._entries import Entries
-from skwlra._fit import make_objective
+from skwlra._problem import make_objective
 from skwlra._settings import check_settings
 from skwlra._source import Deal
 from skwlra._threads import Threads

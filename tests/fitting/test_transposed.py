@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 from skwlra._blocks import Blocks
-from skwlra._fit import make_objective
 from skwlra._input import read_entries
+from skwlra._problem import make_objective
 from skwlra._settings import check_settings
 from skwlra._threads import Threads
 from skwlra._transposed import transposed

@@ -1,0 +1,155 @@
+"""The state of a fit between passes, in a file of plain arrays."""
+
+import json
+import os
+from pathlib import Path as FilePath
+from tempfile import NamedTemporaryFile
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from skwlra._axes import principal_axes
+from skwlra._lam_path import Path
+from skwlra._objective import Evaluation, Objective
+from skwlra._problem import Problem
+from skwlra._settings import Settings
+from skwlra._solvers.progress import Listener
+from skwlra._solvers.start import Start
+from skwlra._typing import Array
+
+_FORMAT = 1
+_FIELDS = ("basis", "singular_values", "offsets")
+_REMEDY = "Give this fit a file of its own, or delete that one to start afresh."
+
+
+def check_checkpoint(value: Any, settings: Settings) -> FilePath | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"checkpoint must be None or the path of a file, got {value!r}.")
+    if settings.solver == "entrywise":
+        raise ValueError('checkpoint needs solver="adaptive", got solver="entrywise".')
+    file = FilePath(value).expanduser()
+    if file.is_dir() or not file.parent.is_dir():
+        raise ValueError(f"checkpoint must name a file in a folder that exists, got {value!r}.")
+    return file
+
+
+def _pack(name: str, start: Start) -> dict[str, Array]:
+    return {f"{name}_{field}": getattr(start, field) for field in _FIELDS}
+
+
+class Checkpoint:
+    """Saves the path of lam, then the descents. Without a `file` it holds and saves nothing."""
+
+    def __init__(
+        self, file: FilePath | None, problem: Problem, settings: Settings, rng: np.random.Generator
+    ) -> None:
+        self._file, self.generator, self.lam = file, rng, 0.0
+        self._saved: dict[str, Array] = {}
+        if file is None:
+            return
+        standardization = problem.objective.standardization
+        identity = {
+            "n_components": settings.rank,
+            **{name: getattr(settings, name) for name in ("lam", "penalty", "center", "scale")},
+            "shape": list(problem.objective.blocks.shape),
+            "transposition": problem.turned,
+        }
+        summary = [standardization.counts, standardization.mean_weights, standardization.sizes]
+        seed = rng.bit_generator.state
+        self._header = {
+            "format": np.array(_FORMAT),
+            "identity": np.array(json.dumps(identity)),
+            "summary": np.stack(summary),
+            "generator": np.array(json.dumps(seed, default=np.ndarray.tolist)),
+        }
+        if file.exists():
+            self._load(file, identity)
+
+    def _load(self, file: FilePath, identity: dict[str, Any]) -> None:
+        try:
+            with file.open("rb") as stream, np.load(stream) as arrays:
+                self._saved = dict(arrays)
+            header = {name: self._saved[name] for name in self._header}
+        except (KeyError, ValueError, TypeError, EOFError, BadZipFile):
+            raise ValueError(f"{file} is not a checkpoint of skwlra. {_REMEDY}") from None
+        if header["format"] > _FORMAT:
+            raise ValueError(f"{file} is from a later release of skwlra. Upgrade, to go on.")
+        for name, value in json.loads(str(header["identity"])).items():
+            if value != identity[name]:
+                raise ValueError(
+                    f"{file} is from a fit with {name}={value!r}, and this one has "
+                    f"{identity[name]!r}. {_REMEDY}"
+                )
+        if not np.allclose(header["summary"], self._header["summary"], rtol=1e-6, atol=0):
+            raise ValueError(f"{file} is from a fit to other data or weights. {_REMEDY}")
+        self._header = header
+        # The same random numbers hide the same entries, so that losses stay comparable.
+        state = json.loads(str(header["generator"]))
+        self.generator = np.random.Generator(getattr(np.random, state["bit_generator"])())
+        self.generator.bit_generator.state = state
+
+    def _save(self, arrays: dict[str, Any]) -> None:
+        """Replace the file in one step, so that a crash leaves either the old or the new state."""
+        assert self._file is not None
+        options: dict[str, Any] = {"dir": self._file.parent, "prefix": f".{self._file.name}."}
+        contents: dict[str, Any] = self._header | arrays
+        with NamedTemporaryFile(delete=False, **options) as stream:
+            try:
+                np.savez(stream, **contents)
+                stream.flush()
+                os.fsync(stream.fileno())
+                stream.close()
+                os.replace(stream.name, self._file)
+            finally:
+                FilePath(stream.name).unlink(missing_ok=True)
+
+    def _start(self, name: str) -> Start | None:
+        if f"{name}_basis" not in self._saved:
+            return None
+        return Start(*(self._saved[f"{name}_{field}"] for field in _FIELDS))
+
+    def save_path(self, path: Path) -> None:
+        if self._file is not None:
+            arrays: dict[str, Any] = {"lams": path.lams, "losses": path.split_losses}
+            for index, trial in enumerate(path.trials):
+                arrays |= _pack(f"split{index}", trial.start)
+            for step, start in path.starts.items():
+                arrays |= _pack(f"step{step}", start)
+            self._save(arrays)
+
+    def restore_path(self, path: Path) -> None:
+        if "lams" in self._saved:
+            path.lams, path.split_losses = (self._saved[key].tolist() for key in ("lams", "losses"))
+            for index, trial in enumerate(path.trials):
+                trial.start = self._start(f"split{index}") or trial.start
+            starts = {step: self._start(f"step{step}") for step in range(len(path.lams))}
+            path.starts = {step: start for step, start in starts.items() if start is not None}
+
+    def descent(self) -> tuple[float, Start] | None:
+        """The user's lam and the latest point, if the fit had come as far as a descent."""
+        start = self._start("latest")
+        return None if start is None else (float(self._saved["lam"]), start)
+
+    def attempts(self) -> tuple[int, Start | None]:
+        """Which of the `n_init` descents that was, and the best end of those before it."""
+        return int(self._saved.get("attempt", 0)), self._start("best")
+
+    def watch(
+        self, other: Listener | None, attempt: int, best: Evaluation | None
+    ) -> Listener | None:
+        """A listener that saves after every pass, and then calls the `other`."""
+        if self._file is None:
+            return other
+
+        def listen(stage: str, objective: Objective, at: Evaluation) -> None:
+            arrays = _pack("latest", principal_axes(objective, at))
+            if best is not None:
+                arrays |= _pack("best", principal_axes(objective, best))
+            self._save({"lam": self.lam, "attempt": attempt, **arrays})
+            if other is not None:
+                other(stage, objective, at)
+
+        return listen

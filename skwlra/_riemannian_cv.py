@@ -1,0 +1,193 @@
+"""The estimator that chooses its own rank and penalty."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from skwlra._checks import check_integer, check_number, is_auto
+from skwlra._display import Display
+from skwlra._fit import fit
+from skwlra._problem import Problem
+from skwlra._random import make_generator
+from skwlra._riemannian_base import RiemannianModel
+from skwlra._search import LADDER, Choice, Search, tabulate
+from skwlra._settings import Settings, check_settings
+from skwlra._source import Source
+from skwlra._splitter import EntrySplitter, check_cv, draw_splits
+from skwlra._typing import Seed
+
+
+class RiemannianWLRACV(RiemannianModel):
+    """`RiemannianWLRA` with `n_components` and `lam` chosen on hidden entries.
+
+    For each rank it fits falling values of `lam`, each from the fit before. It takes the smallest
+    rank whose error is within 0.2% of the least, and fits all the entries at that rank's best
+    `lam`. Where no entry can be hidden, it takes the smallest candidates.
+
+    Parameters
+    ----------
+    n_components : int, list of int or "auto", default="auto"
+        The ranks to try. "auto" tries ever larger ones, up to 128 and below the matrix's shorter
+        side, until the error stops falling, and then those between the best and its neighbours.
+    lam : float, list of float or "auto", default="auto"
+        The penalties to try. "auto" walks down for each rank until the error has turned.
+    cv : int, EntrySplitter or "auto", default="auto"
+        The number of splits, each hiding a tenth of the entries and at most 500,000, or a
+        splitter. "auto" is five for small data, falling to one from 80,000 entries on.
+    penalty, center, scale
+        As in `RiemannianWLRA`.
+    solver, polish, kappa, alpha, epsilon, batch_size, max_iter, tol, n_init
+        As in `RiemannianWLRA`, for the last fit. The search uses short runs of L-BFGS.
+    n_jobs, verbose, random_state
+        As in `RiemannianWLRA`.
+
+    Attributes
+    ----------
+    n_components_ : int
+        The rank chosen.
+    lam_ : float
+        The penalty chosen.
+    cv_results_ : dict
+        A row for each pair tried, for ``pandas.DataFrame``, with the keys of ``GridSearchCV``:
+        "params", "param_n_components", "param_lam", "split0_test_score" and so on,
+        "mean_test_score", "std_test_score" and "rank_test_score". A score is minus the weighted
+        mean squared error on the hidden entries of ``X / scale_``.
+    best_index_ : int
+        The chosen pair's row in `cv_results_`, or -1 if nothing could be hidden.
+
+    Notes
+    -----
+    The other attributes are those of `RiemannianWLRA`. With an integer `random_state`, they equal
+    those of ``RiemannianWLRA(n_components_, lam=lam_)`` under the same settings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skwlra import RiemannianWLRACV
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(rng.normal(size=(200, 3)) @ rng.normal(size=(3, 20)), 0.3)
+    >>> X[rng.random(X.shape) < 0.2] = np.nan
+    >>> RiemannianWLRACV(random_state=0).fit(X).n_components_
+    3
+    """
+
+    def __init__(
+        self,
+        n_components: int | Sequence[int] | Literal["auto"] = "auto",
+        *,
+        lam: float | Sequence[float] | Literal["auto"] = "auto",
+        cv: int | EntrySplitter | Literal["auto"] = "auto",
+        penalty: Literal["frobenius", "nuclear"] = "frobenius",
+        center: Literal["columns", "both"] | None = "columns",
+        scale: Literal["std", "weights"] | None = None,
+        solver: Literal["adaptive", "entrywise"] = "adaptive",
+        polish: Literal["auto", "lbfgs", "gauss-newton"] | None = "auto",
+        kappa: float | Literal["auto"] = "auto",
+        alpha: float | Literal["auto"] = "auto",
+        epsilon: float = 1 / 64,
+        batch_size: int | Literal["auto"] = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-5,
+        n_init: int = 1,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_components = n_components
+        self.lam = lam
+        self.cv = cv
+        self.penalty = penalty
+        self.center = center
+        self.scale = scale
+        self.solver = solver
+        self.polish = polish
+        self.kappa = kappa
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Choose the rank and the penalty, then fit all the observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The data, as for `RiemannianWLRA.fit`.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            As for `RiemannianWLRA.fit`. They also weigh the errors on hidden entries.
+
+        Returns
+        -------
+        self : RiemannianWLRACV
+            The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
+        """
+        ranks = _candidates("n_components", self.n_components, check_integer)
+        lams = _candidates("lam", self.lam, partial(check_number, zero=True))
+        extremes = {"n_components": ranks[-1] if ranks else 1, "lam": lams[0] if lams else "auto"}
+        settings = check_settings(self.get_params(deep=False) | extremes | {"warm_start": False})
+        cv, rng = check_cv(self.cv), make_generator(self.random_state)
+        with (
+            self._training_data(X, y, weights) as source,
+            Display(settings.verbose, settings.max_iter) as display,
+        ):
+            self._check_source(source, settings)
+            choice = _choose(source, settings, ranks, lams, cv, rng, display)
+            settings = replace(settings, rank=choice.rank, lam=choice.lam)
+            result = fit(source, settings, None, make_generator(self.random_state), display)
+        self._adopt_fit(
+            X,
+            result,
+            settings,
+            weighted=weights is not None,
+            n_components_=choice.rank,
+            cv_results_=choice.results,
+            best_index_=choice.index,
+        )
+        return self
+
+
+def _candidates(name: str, value: Any, check: Callable[..., Any]) -> list[Any] | None:
+    """The distinct values in ascending order, or None for "auto"."""
+    if is_auto(value):
+        return None
+    if isinstance(value, str) or not np.iterable(value):
+        return [check(name, value, auto=True)]
+    values = sorted({check(f"Each value of {name}", item) for item in value})
+    if not values:
+        raise ValueError(f'{name} is empty. List at least one value, or pass "auto".')
+    return values
+
+
+def _choose(
+    source: Source,
+    settings: Settings,
+    ranks: list[int] | None,
+    lams: list[float] | None,
+    cv: EntrySplitter | int | None,
+    rng: np.random.Generator,
+    display: Display,
+) -> Choice:
+    most = ranks[-1] if ranks else max(1, min(LADDER[-1], min(source.shape) - 1))
+    searched = replace(settings, rank=most, lam=None, solver="adaptive", polish="lbfgs")
+    problem = Problem.of(source, replace(searched, batch_size=None))
+    # Drawn on X as given, so that a splitter hides the cells that its `split` would.
+    splits = draw_splits(cv, source, problem.objective.standardization.counts, rng)
+    if not splits:
+        return Choice(ranks[0] if ranks else 1, settings.lam, -1, tabulate([], np.empty((0, 1))))
+    search = Search(problem, [problem.solvers_positions(at) for at in splits], lams, rng, display)
+    for rank in ranks or ():
+        search.try_rank(rank)
+    if ranks is None:
+        search.climb(most)
+    return search.choice()

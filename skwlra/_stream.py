@@ -1,0 +1,156 @@
+"""The adaptive SGD on batches of rows that are seen once: `partial_fit`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skwlra._axes import principal_axes
+from skwlra._factors import Factors, last_pass, row_model, score_sum
+from skwlra._fit import Fit
+from skwlra._kernels.table import make_table
+from skwlra._metric import Metric
+from skwlra._objective import Evaluation, Objective
+from skwlra._offsets import Shrinkage, offset_direction
+from skwlra._row_model import RowModel
+from skwlra._settings import Settings
+from skwlra._solvers.adaptive import StepRule
+from skwlra._solvers.progress import Progress
+from skwlra._source import Source
+from skwlra._standardization import Standardization, moments_of
+from skwlra._stiefel import qf
+from skwlra._typing import Array
+
+_MOST_HALVINGS = 20
+
+
+def _fixed_settings(settings: Settings) -> dict[str, Any]:
+    names = ("penalty", "center", "scale", "solver")
+    return {"n_components": settings.rank} | {name: getattr(settings, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What the metric and the step rule remember of all rows so far. Its fields are stored."""
+
+    settings: dict[str, Any]
+    lam: float
+    column_ridge: float | None
+    rule: dict[str, float]
+    n_rows: int
+    n_observed: int
+    energies: Array  # the diagonal of ZᵀZ
+    loads: Array
+    masses: Array
+    losses: Array  # that of the offsets alone, then what each component takes off
+
+    @classmethod
+    def after(cls, fit: Fit, settings: Settings) -> "Stream":
+        objective, factors = fit.objective, fit.factors
+        shrinkage = objective.shrinkage
+        return cls(
+            settings=_fixed_settings(settings),
+            lam=float(objective.lam),
+            column_ridge=None if shrinkage is None else float(shrinkage.column_ridge),
+            rule=vars(StepRule(float(fit.run.kappa), float(fit.run.alpha), settings.epsilon)),
+            n_rows=objective.blocks.shape[0],
+            n_observed=objective.blocks.size,
+            energies=(factors.singular_values.astype(np.float64) / factors.model.unit) ** 2,
+            loads=fit.end.loads,
+            masses=objective.standardization.masses,
+            losses=factors.offsets_only_loss * np.append(1.0, factors.explained_variance_ratio),
+        )
+
+    def check_unchanged(self, settings: Settings) -> None:
+        for name, value in _fixed_settings(settings).items():
+            if value != self.settings[name]:
+                raise ValueError(
+                    f"partial_fit goes on from a fit with {name}={self.settings[name]!r}, but "
+                    f"{name} is now {value!r}. Set it back, or start afresh with a clone."
+                )
+
+    def _objective(
+        self, model: RowModel, batch: Source, weight_unit: float | Array
+    ) -> tuple[Objective, Array, Array]:
+        """The batch's share of the objective of all rows so far, the point, and the new masses."""
+        share = batch.shape[0] / (self.n_rows + batch.shape[0])
+        mean, scale = model.mean.astype(np.float64), model.scale.astype(np.float64)
+        center, shrinkage = mean, None
+        if self.column_ridge is not None and model.row_ridge is not None:
+            center = np.full_like(mean, np.median(mean))
+            direction = offset_direction(scale)[0]
+            shrinkage = Shrinkage(direction, model.row_ridge, share * self.column_ridge)
+        table = make_table(center, 1 / (scale * model.unit), model.weight_factors * weight_unit)
+        [moments] = batch.sum(moments_of, table)
+        if not moments[:, [2, 4]].max() < np.finfo(batch.dtype).max ** 0.5:
+            raise ValueError(
+                "X or its weights are too large for this model. Check that they are in the units "
+                "of the first batch."
+            )
+        masses = self.masses + moments[:, 1:3].T
+        unused = np.empty(0)
+        standardization = Standardization(
+            center, scale, model.unit, table, model.weight_factors, unused, unused,
+            counts=moments[:, 0], masses=share * masses,
+        )  # fmt: skip
+        fits_offsets = self.settings["center"] is not None
+        objective = Objective(batch, standardization, self.lam, False, fits_offsets, shrinkage)
+        basis = qf(model.components.T.astype(np.float64))
+        return objective, np.column_stack([basis, (mean - center) / (scale * model.unit)]), masses
+
+    def advance(
+        self, model: RowModel, batch: Source, weight_unit: float | Array
+    ) -> tuple["Stream", Factors, Progress]:
+        """One step, in the metric of all rows so far."""
+        progress, n_rows = Progress(1, 0.0), self.n_rows + batch.shape[0]
+        share = batch.shape[0] / n_rows
+        objective, point, masses = self._objective(model, batch, weight_unit)
+        here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
+        gram = np.diag(self.energies) + here.gram
+        loads = self.loads * [[1 - share], [(1 - share) ** 2]] + here.loads * [[share], [share**2]]
+        typical = replace(here, gram=share * gram, loads=loads / [[1.0], [share]])
+        # As in a fit, the shorter step of a small batch is part of the metric.
+        direction = Metric(objective, typical).solve(point, here.gradient) * math.sqrt(share)
+
+        rule = StepRule(**self.rule)
+        moved = _step(objective, here, -rule.learning_rate * direction)
+        progress.record("sgd", objective, moved, rule.learning_rate)
+        rule.accumulated += float(np.vdot(here.gradient, direction)) / batch.size
+
+        axes = principal_axes(objective, replace(moved, gram=gram))
+        rank = len(gram)
+        if objective.lam == 0 and objective.fits_offsets:  # no penalty centres the scores
+            [total] = batch.sum(score_sum, objective.regression(moved.point)[0])
+            axes = replace(
+                axes, offsets=axes.offsets + moved.point[:, :-1] @ total[-rank:] / n_rows
+            )
+        model = row_model(objective, axes)
+        regression = model.regression(weight_unit, batch.dtype)
+        _, (_, left) = batch.stack_and_sum(regression.size, last_pass, model, regression)
+        losses = self.losses + np.append(left[-rank - 1], -np.diff(left[-rank - 1 :]))
+        stream = replace(
+            self,
+            rule=vars(rule),
+            n_rows=n_rows,
+            n_observed=self.n_observed + batch.size,
+            energies=axes.singular_values**2,
+            loads=loads,
+            masses=masses,
+            losses=losses,
+        )
+        ratios = losses[1:] / max(losses[0], objective.rounding_floor)
+        values = (axes.singular_values * model.unit).astype(batch.dtype)
+        value = objective.reported_value(moved.value)
+        factors = Factors(model, None, values, ratios.astype(batch.dtype), value, losses[0])
+        return stream, factors, progress
+
+
+def _step(objective: Objective, here: Evaluation, step: Array) -> Evaluation:
+    """Take the step, shortened if it overshoots even for the batch that asked for it."""
+    for _ in range(_MOST_HALVINGS):
+        moved = objective.evaluate(objective.retraction(here.point, step), here)
+        if moved.value <= here.value + objective.noise(here.value):
+            return moved
+        step = step / 2
+    return here
