@@ -25,8 +25,8 @@ def from_long_table(
     value: Hashable = "rating",
     weight: Hashable | None = None,
     duplicates: str = "error",
-    users: Any = None,
-    items: Any = None,
+    user_ids: Any = None,
+    item_ids: Any = None,
     unknown: str = "error",
     dtype: DTypeLike = np.float64,
 ) -> Bunch:
@@ -49,23 +49,23 @@ def from_long_table(
         What to do when a user has several values for an item: refuse, keep the first or the last
         in the table's order, or take their weighted mean and add their weights. Without
         `weight` the mean is plain, and counts as one rating.
-    users, items : sequence of ids or None, default=None
+    user_ids, item_ids : sequence of ids or None, default=None
         The labels of the rows and of the columns, in order. Pass those of the training data to
         line up new data with a fitted model. By default, the ids that occur, sorted.
     unknown : {"error", "drop"}, default="error"
-        What to do with a row whose id is not in the given `users` or `items`.
+        What to do with a row whose id is not in the given `user_ids` or `item_ids`.
     dtype : {numpy.float64, numpy.float32}, default=numpy.float64
         The type of `X` and `weights`.
 
     Returns
     -------
     sklearn.utils.Bunch
-        X : csr_array of shape (len(users), len(items))
+        X : csr_array of shape (len(user_ids), len(item_ids))
             The values, with sorted indices.
         weights : csr_array or None
             The weights of the same cells, or None without `weight`.
-        users, items : pandas.Index
-            The labels. ``items[j]`` is the id of column j, and ``items.get_loc(id)`` its column.
+        user_ids, item_ids : pandas.Index
+            The labels. ``item_ids[j]`` is column j's id, and ``item_ids.get_loc(id)`` its column.
 
     Raises
     ------
@@ -81,10 +81,10 @@ def from_long_table(
     >>> from skwlra.datasets import from_long_table
     >>> table = {"user": ["bo", "al", "bo"], "item": [30, 10, 10], "rating": [4, 0, 5]}
     >>> train = from_long_table(table)
-    >>> train.users.tolist(), train.items.tolist(), train.X.nnz
+    >>> train.user_ids.tolist(), train.item_ids.tolist(), train.X.nnz
     (['al', 'bo'], [10, 30], 3)
     >>> new = {"user": ["cy", "cy"], "item": [30, 99], "rating": [2, 1]}
-    >>> from_long_table(new, items=train.items, unknown="drop").X.toarray()
+    >>> from_long_table(new, item_ids=train.item_ids, unknown="drop").X.toarray()
     array([[0., 2.]])
     """
     check_choice("duplicates", duplicates, ("error", "first", "last", "mean"))
@@ -92,9 +92,9 @@ def from_long_table(
     dtype = check_float_dtype(dtype)
     names = {"user": user, "item": item, "value": value}
     source = take_columns(table, names if weight is None else names | {"weight": weight})
-    rows, users = to_positions(source["user"], users, "users", drop_unknown)
-    columns, items = to_positions(source["item"], items, "items", drop_unknown)
-    shape = len(users), len(items)
+    rows, user_ids = to_positions(source["user"], user_ids, "user_ids", drop_unknown)
+    columns, item_ids = to_positions(source["item"], item_ids, "item_ids", drop_unknown)
+    shape = len(user_ids), len(item_ids)
     values, weights, observed = _observations(source, (rows >= 0) & (columns >= 0), dtype)
 
     order, starts, indptr = _sort_by_cell(rows, columns, observed, shape)
@@ -110,27 +110,12 @@ def from_long_table(
         values, weights = values[kept], None if weights is None else weights[kept]
 
     pattern = columns[kept], indptr, shape
-    return LabelledMatrix(
+    return Bunch(
         X=make_csr(values.astype(dtype, copy=False), *pattern),
         weights=None if weights is None else make_csr(weights.astype(dtype, copy=False), *pattern),
-        users=users,
-        items=items,
+        user_ids=user_ids,
+        item_ids=item_ids,
     )
-
-
-class LabelledMatrix(Bunch):
-    """A Bunch whose attribute `items` is the entry of that name, which dict's method would hide."""
-
-    @property
-    def items(self) -> "pandas.Index":
-        return self["items"]
-
-    # Without these two, pprint, pickle and copy would call items().
-    def __repr__(self) -> str:
-        return dict.__repr__(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (), None, None, iter(dict.items(self))
 
 
 def _observations(

@@ -130,7 +130,7 @@ def _check_labels(fixed: Any, parameter: str) -> "pandas.Index":
     if not import_pandas().api.types.is_list_like(fixed, allow_sets=False):
         raise ValueError(
             f"{parameter} must be an ordered sequence of ids, got {type(fixed).__name__}. To name "
-            f"the column of ids, pass {parameter.removesuffix('s')}=."
+            f"the column of ids, pass {parameter.removesuffix('_ids')}=."
         )
     labels = _plain_index(fixed)
     if labels.hasnans:

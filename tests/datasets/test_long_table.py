@@ -1,6 +1,5 @@
 import copy
 import pickle
-import pprint
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ CELLS = {("b", 30): 4, ("a", 10): 0, ("b", 10): 5}
 
 def cells(data, name="X"):
     matrix = data[name].tocoo()
-    pairs = zip(data.users[matrix.row], data.items[matrix.col], strict=True)
+    pairs = zip(data.user_ids[matrix.row], data.item_ids[matrix.col], strict=True)
     return dict(zip(pairs, matrix.data, strict=True))
 
 
@@ -41,7 +40,7 @@ def cells(data, name="X"):
 def test_every_kind_of_table_gives_the_same_matrix(convert):
     data = from_long_table(convert(TABLE), weight="w", dtype=np.float32)
     assert cells(data) == CELLS
-    assert (data.users.tolist(), data.items.tolist()) == (["a", "b"], [10, 30])
+    assert (data.user_ids.tolist(), data.item_ids.tolist()) == (["a", "b"], [10, 30])
     assert data.weights.toarray().tolist() == [[2, 0], [3, 1]]
     assert data.X.dtype == data.weights.dtype == np.float32
     assert not np.shares_memory(data.X.indices, data.weights.indices)
@@ -70,7 +69,7 @@ def test_agrees_with_a_loop_over_the_rows(rows, rule, weighted):
     table = pd.DataFrame(rows, columns=list(TABLE))
     data = from_long_table(table, weight="w" if weighted else None, duplicates=rule)
     assert cells(data) == pytest.approx({pair: v @ w / w.sum() for pair, (v, w) in groups.items()})
-    assert data.users.tolist() == sorted({row[0] for row in rows})
+    assert data.user_ids.tolist() == sorted({row[0] for row in rows})
     assert data.X.has_canonical_format
     if weighted:
         assert cells(data, "weights") == {pair: w.sum() for pair, (_, w) in groups.items()}
@@ -79,7 +78,7 @@ def test_agrees_with_a_loop_over_the_rows(rows, rule, weighted):
 
 
 def test_fixed_labels_keep_their_order_and_drop_on_request():
-    data = from_long_table(TABLE, users=["z", "b"], items=[30.0, 20.0, 10.0], unknown="drop")
+    data = from_long_table(TABLE, user_ids=["z", "b"], item_ids=[30.0, 20.0, 10.0], unknown="drop")
     assert data.X.toarray().tolist() == [[0, 0, 0], [4, 0, 5]]
     assert data.X.nnz == 2
 
@@ -90,11 +89,10 @@ def test_what_lies_in_a_missing_row_is_ignored(frame):
     assert cells(from_long_table(frame(table), weight="w")) == {("b", 10): 5}
 
 
-def test_the_result_survives_what_a_bunch_does():
+def test_the_result_is_a_plain_bunch():
     data = from_long_table(TABLE)
-    assert isinstance(data, Bunch)
-    assert "items" in pprint.pformat(data)
-    assert dict(data)["items"] is data.items
+    assert type(data) is Bunch
+    assert [name for name, _ in data.items()] == ["X", "weights", "user_ids", "item_ids"]
     assert cells(pickle.loads(pickle.dumps(data))) == cells(copy.deepcopy(data)) == CELLS
 
 
@@ -116,11 +114,11 @@ def test_the_result_survives_what_a_bunch_does():
         ({"item": [1] * 3, "w": [1e308] * 3}, {"weight": "w", "duplicates": "mean"}, "overflow"),
         ({}, {"value": "stars"}, r"'stars'.* \['user', 'item', 'rating', 'w'\]. Pass value="),
         ({}, {"item": "user"}, "different columns"),
-        ({}, {"items": [30]}, '10 at row 1: .* unknown="drop"'),
-        ({}, {"items": ["10", "30"], "unknown": "drop"}, "type differs from that of '10'"),
-        ({}, {"items": [10, 30, 10]}, "10 more than once"),
-        ({}, {"items": [10, None]}, "missing id at position 1"),
-        ({}, {"users": "user"}, "pass user="),
+        ({}, {"item_ids": [30]}, '10 at row 1: .* unknown="drop"'),
+        ({}, {"item_ids": ["10", "30"], "unknown": "drop"}, "type differs from that of '10'"),
+        ({}, {"item_ids": [10, 30, 10]}, "10 more than once"),
+        ({}, {"item_ids": [10, None]}, "missing id at position 1"),
+        ({}, {"user_ids": "user"}, "pass user="),
         ({}, {"duplicates": "sum"}, "duplicates must be"),
     ],
 )
