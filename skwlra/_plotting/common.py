@@ -1,0 +1,123 @@
+"""What the plots share: checks of the model, axes, scales and labels."""
+
+import math
+from collections.abc import Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skwlra._base import LowRankModel
+from skwlra._typing import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_NAMES = 40
+_LEGEND_ROWS = 16
+_LONGEST_NAME = 30
+_MOST_DECADE_TICKS = 9
+
+
+def import_matplotlib() -> ModuleType:
+    try:
+        import matplotlib
+    except ImportError as error:
+        raise ImportError("skwlra.plotting needs matplotlib: pip install matplotlib") from error
+    return matplotlib
+
+
+def describe(value: Any) -> str:
+    return f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, LowRankModel):
+        raise TypeError(
+            f"model must be a fitted skwlra model, such as RiemannianWLRA, got {describe(model)}. "
+            "From a Pipeline pass the step, and from a search its best_estimator_."
+        )
+    check_is_fitted(model)
+
+
+def new_axes(n_panels: int, size: tuple[float, float]) -> Any:
+    import_matplotlib()
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(1, n_panels, figsize=size, layout="constrained")[1]
+
+
+def one_axes(ax: Any, width: float = 6.4) -> "Axes":
+    """The user's axes, or new ones. Call it after all checks, so that errors leave no figure."""
+    if ax is None:
+        return new_axes(1, (width, 4.4))
+    if not is_axes(ax):
+        raise TypeError(f"ax must be one matplotlib Axes or None, got {describe(ax)}.")
+    return ax
+
+
+def is_axes(value: Any) -> bool:
+    import_matplotlib()
+    from matplotlib.axes import Axes
+
+    return isinstance(value, Axes)
+
+
+def tick_integers(axis: Any) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def tick_names(ax: "Axes", names: Iterable[Any]) -> None:
+    """Put the user's text under positions 0, 1, …, where neither mathtext nor TeX reads it."""
+    labels = [_shorten(str(name)) for name in names]
+    crowded = len(labels) * max(map(len, labels)) > 30
+    style: dict[str, Any] = {"rotation": 90, "fontsize": "small"} if crowded else {}
+    ax.set_xticks(range(len(labels)), labels, parse_math=False, usetex=False, **style)
+
+
+def _shorten(name: str) -> str:
+    """Longer names would leave the plot no room. Either end may be what tells two apart."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+
+
+def spans_factor(values: Array, factor: float) -> bool:
+    """Whether no value is negative, and the positive ones differ by more than `factor`."""
+    finite = values[np.isfinite(values)]
+    positive = finite[finite > 0]
+    return bool(len(positive) and finite.min() >= 0 and positive.max() > factor * positive.min())
+
+
+def use_log_scale(ax: "Axes", which: Literal["x", "y"], values: Array) -> None:
+    """Make an axis logarithmic, with a place for zero if that is among the values."""
+    from matplotlib.ticker import FixedLocator, LogLocator, NullFormatter
+
+    set_scale, axis = (ax.set_xscale, ax.xaxis) if which == "x" else (ax.set_yscale, ax.yaxis)
+    if not (values == 0).any():
+        set_scale("log")
+        if not spans_factor(values, 100):  # whole decades would give too few labels
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
+        return
+    decades = np.log10(values[np.isfinite(values) & (values > 0)])
+    least, most = math.floor(decades.min()), math.ceil(decades.max())
+    # matplotlib's own ticks would crowd a long axis, and zero's label would touch the next.
+    stride = (most - least) // _MOST_DECADE_TICKS + 1
+    set_scale("symlog", linthresh=10.0**least, linscale=stride)
+    axis.set_major_locator(FixedLocator([0, *10.0 ** np.arange(least, most + 1, stride)]))
+
+
+def add_legend(ax: "Axes", title: str, *, beside: bool) -> None:
+    """Only a figure of our own is sure to have room `beside` the axes."""
+    n_columns = math.ceil(len(ax.get_legend_handles_labels()[0]) / _LEGEND_ROWS)
+    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if beside else {"loc": "best"}
+    ax.legend(title=title, ncols=n_columns, fontsize="small", frameon=not beside, **place)
+
+
+def legend_width(n_entries: int) -> float:
+    """The inches that a legend beside the axes needs."""
+    return 1.5 * math.ceil(n_entries / _LEGEND_ROWS)

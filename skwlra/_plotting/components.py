@@ -1,0 +1,177 @@
+"""The components, and how much each explains."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skwlra._checks import check_integer
+from skwlra._plotting.common import (
+    MOST_NAMES,
+    add_legend,
+    check_model,
+    legend_width,
+    one_axes,
+    tick_integers,
+    tick_names,
+)
+from skwlra._typing import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# matplotlib's colours repeat after ten lines.
+_N_COLOURS, _DASHES = 10, ("-", "--", ":", "-.")
+
+
+def plot_components(
+    model: Any,
+    *,
+    x: ArrayLike | None = None,
+    components: Iterable[int] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot rows of `components_` against the features, with their explained variance.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted skwlra model. If it scales columns, the loadings describe ``X / scale_``.
+    x : array-like of shape (n_features,), default=None
+        Each feature's place on the horizontal axis, such as its wavelength, or else its name.
+        None takes `feature_names_in_`. Without names, or with over 40, features are numbered.
+    components : list of int, default=None
+        Which to draw, counted from zero. None is all whose singular value is not zero.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from skwlra import RiemannianWLRA
+    >>> from skwlra.datasets import make_weighted_low_rank
+    >>> from skwlra.plotting import plot_components
+    >>> data = make_weighted_low_rank(100, 20, rank=3, random_state=0)
+    >>> model = RiemannianWLRA(3, random_state=0).fit(data.X, weights=data.weights)
+    >>> ax = plot_components(model, x=np.linspace(400, 700, 20), components=[0, 1])
+    >>> _ = ax.set_xlabel("wavelength (nm)")
+    >>> plt.close(ax.figure)
+    """
+    check_model(model)
+    chosen = _choose_components(model.singular_values_, components)
+    places, names = _place_features(model, x)
+    order = np.argsort(places, kind="stable")
+    few = len(places) <= MOST_NAMES
+
+    is_new = ax is None
+    ax = one_axes(ax, width=7.5 + legend_width(len(chosen)))
+    for count, index in enumerate(chosen):
+        ax.plot(
+            places[order],
+            model.components_[index, order],
+            label=f"{index} ({model.explained_variance_ratio_[index]:.1%})",
+            linestyle=_DASHES[count // _N_COLOURS % len(_DASHES)],
+            linewidth=1.5 if few else 0.8,
+            marker="o" if few else "",
+            markersize=4,
+            zorder=2 + 0.4 / (1 + index),  # later components are noisier, and go behind
+        )
+    ax.axhline(0, color="0.6", linewidth=0.8, zorder=1)
+    if names is not None and few:
+        tick_names(ax, names)
+    elif names is not None or x is None:
+        tick_integers(ax.xaxis)
+        ax.set_xlabel("feature")
+    ax.set_ylabel("loading")
+    add_legend(ax, "component\n(explained variance)", beside=is_new)
+    return ax
+
+
+def _choose_components(singular_values: Array, components: Any) -> list[int]:
+    if components is None:
+        if not singular_values.any():
+            raise ValueError(
+                "Every component has a singular value of zero. Fit with a smaller lam, or list "
+                "those to draw all the same, as in components=[0]."
+            )
+        return np.flatnonzero(singular_values).tolist()
+    if isinstance(components, str) or not np.iterable(components):
+        raise ValueError(
+            f"components must be a list of positions, such as [0, 2] or range(3), got "
+            f"{components!r}."
+        )
+    chosen = [check_integer("Each of components", index, 0) for index in components]
+    if not chosen or max(chosen) >= len(singular_values):
+        raise ValueError(
+            f"components must list positions from 0 to {len(singular_values) - 1}, got {chosen}."
+        )
+    return list(dict.fromkeys(chosen))
+
+
+def _place_features(model: Any, x: Any) -> tuple[Array, Array | None]:
+    """The features' places on the axis, and their names if they have any."""
+    numbers = np.arange(model.n_features_in_)
+    if x is None:
+        return numbers, getattr(model, "feature_names_in_", None)
+    places = np.asarray(x)
+    if places.shape != numbers.shape:
+        raise ValueError(
+            f"x must have one value for each of the {len(numbers)} features, got shape "
+            f"{places.shape}."
+        )
+    if any(isinstance(place, str) for place in places):
+        return numbers, places
+    return places, None
+
+
+def plot_explained_variance(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot `explained_variance_ratio_` as bars, and its running total as a line.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted skwlra model.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes drawn on. Components count from zero.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from skwlra import RiemannianWLRA
+    >>> from skwlra.datasets import make_weighted_low_rank
+    >>> from skwlra.plotting import plot_explained_variance
+    >>> data = make_weighted_low_rank(100, 20, rank=3, random_state=0)
+    >>> model = RiemannianWLRA(3, random_state=0).fit(data.X, weights=data.weights)
+    >>> ax = plot_explained_variance(model)
+    >>> len(ax.patches)
+    3
+    >>> plt.close(ax.figure)
+    """
+    check_model(model)
+    shares = np.asarray(model.explained_variance_ratio_, dtype=np.float64)
+    positions = np.arange(len(shares))
+
+    ax = one_axes(ax)
+    from matplotlib.ticker import PercentFormatter
+
+    ax.bar(positions, shares, color="C0", label="each component")
+    ax.plot(positions, np.cumsum(shares), "o-", color="C1", markersize=4, label="running total")
+    tick_integers(ax.xaxis)
+    ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+    ax.set(xlabel="component", ylabel="explained variance", xlim=(-0.7, len(shares) - 0.3))
+    ax.set_axisbelow(True)
+    ax.grid(axis="y", alpha=0.3)
+    ax.legend(loc="best")
+    return ax

@@ -1,0 +1,195 @@
+"""Held-out error over the ranks and penalties that a search tried."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from skwlra._base import LowRankModel
+from skwlra._plotting.common import (
+    add_legend,
+    describe,
+    import_matplotlib,
+    legend_width,
+    one_axes,
+    spans_factor,
+    tick_integers,
+    use_log_scale,
+)
+from skwlra._riemannian_cv import RiemannianWLRACV
+from skwlra._typing import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class _Trials:
+    """A row for each pair of rank and lam."""
+
+    ranks: Array
+    lams: list[Any]  # a grid may hold "auto"
+    values: Array
+    best: int
+    label: str
+
+
+def plot_validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot held-out RMSE against `lam`, with a line for each rank and a star at the choice.
+
+    If only one `lam` was tried, the error is plotted against the rank. Errors that span more than
+    a factor of three get a logarithmic axis.
+
+    Parameters
+    ----------
+    model : RiemannianWLRACV or GridSearchCV
+        A fitted search over `n_components`, `lam` or both. A grid may search a step of a pipeline,
+        and its other parameters are held at their best values. If it is judged by anything but
+        the skwlra model's `score`, its mean test score is plotted as it is.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> from skwlra import RiemannianWLRACV
+    >>> from skwlra.datasets import make_weighted_low_rank
+    >>> from skwlra.plotting import plot_validation_curve
+    >>> data = make_weighted_low_rank(100, 20, rank=3, random_state=0)
+    >>> model = RiemannianWLRACV([1, 2, 3], lam=[0.001, 0.01, 0.1], cv=1, random_state=0)
+    >>> ax = plot_validation_curve(model.fit(data.X, weights=data.weights))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('lam', 'held-out RMSE')
+    >>> plt.close(ax.figure)
+    """
+    trials = _read_trials(model)
+    by_rank = len(set(trials.lams)) == 1
+    if not by_rank and not all(isinstance(lam, Real) for lam in trials.lams):
+        raise ValueError('lam="auto" has no place on an axis. Search over numbers alone.')
+
+    is_new = ax is None
+    ax = one_axes(ax, width=6.4 + (0 if by_rank else legend_width(len(set(trials.ranks)) + 1)))
+    places = _draw_against_rank(ax, trials) if by_rank else _draw_against_lam(ax, trials)
+    rank, lam = trials.ranks[trials.best], trials.lams[trials.best]
+    ax.plot(
+        places[trials.best],
+        trials.values[trials.best],
+        "*",
+        color="tab:red",
+        markersize=15,
+        markeredgecolor="white",
+        zorder=4,
+        label=f"chosen: rank {rank},\nlam = {lam if isinstance(lam, str) else format(lam, '.3g')}",
+    )
+    if spans_factor(trials.values, 3):
+        use_log_scale(ax, "y", trials.values)
+    ax.set_ylabel(trials.label, parse_math=False, usetex=False)
+    ax.grid(alpha=0.3)
+    if by_rank:
+        ax.legend(loc="best")
+    else:
+        add_legend(ax, "rank", beside=is_new)
+    return ax
+
+
+def _draw_against_rank(ax: "Axes", trials: _Trials) -> Array:
+    order = np.argsort(trials.ranks)
+    ax.plot(trials.ranks[order], trials.values[order], marker="o", markersize=4)
+    tick_integers(ax.xaxis)
+    ax.set_xlabel("rank")
+    return trials.ranks
+
+
+def _draw_against_lam(ax: "Axes", trials: _Trials) -> Array:
+    lams, ranks = np.array(trials.lams, dtype=np.float64), np.unique(trials.ranks)
+    # Ranks are ordered, so their colours are too. The palest end would vanish on white.
+    colours = import_matplotlib().colormaps["viridis"](np.linspace(0, 0.9, len(ranks)))
+    for count, (rank, colour) in enumerate(zip(ranks, colours, strict=True)):
+        rows = np.flatnonzero(trials.ranks == rank)
+        rows = rows[np.argsort(lams[rows])]
+        is_chosen = rank == trials.ranks[trials.best]
+        ax.plot(
+            lams[rows],
+            trials.values[rows],
+            label=str(rank),
+            color=colour,
+            marker="os^D"[count % 4],  # neighbouring colours are alike
+            markersize=4,
+            linewidth=2.5 if is_chosen else 1,
+            zorder=3 if is_chosen else 2,
+        )
+    use_log_scale(ax, "x", lams)
+    ax.set_xlabel("lam")
+    return lams
+
+
+def _read_trials(search: Any) -> _Trials:
+    if isinstance(search, RiemannianWLRACV):
+        check_is_fitted(search)
+        results = search.cv_results_
+        if not results["params"]:
+            raise ValueError(
+                "cv_results_ is empty: X had too few entries to hide any, so nothing was compared."
+            )
+        errors = np.sqrt(np.abs(results["mean_test_score"]))
+        ranks, lams = results["param_n_components"], list(results["param_lam"])
+        return _Trials(ranks, lams, errors, search.best_index_, "held-out RMSE")
+    if not (hasattr(search, "estimator") and hasattr(search, "scoring")):
+        raise TypeError(
+            "model must be a fitted RiemannianWLRACV, or a GridSearchCV over n_components and "
+            f"lam, got {describe(search)}."
+        )
+    check_is_fitted(search, "cv_results_")
+    return _read_grid(search)
+
+
+def _read_grid(search: Any) -> _Trials:
+    metric = search.refit if search.multimetric_ else "score"
+    if not isinstance(metric, str):
+        raise ValueError("The search has several scores. Name the one that decides, with refit=.")
+    candidates, defaults = search.cv_results_["params"], search.estimator.get_params()
+    best = candidates[search.best_index_]
+    searched = {name for candidate in candidates for name in candidate}
+    prefix = _model_prefix(defaults | best, searched)
+    axes = f"{prefix}n_components", f"{prefix}lam"
+
+    def others(candidate: dict[str, Any]) -> list[str]:
+        # By repr, since a parameter may be an array or an estimator.
+        return [repr(candidate.get(name, defaults.get(name))) for name in searched - set(axes)]
+
+    rows = [row for row, candidate in enumerate(candidates) if others(candidate) == others(best)]
+    ranks, lams = ([(defaults | candidates[row]).get(name) for row in rows] for name in axes)
+    if None in ranks or None in lams:
+        raise ValueError(f"Each candidate of the search needs a value for {' and '.join(axes)}.")
+    values = np.asarray(search.cv_results_[f"mean_test_{metric}"], dtype=np.float64)[rows]
+    if not np.isfinite(values).any():
+        raise ValueError("The search has no finite score. Fit it with error_score='raise'.")
+    last = search.estimator
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    label = f"held-out {metric}"
+    if search.scoring is None and isinstance(last, LowRankModel):
+        values, label = np.sqrt(np.abs(values)), "held-out RMSE"
+    return _Trials(np.array(ranks), lams, values, rows.index(search.best_index_), label)
+
+
+def _model_prefix(parameters: dict[str, Any], searched: set[str]) -> str:
+    """What stands before "lam" in the names of the model that was searched, such as "step__"."""
+    prefixes = [
+        name.removesuffix("lam") for name in parameters if name.rpartition("__")[2] == "lam"
+    ]
+    prefixes = [start for start in prefixes if searched & {f"{start}lam", f"{start}n_components"}]
+    if len(prefixes) != 1:
+        raise ValueError(
+            "The search must vary n_components or lam of exactly one skwlra model, but it varies "
+            f"{sorted(searched)}."
+        )
+    return prefixes[0]

@@ -1,0 +1,18 @@
+"""Plots of fitted models. They need matplotlib, which the extra `plot` installs.
+
+Each function draws on the axes that it is given, or else in a new pyplot figure, and returns the
+axes. None shows the figure or changes matplotlib's settings.
+"""
+
+from skwlra._plotting.components import plot_components, plot_explained_variance
+from skwlra._plotting.convergence import plot_convergence
+from skwlra._plotting.fit import plot_fit
+from skwlra._plotting.validation import plot_validation_curve
+
+__all__ = [
+    "plot_components",
+    "plot_convergence",
+    "plot_explained_variance",
+    "plot_fit",
+    "plot_validation_curve",
+]
