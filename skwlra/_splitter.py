@@ -180,7 +180,7 @@ def _split(X: Any, entries: Entries, positions: Array) -> EntrySplit:
 def _in_form_of(X: Any, entries: Entries, numbers: Array, missing: float) -> Any:
     pandas = sys.modules.get("pandas")
     is_frame = pandas is not None and isinstance(X, pandas.DataFrame)
-    if issparse(X) or (is_frame and hasattr(X, "sparse")):
+    if issparse(X) or (is_frame and all(dtype.name.startswith("Sparse") for dtype in X.dtypes)):
         return csr_array((numbers, entries.indices, entries.indptr), entries.shape, copy=True)
     matrix = np.full(entries.shape, missing, numbers.dtype)
     matrix[entries.row_indices(), entries.indices] = numbers

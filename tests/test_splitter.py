@@ -1,0 +1,187 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array, issparse
+
+from skwlra.model_selection import EntrySplitter
+from tests.helpers import each_dtype, planted, to_sparse
+
+
+def first_split(X, weights=None):
+    return next(EntrySplitter(random_state=0).split(X, weights=weights))
+
+
+def dense(matrix, missing=np.nan):
+    if not issparse(matrix):
+        return np.array(matrix, dtype=float)
+    result, cells = np.full(matrix.shape, missing), matrix.tocoo()
+    result[cells.coords] = cells.data
+    return result
+
+
+def assert_nothing_lost(split, X, W):
+    observed = ~np.isnan(X) & (W > 0)
+    values, weights = dense(split.X_train), dense(split.weights_train, 0.0)
+    assert_array_equal(np.isnan(values), weights == 0)
+    assert np.isnan(values[split.rows, split.cols]).all()
+    assert len(split.values) + np.count_nonzero(weights) == observed.sum()
+    values[split.rows, split.cols], weights[split.rows, split.cols] = split.values, split.weights
+    assert_array_equal(values, np.where(observed, X, np.nan))
+    assert_allclose(weights, np.where(observed, W, 0), rtol=1e-14)
+
+
+@given(
+    arrays(
+        np.float64,
+        array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=8),
+        elements=st.sampled_from([np.nan, 0, 1, -2.5]),
+        fill=st.nothing(),
+    ),
+    st.integers(1, 12),
+    st.floats(0.01, 0.99),
+    st.integers(0, 1000),
+    st.sampled_from([np.array, to_sparse]),
+)
+def test_any_split_loses_nothing_and_empties_no_line(X, n_splits, test_size, seed, form):
+    W = np.random.default_rng(seed).choice([0, 0.5, 1, 7], X.shape, p=[0.1, 0.3, 0.3, 0.3])
+    observed = ~np.isnan(X) & (W > 0)
+    assume(observed.any())
+    splitter = EntrySplitter(n_splits, test_size=test_size, random_state=seed)
+    try:
+        splits = list(splitter.split(form(X), weights=W))
+    except ValueError as error:
+        assume("No entry of X could be hidden" not in str(error))
+        raise
+    assert 1 <= len(splits) <= n_splits
+    for split in splits:
+        assert_nothing_lost(split, X, W)
+        assert 1 <= len(split.values) <= np.ceil(test_size * observed.sum())
+        for axis in (0, 1):
+            assert_array_equal(np.isfinite(dense(split.X_train)).any(axis), observed.any(axis))
+
+
+@pytest.mark.parametrize(("n_splits", "test_size"), [(10, 0.1), (4, 0.25), (20, 0.1)])
+def test_splits_take_turns_to_cover_the_entries(n_splits, test_size):
+    times_hidden = np.zeros((20, 30))
+    splitter = EntrySplitter(n_splits, test_size=test_size, random_state=0)
+    for split in splitter.split(np.ones((20, 30))):
+        assert len(split.values) == 600 * test_size
+        times_hidden[split.rows, split.cols] += 1
+    assert_array_equal(times_hidden, n_splits * test_size)
+
+
+FORMS = {
+    "fortran": (np.asfortranarray, np.ndarray),
+    "list": (np.ndarray.tolist, np.ndarray),
+    "masked": (lambda X: np.ma.array(np.nan_to_num(X, nan=np.inf), mask=np.isnan(X)), np.ndarray),
+    "coo": (to_sparse, csr_array),
+    "csc": (lambda X: to_sparse(X).tocsc(), csr_array),
+    "pandas": (pd.DataFrame, pd.DataFrame),
+    "nullable": (lambda X: pd.DataFrame(X).astype("Float64"), pd.DataFrame),
+    "sparse frame": (lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float)), csr_array),
+    "polars": (lambda X: pl.from_numpy(X, orient="row"), pl.DataFrame),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_hides_the_same_cells_and_keeps_zeros(form):
+    X, W = planted()
+    X[::2, ::2] = 0
+    convert, kind = FORMS[form]
+    split, expected = first_split(convert(X), W), first_split(X, W)
+    assert type(split.X_train) is type(split.weights_train) is kind
+    assert_array_equal([split.rows, split.cols], [expected.rows, expected.cols])
+    assert 0 in split.values
+    assert_nothing_lost(split, X, W)
+
+
+@pytest.mark.parametrize("form", [np.array, to_sparse])
+@pytest.mark.parametrize("part", [np.s_[:1], np.s_[:, :1]], ids=["by column", "by row"])
+@pytest.mark.parametrize("unit", [1, 1e100, 1e-100])
+def test_weights_are_broadcast_and_keep_their_unit(form, part, unit):
+    X, W = planted()
+    W = W[part] * unit
+    assert_nothing_lost(first_split(form(X), W), X, np.broadcast_to(W, X.shape))
+
+
+def test_frames_keep_their_labels():
+    X, W = (pd.DataFrame(a, range(99, 59, -1), ["sparse", "b", "c"]) for a in planted((40, 3)))
+    split = first_split(X, W)
+    for frame in (split.X_train, split.weights_train):
+        assert frame.index.equals(X.index)
+        assert frame.columns.equals(X.columns)
+    assert first_split(pl.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})).X_train.columns == ["a", "b"]
+
+
+@each_dtype
+def test_without_weights_there_are_none_and_the_dtype_stays(dtype):
+    split = first_split(planted()[0].astype(dtype))
+    assert split.weights_train is None
+    assert split.X_train.dtype == split.values.dtype == dtype
+    assert_array_equal(split.weights, np.ones(len(split.rows)))
+
+
+@pytest.mark.parametrize("form", [np.array, lambda X: to_sparse(X).tocsr()], ids=["dense", "csr"])
+def test_the_input_and_later_splits_share_nothing_with_a_split(form):
+    X, W = planted(missing=0)
+    given_X, given_W = form(X), form(W)
+    for split in EntrySplitter(3, random_state=0).split(given_X, weights=given_W):
+        assert_nothing_lost(split, X, W)
+        for array in vars(split).values():
+            for part in (array.data, array.indices, array.indptr) if issparse(array) else (array,):
+                part[...] = 0
+    assert_array_equal(dense(given_X), X)
+    assert_array_equal(dense(given_W), W)
+
+
+def test_a_huge_sparse_matrix_stays_sparse():
+    rows, cols = np.indices((10, 10)).reshape(2, -1) * 100_000
+    split = first_split(csr_array((np.ones(100), (rows, cols)), (10**6, 10**6)))
+    assert (split.X_train.nnz, len(split.values)) == (90, 10)
+
+
+def test_an_integer_seed_repeats_and_a_generator_goes_on():
+    X = planted()[0]
+    for seed, repeats in ((0, True), (np.random.default_rng(0), False)):
+        splitter = EntrySplitter(random_state=seed)
+        assert np.array_equal(*(next(splitter.split(X)).values for _ in range(2))) == repeats
+
+
+@pytest.mark.parametrize("unit", [1, 1e100, 1e-100])
+def test_rmse_is_weighted_and_takes_entries_or_a_matrix(unit):
+    X, W = planted()
+    split, guess = first_split(X * unit, W / unit**2), planted(missing=0, seed=1)[0]
+    cells = split.rows, split.cols
+    expected = unit * np.sqrt(np.sum((W * (X - guess) ** 2)[cells]) / W[cells].sum())
+    for predictions in (guess, guess[cells], pd.DataFrame(guess)):
+        assert_allclose(split.rmse(predictions * unit), expected)
+
+
+def test_rmse_refuses_holes_and_other_shapes():
+    split = first_split(planted()[0])
+    with pytest.raises(ValueError, match=f"nan at row {split.rows[0]}, column {split.cols[0]}"):
+        split.rmse(split.X_train)
+    with pytest.raises(ValueError, match="predictions has shape"):
+        split.rmse(split.values[:, None])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"n_splits": 0}, {"n_splits": 2.5}, {"test_size": 0}, {"test_size": 1}, {"test_size": 10}],
+    ids=str,
+)
+def test_bad_parameters_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        EntrySplitter(**options)
+
+
+def test_bad_data_is_refused_before_the_first_split_is_asked_for():
+    with pytest.raises(ValueError, match="No entry of X could be hidden"):
+        EntrySplitter(random_state=0).split(csr_array(np.eye(5)))
+    with pytest.raises(ValueError, match="inf"):
+        EntrySplitter().split(np.full((3, 3), np.inf))
