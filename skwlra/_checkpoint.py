@@ -2,20 +2,22 @@
 
 import json
 import os
+import zlib
 from pathlib import Path as FilePath
-from tempfile import NamedTemporaryFile
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from skwlra._axes import principal_axes
+from skwlra._blocks import Blocks
 from skwlra._lam_path import Path
 from skwlra._objective import Evaluation, Objective
 from skwlra._problem import Problem
 from skwlra._settings import Settings
 from skwlra._solvers.progress import Listener
 from skwlra._solvers.start import Start
+from skwlra._source import Source
 from skwlra._typing import Array
 
 _FORMAT = 1
@@ -40,6 +42,17 @@ def _pack(name: str, start: Start) -> dict[str, Array]:
     return {f"{name}_{field}": getattr(start, field) for field in _FIELDS}
 
 
+def _pack_generator(rng: np.random.Generator) -> dict[str, Array]:
+    return {"generator": np.array(json.dumps(rng.bit_generator.state, default=np.ndarray.tolist))}
+
+
+def _checksums(source: Source) -> list[int]:
+    """Of the entries, whose order the columns' statistics cannot tell. Zeros if they are lazy."""
+    if not isinstance(source, Blocks):
+        return [0] * 4
+    return [zlib.crc32(array.data) for array in source.entries.arrays]
+
+
 class Checkpoint:
     """Saves the path of lam, then the descents. Without a `file` it holds and saves nothing."""
 
@@ -58,12 +71,12 @@ class Checkpoint:
             "transposition": problem.turned,
         }
         summary = [standardization.counts, standardization.mean_weights, standardization.sizes]
-        seed = rng.bit_generator.state
         self._header = {
             "format": np.array(_FORMAT),
             "identity": np.array(json.dumps(identity)),
-            "summary": np.stack(summary),
-            "generator": np.array(json.dumps(seed, default=np.ndarray.tolist)),
+            "summary": np.stack([*summary, standardization.center]),
+            "checksums": np.array(_checksums(problem.objective.blocks)),
+            **_pack_generator(rng),
         }
         if file.exists():
             self._load(file, identity)
@@ -72,10 +85,11 @@ class Checkpoint:
         try:
             with file.open("rb") as stream, np.load(stream) as arrays:
                 self._saved = dict(arrays)
-            header = {name: self._saved[name] for name in self._header}
+            later = int(self._saved["format"]) > _FORMAT
+            header = {} if later else {name: self._saved[name] for name in self._header}
         except (KeyError, ValueError, TypeError, EOFError, BadZipFile):
             raise ValueError(f"{file} is not a checkpoint of skwlra. {_REMEDY}") from None
-        if header["format"] > _FORMAT:
+        if later:
             raise ValueError(f"{file} is from a later release of skwlra. Upgrade, to go on.")
         for name, value in json.loads(str(header["identity"])).items():
             if value != identity[name]:
@@ -83,7 +97,12 @@ class Checkpoint:
                     f"{file} is from a fit with {name}={value!r}, and this one has "
                     f"{identity[name]!r}. {_REMEDY}"
                 )
-        if not np.allclose(header["summary"], self._header["summary"], rtol=1e-6, atol=0):
+        theirs, ours = header["checksums"], self._header["checksums"]
+        summary = self._header["summary"]
+        # A centre may be zero but for rounding, so it is judged beside its column's size.
+        slack = 1e-6 * (np.abs(summary) + np.outer([0, 0, 0, 1], summary[2]))
+        similar = np.all(np.abs(header["summary"] - summary) <= slack)
+        if not similar or (theirs.any() and ours.any() and np.any(theirs != ours)):
             raise ValueError(f"{file} is from a fit to other data or weights. {_REMEDY}")
         self._header = header
         # The same random numbers hide the same entries, so that losses stay comparable.
@@ -94,17 +113,17 @@ class Checkpoint:
     def _save(self, arrays: dict[str, Any]) -> None:
         """Replace the file in one step, so that a crash leaves either the old or the new state."""
         assert self._file is not None
-        options: dict[str, Any] = {"dir": self._file.parent, "prefix": f".{self._file.name}."}
+        # One name for every draft, so that the next write clears away that of a killed process.
+        draft = self._file.with_name(f".{self._file.name}.draft")
         contents: dict[str, Any] = self._header | arrays
-        with NamedTemporaryFile(delete=False, **options) as stream:
-            try:
+        try:
+            with draft.open("wb") as stream:
                 np.savez(stream, **contents)
                 stream.flush()
                 os.fsync(stream.fileno())
-                stream.close()
-                os.replace(stream.name, self._file)
-            finally:
-                FilePath(stream.name).unlink(missing_ok=True)
+            os.replace(draft, self._file)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _start(self, name: str) -> Start | None:
         if f"{name}_basis" not in self._saved:
@@ -145,7 +164,10 @@ class Checkpoint:
             return other
 
         def listen(stage: str, objective: Objective, at: Evaluation) -> None:
-            arrays = _pack("latest", principal_axes(objective, at))
+            # The generator as it is now, or later starts would repeat the draws of earlier ones.
+            arrays = _pack("latest", principal_axes(objective, at)) | _pack_generator(
+                self.generator
+            )
             if best is not None:
                 arrays |= _pack("best", principal_axes(objective, best))
             self._save({"lam": self.lam, "attempt": attempt, **arrays})
