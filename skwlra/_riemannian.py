@@ -245,7 +245,7 @@ class RiemannianWLRA(RiemannianModel):
 
     @available_if(_can_stream)
     def partial_fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
-        """Take one step of the adaptive SGD on a batch of new rows, and keep none of them.
+        """Take a few steps of the adaptive SGD on a batch of new rows, and keep none of them.
 
         On an unfitted model the batch is fitted in full, which fixes `lam_`, `scale_` and the unit
         of the weights. Afterwards there is no `embedding_`, `row_offsets_` or `predict_entries`,
@@ -256,7 +256,8 @@ class RiemannianWLRA(RiemannianModel):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Rows, with missing entries as for `fit`. The first batch needs at least
-            `n_components` of them, and should be typical of the rest.
+            `n_components` of them, and should be typical of the rest. For ``lam="auto"`` it needs
+            several times `n_components` entries in each column, or `lam_` comes out too large.
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None
@@ -284,7 +285,7 @@ class RiemannianWLRA(RiemannianModel):
         if not hasattr(self, "components_"):
             return self._fit(X, y, weights, replace(settings, first_batch=True), None)
         stream = Stream(**self._state["stream"])
-        stream.check_unchanged(settings)
+        stream.check_unchanged(settings, self.lam_)
         with self._new_rows(X, weights, self.components_.dtype) as (batch, weight_unit):
             warn_if_y_holds_weights(y, weights, batch.shape)
             if batch.size == 0:
@@ -299,7 +300,7 @@ class RiemannianWLRA(RiemannianModel):
             lambda_=self.lam_ / stream.n_observed,
             objective_=factors.objective,
             gradient_norm_=float(history["gradient_norm"][-1]),
-            n_iter_=1,
+            n_iter_=progress.n_iter,
             converged_=False,
             history_=history,
         )

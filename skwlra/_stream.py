@@ -17,11 +17,14 @@ from skwlra._row_model import RowModel
 from skwlra._settings import Settings
 from skwlra._solvers.adaptive import StepRule
 from skwlra._solvers.progress import Progress
+from skwlra._solvers.start import Start
 from skwlra._source import Source
 from skwlra._standardization import Standardization, moments_of
 from skwlra._stiefel import qf
 from skwlra._typing import Array
 
+# On each batch. One is too timid where weights are steep or entries few, and many fit its noise.
+_STEPS = 4
 _MOST_HALVINGS = 20
 
 
@@ -38,6 +41,7 @@ class Stream:
     lam: float
     column_ridge: float | None
     rule: dict[str, float]
+    first_loss: float  # the objective for each entry, in the fit that began the stream
     n_rows: int
     n_observed: int
     energies: Array  # the diagonal of ZᵀZ
@@ -48,25 +52,30 @@ class Stream:
     @classmethod
     def after(cls, fit: Fit, settings: Settings) -> "Stream":
         objective, factors = fit.objective, fit.factors
-        shrinkage = objective.shrinkage
+        shrinkage, masses = objective.shrinkage, objective.standardization.masses
+        # Offsets too small for these rows to see get a huge ridge, which no stream would outweigh.
+        ridge = None if shrinkage is None else float(min(shrinkage.column_ridge, masses[0].max()))
         return cls(
             settings=_fixed_settings(settings),
             lam=float(objective.lam),
-            column_ridge=None if shrinkage is None else float(shrinkage.column_ridge),
+            column_ridge=ridge,
             rule=vars(StepRule(float(fit.run.kappa), float(fit.run.alpha), settings.epsilon)),
+            first_loss=float(fit.end.value + objective.rounding_floor) / objective.blocks.size,
             n_rows=objective.blocks.shape[0],
             n_observed=objective.blocks.size,
             energies=(factors.singular_values.astype(np.float64) / factors.model.unit) ** 2,
             loads=fit.end.loads,
-            masses=objective.standardization.masses,
+            masses=masses,
             losses=factors.offsets_only_loss * np.append(1.0, factors.explained_variance_ratio),
         )
 
-    def check_unchanged(self, settings: Settings) -> None:
-        for name, value in _fixed_settings(settings).items():
-            if value != self.settings[name]:
+    def check_unchanged(self, settings: Settings, lam: float) -> None:
+        before = self.settings | {"lam": lam}
+        now = _fixed_settings(settings) | {"lam": lam if settings.lam is None else settings.lam}
+        for name, value in now.items():
+            if value != before[name]:
                 raise ValueError(
-                    f"partial_fit goes on from a fit with {name}={self.settings[name]!r}, but "
+                    f"partial_fit goes on from a fit with {name}={before[name]!r}, but "
                     f"{name} is now {value!r}. Set it back, or start afresh with a clone."
                 )
 
@@ -102,29 +111,34 @@ class Stream:
     def advance(
         self, model: RowModel, batch: Source, weight_unit: float | Array
     ) -> tuple["Stream", Factors, Progress]:
-        """One step, in the metric of all rows so far."""
-        progress, n_rows = Progress(1, 0.0), self.n_rows + batch.shape[0]
+        """A few steps, in the metric of all rows so far."""
+        progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
         objective, point, masses = self._objective(model, batch, weight_unit)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
-        gram = np.diag(self.energies) + here.gram
         loads = self.loads * [[1 - share], [(1 - share) ** 2]] + here.loads * [[share], [share**2]]
-        typical = replace(here, gram=share * gram, loads=loads / [[1.0], [share]])
-        # As in a fit, the shorter step of a small batch is part of the metric.
-        direction = Metric(objective, typical).solve(point, here.gradient) * math.sqrt(share)
+        # A batch that fits worse than the first is scaled down to it, and so is its metric. The
+        # step stays the same, but a poor start or an outlier cannot use up the learning rate.
+        importance = self.first_loss / max(here.value / batch.size, self.first_loss)
+        rule, past = StepRule(**self.rule), np.diag(self.energies)
+        while progress.passes_left:
+            typical = replace(here, gram=share * (past + here.gram), loads=loads / [[1.0], [share]])
+            metric = Metric(objective, typical)
+            # As in a fit, the shorter step of a small batch is part of the metric.
+            direction = metric.solve(here.point, here.gradient) * math.sqrt(share)
+            squared_norm = importance * float(np.vdot(here.gradient, direction))
+            here = _step(objective, here, -rule.learning_rate * direction)
+            progress.record("sgd", objective, here, rule.learning_rate)
+            rule.accumulated += squared_norm / batch.size
 
-        rule = StepRule(**self.rule)
-        moved = _step(objective, here, -rule.learning_rate * direction)
-        progress.record("sgd", objective, moved, rule.learning_rate)
-        rule.accumulated += float(np.vdot(here.gradient, direction)) / batch.size
-
-        axes = principal_axes(objective, replace(moved, gram=gram))
-        rank = len(gram)
+        axes = principal_axes(objective, replace(here, gram=past + here.gram))
+        # A column that is new to the stream leaves no earlier rows behind.
+        presence = np.minimum(self.masses[0] / np.maximum((1 - share) * masses[0], 1e-300), 1.0)
+        shift = presence * (here.point[:, -1] - point[:, -1])
+        axes, rank = _left_behind(axes, shift, self.n_rows), len(past)
         if objective.lam == 0 and objective.fits_offsets:  # no penalty centres the scores
-            [total] = batch.sum(score_sum, objective.regression(moved.point)[0])
-            axes = replace(
-                axes, offsets=axes.offsets + moved.point[:, :-1] @ total[-rank:] / n_rows
-            )
+            [total] = batch.sum(score_sum, objective.regression(here.point)[0])
+            axes = replace(axes, offsets=axes.offsets + here.point[:, :-1] @ total[-rank:] / n_rows)
         model = row_model(objective, axes)
         regression = model.regression(weight_unit, batch.dtype)
         _, (_, left) = batch.stack_and_sum(regression.size, last_pass, model, regression)
@@ -141,9 +155,20 @@ class Stream:
         )
         ratios = losses[1:] / max(losses[0], objective.rounding_floor)
         values = (axes.singular_values * model.unit).astype(batch.dtype)
-        value = objective.reported_value(moved.value)
+        value = objective.reported_value(here.value)
         factors = Factors(model, None, values, ratios.astype(batch.dtype), value, losses[0])
         return stream, factors, progress
+
+
+def _left_behind(axes: Start, shift: Array, n_rows: int) -> Start:
+    """The axes once the earlier rows stand off from offsets that have moved by `shift`.
+
+    Without this the offsets would chase each cluster of rows, and no component would join them.
+    """
+    spread = np.column_stack([axes.basis * axes.singular_values, math.sqrt(n_rows) * shift])
+    basis, values, _ = np.linalg.svd(spread, full_matrices=False)
+    rank = len(axes.singular_values)
+    return Start(basis[:, :rank], values[:rank], axes.offsets)
 
 
 def _step(objective: Objective, here: Evaluation, step: Array) -> Evaluation:
