@@ -1,14 +1,18 @@
 """Weighted low-rank approximation for scikit-learn."""
 
+from skwlra._bayesian import BayesianWLRA
+from skwlra._imputer import WLRAImputer
 from skwlra._paper import adaptive_sgd, confinement, deterministic_sgd, riemannian_sgd
 from skwlra._riemannian import RiemannianWLRA
 from skwlra._riemannian_cv import RiemannianWLRACV
 from skwlra._warnings import MissingWeightsWarning
 
 __all__ = [
+    "BayesianWLRA",
     "MissingWeightsWarning",
     "RiemannianWLRA",
     "RiemannianWLRACV",
+    "WLRAImputer",
     "adaptive_sgd",
     "confinement",
     "deterministic_sgd",

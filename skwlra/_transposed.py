@@ -7,6 +7,7 @@ unknowns, each informed by more entries, and the descent takes a fraction of the
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from skwlra._blocks import Blocks
 from skwlra._entries import Entries
@@ -15,7 +16,7 @@ from skwlra._kernels.table import make_table
 from skwlra._objective import Objective
 from skwlra._offsets import Shrinkage
 from skwlra._solvers.start import Start
-from skwlra._standardization import moments_of
+from skwlra._standardization import Standardization, moments_of
 
 
 def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> bool:
@@ -29,24 +30,28 @@ def can_transpose(objective: Objective, rank: int, *, second_order: bool) -> boo
     return wide and objective.shrinkage is None and rank + objective.fits_offsets <= n_rows
 
 
-def _transposed_entries(objective: Objective) -> Entries:
+def transposed_entries(
+    blocks: Blocks, standardization: Standardization, dtype: DTypeLike
+) -> Entries:
     """The standardised entries, column by column."""
-    entries, standardization = objective.in_memory.entries, objective.standardization
+    entries = blocks.entries
     indptr = np.append(0, np.cumsum(standardization.counts.astype(np.int64)))
-    indices, values = np.empty(entries.size, np.int32), np.empty_like(entries.values)
+    indices, values = np.empty(entries.size, np.int32), np.empty(entries.size, dtype)
     weights = None if entries.weights is None else np.empty_like(values)
     cursors, turned = (
         indptr[:-1].copy(),
         (indices, values, values[:0] if weights is None else weights),
     )
-    for block in objective.in_memory.blocks:
+    for block in blocks.blocks:
         deal_to_columns(entries.arrays, block.rows, standardization.table, cursors, turned)
     return Entries(indptr, indices, values, weights, entries.shape[0])
 
 
 def transposed(objective: Objective) -> Objective:
     """Column offsets become a coordinate of each solved row, and an unpenalised one."""
-    entries = _transposed_entries(objective)
+    entries = transposed_entries(
+        objective.in_memory, objective.standardization, objective.blocks.dtype
+    )
     blocks, size = Blocks.of(entries, objective.in_memory.threads), entries.n_columns
     ones = np.ones(size)
     counts = np.diff(objective.in_memory.entries.indptr).astype(np.float64)

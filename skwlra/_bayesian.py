@@ -1,0 +1,288 @@
+"""The Bayesian estimator."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from skwlra._base import LowRankModel
+from skwlra._blocks import Blocks
+from skwlra._checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_n_jobs,
+    check_number,
+    check_rank,
+    check_verbose,
+)
+from skwlra._display import Display
+from skwlra._input import read_cells, read_new_weights
+from skwlra._random import make_generator
+from skwlra._typing import Array, Seed
+from skwlra._variational.ascent import Ascent
+from skwlra._variational.data import prepare
+from skwlra._variational.fit import conclude
+from skwlra._variational.gaussians import Gaussians
+from skwlra._variational.memory import most_rank
+from skwlra._variational.posterior import Posterior
+from skwlra._warnings import warn_caller
+
+
+class BayesianWLRA(LowRankModel):
+    """Weighted low-rank completion with nothing to tune, and an error bar for every cell.
+
+    Entry (i, j) is Gaussian about offsets plus u_i·v_j, with a variance of σ_j² / w_ij. The fit is
+    mean-field variational Bayes, with the noise and the factors' priors estimated from the data.
+    The fitted matrix is ``mean_ + row_offsets_[:, None] + embedding_ @ components_``.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        An upper bound on the rank, at most ``min(n_samples, n_features)``. Components that the
+        data does not need get a singular value and scores of zero. "auto" is a bound of 128, or
+        what the shape and the memory allow, and returns only the active components, at least one.
+    center : {"columns", "both"} or None, default="columns"
+        The offsets. With "both", for ratings, `transform` appends the row offset as a column.
+    noise : {"auto", "common", "columns"}, default="auto"
+        "common" is one σ, for columns in one unit. "columns" is one for each column, shrunk
+        towards the others'; unless ``center="both"``, the columns may then be in different units.
+        "auto" is "columns" from ten entries in the average column on.
+    max_iter : int, default=500
+        The most sweeps over the rows and the columns.
+    tol : float, default=1e-5
+        Stop when a sweep raises the evidence lower bound by less than `tol` for each entry.
+    n_jobs : int, default=None
+        The number of threads: None is one and -1 is all. The result does not depend on it.
+    verbose : int, default=0
+        Show a progress bar if positive.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the start.
+
+    Attributes
+    ----------
+    components_, singular_values_, embedding_, mean_, row_offsets_ : ndarray
+        The posterior mean, in the conventions of `RiemannianWLRA` and in the data's units.
+    scale_ : ndarray of shape (n_features,)
+        Ones.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        As in `RiemannianWLRA`.
+    n_active_components_ : int
+        How many components the data supports.
+    noise_ : str
+        "common" or "columns", as used.
+    noise_variance_ : ndarray of shape (n_features,)
+        σ_j², the variance of an entry of weight one. It is near one if the weights are right 1/σ².
+    elbo_ : float
+        The evidence lower bound, a bound on the log density of the data.
+    n_iter_ : int
+        The number of sweeps.
+    converged_ : bool
+        Whether `tol` was met.
+    history_ : dict of ndarray
+        A row for each sweep, for ``pandas.DataFrame``: "elbo", which never falls,
+        "n_active_components" and "seconds".
+    n_samples_seen_, n_features_in_ : int
+        The shape of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skwlra import BayesianWLRA
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(rng.normal(size=(300, 3)) @ rng.normal(size=(3, 20)), 0.5)
+    >>> X[rng.random(X.shape) < 0.3] = np.nan
+    >>> model = BayesianWLRA(random_state=0).fit(X)
+    >>> model.n_active_components_, float(np.median(model.noise_variance_).round(2))
+    (3, 0.25)
+    >>> value, std = model.predict_entries(0, 0, return_std=True)
+    """
+
+    def __init__(
+        self,
+        n_components: int | Literal["auto"] = "auto",
+        *,
+        center: Literal["columns", "both"] | None = "columns",
+        noise: Literal["auto", "common", "columns"] = "auto",
+        max_iter: int = 500,
+        tol: float = 1e-5,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_components = n_components
+        self.center = center
+        self.noise = noise
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Fit the model to the observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The data, with missing entries as for `RiemannianWLRA.fit`.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            In proportion to 1/σ², in any unit, and shaped as for `RiemannianWLRA.fit`.
+
+        Returns
+        -------
+        self : BayesianWLRA
+            The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
+        """
+        rank = check_integer("n_components", self.n_components, auto=True)
+        center = check_choice("center", self.center, (None, "columns", "both"))
+        noise = check_choice("noise", self.noise, ("auto", "common", "columns"))
+        max_iter, tol = (
+            check_integer("max_iter", self.max_iter),
+            check_number("tol", self.tol, zero=True),
+        )
+        check_n_jobs(self.n_jobs)
+        rng = make_generator(self.random_state)
+        with (
+            Display(check_verbose(self.verbose), max_iter) as display,
+            self._training_data(X, y, weights) as blocks,
+        ):
+            assert isinstance(blocks, Blocks)
+            check_rank(rank or 1, blocks.shape)
+            bound = most_rank(rank, blocks.shape, blocks.size)
+            data = prepare(blocks, center, noise)
+            display.begin("fitting", max_iter)
+            ascent = Ascent(data, bound, max_iter, rng, display)
+            ascent.run(tol)
+            state = ascent.state
+            posterior, rows, factors = conclude(data, state, rank or max(state.rank, 1))
+        with np.errstate(over="ignore"):
+            noise_variance = posterior.scale**2 / posterior.weight_factors
+        self._adopt(
+            X,
+            factors,
+            {
+                "mean_weights": None if weights is None else posterior.usual_weights,
+                "posterior": vars(posterior),
+                "rows": vars(rows),
+            },
+            n_active_components_=state.rank,
+            noise_="columns" if data.per_column else "common",
+            noise_variance_=noise_variance,
+            elbo_=float(state.elbo),
+            n_iter_=ascent.n_iter,
+            converged_=ascent.converged,
+            history_=ascent.history(),
+        )
+        if not ascent.converged:
+            warn_caller(
+                f"BayesianWLRA did not converge in max_iter={max_iter} sweeps: the bound last rose "
+                f"by {ascent.gain:.1e} for each entry, against tol={tol:g}. Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+        return self
+
+    @property
+    def _row_model(self) -> Any:
+        return Posterior(**self._state["posterior"])
+
+    def predict_entries(
+        self,
+        rows: ArrayLike,
+        cols: ArrayLike,
+        *,
+        return_std: bool = False,
+        weights: ArrayLike | None = None,
+    ) -> Any:
+        """Predict cells of the training matrix, observed or not, without forming the matrix.
+
+        Parameters
+        ----------
+        rows, cols : array-like of int
+            Positions, counted from zero. They are broadcast against each other.
+        return_std : bool, default=False
+            Also return the standard deviation of a new observation of each cell.
+        weights : float or array-like, default=None
+            Those observations' weights, in the unit of the training weights, and broadcast to the
+            cells. None is each column's mean training weight. ``np.inf`` leaves out the noise,
+            and gives the uncertainty of the signal alone.
+
+        Returns
+        -------
+        values : ndarray
+            The posterior means, in the broadcast shape.
+        std : ndarray
+            Only with ``return_std=True``.
+        """
+        values = super().predict_entries(rows, cols)
+        weights = read_new_weights(weights, "weights", values.shape)
+        if not check_flag("return_std", return_std):
+            return values
+        posterior = self._row_model
+        i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
+        signal = posterior.cell_variances(Gaussians(**self._state["rows"]), i.ravel(), j.ravel())
+        variances = signal.reshape(j.shape) + posterior.noise_variances(j, weights)
+        return values, np.asarray(posterior.scale[j] * np.sqrt(variances), values.dtype)
+
+    def reconstruct(
+        self,
+        X: Any,
+        *,
+        weights: Any = None,
+        return_std: bool = False,
+        new_weights: ArrayLike | None = None,
+    ) -> Any:
+        """Predict every cell of any rows, such as new ones, from their observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows, with missing entries as for `fit`.
+        weights : {array-like, sparse matrix}, default=None
+            The weights of X, as for `transform`.
+        return_std : bool, default=False
+            Also return the standard deviation of a new observation of each cell.
+        new_weights : float or array-like, default=None
+            Those observations' weights, like the `weights` of `predict_entries`.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples, n_features)
+            ``inverse_transform(transform(X))``.
+        std : ndarray of shape (n_samples, n_features)
+            Only with ``return_std=True``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skwlra import BayesianWLRA
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(np.outer(rng.normal(size=200), [1, 2, 3, 4]), 0.1)
+        >>> model = BayesianWLRA(random_state=0).fit(X)
+        >>> values, std = model.reconstruct([[1, 2, 3, np.nan]], return_std=True)
+        >>> print(f"{values[0, 3]:.1f} ± {std[0, 3]:.1f}")
+        4.0 ± 0.1
+        """
+        return_std = check_flag("return_std", return_std)
+        with self._new_rows(X, weights) as (blocks, weight_unit):
+            new_weights = read_new_weights(new_weights, "new_weights", blocks.shape)
+            posterior = self._row_model
+            rows = posterior.rows(blocks, weight_unit, covariances=return_std)
+        values = posterior.means(rows).astype(blocks.dtype, copy=False)
+        if not return_std:
+            return values
+        noise = posterior.noise_variances(np.arange(self.n_features_in_), new_weights)
+        std = posterior.scale * np.sqrt(posterior.variances(rows) + noise)
+        return values, std.astype(blocks.dtype, copy=False)
+
+
+def draw_rows(model: BayesianWLRA, X: Any, weights: Any, rng: np.random.Generator) -> Array:
+    """A new observation of every cell of the rows, from the posterior."""
+    with model._new_rows(X, weights) as (blocks, weight_unit):
+        posterior = model._row_model
+        return posterior.sample(posterior.rows(blocks, weight_unit), rng)

@@ -1,0 +1,280 @@
+"""The imputer."""
+
+import sys
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skwlra._base import LowRankModel
+from skwlra._bayesian import BayesianWLRA, draw_rows
+from skwlra._checks import check_flag
+from skwlra._entries import Entries
+from skwlra._input import read_entries
+from skwlra._random import make_generator
+from skwlra._typing import Array, Seed
+from skwlra._warnings import warn_if_y_holds_weights
+
+
+class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fills the holes of a table from a low-rank model, in the place of ``KNNImputer``.
+
+    Observed values come back untouched. The result is dense, even for sparse input.
+
+    Parameters
+    ----------
+    estimator : BayesianWLRA, RiemannianWLRA, RiemannianWLRACV or None, default=None
+        The model, of which a clone is fitted. None is ``BayesianWLRA()``, which finds the rank and
+        takes columns in different units. For such columns, give the other two a `scale`.
+    missing_values : number, NaN, None or pd.NA, default=np.nan
+        A value that marks a hole. NaN, ``pd.NA``, masked cells, cells absent from a sparse matrix
+        and cells of weight zero are always holes.
+    sample_posterior : bool, default=False
+        For multiple imputation: fill with a random draw of a new observation, and with another at
+        each call of `transform`. It needs a `BayesianWLRA`.
+    min_value, max_value : float or array-like of shape (n_features,), default=-np.inf, np.inf
+        Filled values are clipped to these bounds.
+    add_indicator : bool, default=False
+        Append a column of zeros and ones for each feature that had holes in `fit`.
+    keep_empty_features : bool, default=True
+        Keep a feature that had no value in `fit`, and fill it with what is typical of the others.
+        False drops it, as scikit-learn's imputers do by default.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the draws, and the model unless that has a seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model.
+    indicator_features_ : ndarray of int
+        The features that have an indicator column.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had string names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skwlra import WLRAImputer
+    >>> rng = np.random.default_rng(0)
+    >>> metres = rng.normal(1.7, 0.1, 100).round(2)
+    >>> X = np.column_stack([metres, 100 * metres, metres / 0.3048])
+    >>> imputer = WLRAImputer(random_state=0).fit(X)
+    >>> imputer.transform([[1.8, np.nan, np.nan]]).round(1).tolist()
+    [[1.8, 180.0, 5.9]]
+    """
+
+    __metadata_request__fit: ClassVar = {"weights": True}
+    __metadata_request__transform: ClassVar = {"weights": True}
+
+    def __init__(
+        self,
+        estimator: LowRankModel | None = None,
+        *,
+        missing_values: Any = np.nan,
+        sample_posterior: bool = False,
+        min_value: ArrayLike = -np.inf,
+        max_value: ArrayLike = np.inf,
+        add_indicator: bool = False,
+        keep_empty_features: bool = True,
+        random_state: Seed = None,
+    ) -> None:
+        self.estimator = estimator
+        self.missing_values = missing_values
+        self.sample_posterior = sample_posterior
+        self.min_value = min_value
+        self.max_value = max_value
+        self.add_indicator = add_indicator
+        self.keep_empty_features = keep_empty_features
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.non_deterministic = self.sample_posterior is True
+        return tags
+
+    def _new_estimator(self) -> LowRankModel:
+        estimator = BayesianWLRA() if self.estimator is None else self.estimator
+        if not isinstance(estimator, LowRankModel):
+            raise ValueError(
+                "estimator must be None, or a BayesianWLRA, RiemannianWLRA or RiemannianWLRACV "
+                f"instance, got {estimator!r}."
+            )
+        self._check_sampling(estimator)
+        estimator = clone(estimator).set_output(transform="default")
+        if estimator.random_state is None:
+            estimator.set_params(random_state=self.random_state)
+        return estimator
+
+    def _check_sampling(self, estimator: LowRankModel) -> bool:
+        sampling = check_flag("sample_posterior", self.sample_posterior)
+        if sampling and not isinstance(estimator, BayesianWLRA):
+            raise ValueError(
+                f"sample_posterior=True needs a posterior, and {type(estimator).__name__} has "
+                "none. Pass estimator=None or a BayesianWLRA."
+            )
+        return sampling
+
+    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """Fit the model to the observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The table with holes.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            As for `RiemannianWLRA.fit`.
+
+        Returns
+        -------
+        self : WLRAImputer
+            The fitted imputer. After an error or Ctrl-C, an earlier fit is still in place.
+        """
+        estimator, names = self._new_estimator(), WLRAImputer()
+        indicate = check_flag("add_indicator", self.add_indicator)
+        keep_empty = check_flag("keep_empty_features", self.keep_empty_features)
+        entries = read_entries(X, weights, estimator=self, marker=_marker(self.missing_values))
+        validate_data(names, X, skip_check_array=True)
+        warn_if_y_holds_weights(y, weights, entries.shape)
+        _bounds(self.min_value, self.max_value, entries.n_columns)
+        values, weights = _as_sparse(entries)
+        estimator.fit(values, weights=weights)
+        counts = np.bincount(entries.indices, minlength=entries.n_columns)
+        fitted = {name: value for name, value in vars(names).items() if name.endswith("_")} | {
+            "estimator_": estimator,
+            "indicator_features_": np.flatnonzero(indicate & (counts < entries.shape[0])),
+            "_kept_features": np.flatnonzero(keep_empty | (counts > 0)),
+            # The seed of the next draw. Its last element counts the draws.
+            "_draw": [int(make_generator(self.random_state).integers(2**63)), 0],
+        }
+        kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
+        self.__dict__ = kept | fitted
+        return self
+
+    def transform(self, X: Any, *, weights: Any = None) -> Array:
+        """Fill each row's holes from its observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Any rows. They are not changed.
+        weights : {array-like, sparse matrix}, default=None
+            In the unit of the training weights.
+
+        Returns
+        -------
+        filled : ndarray of shape (n_samples, n_features_out)
+            The completed table, followed by any indicator columns.
+        """
+        check_is_fitted(self)
+        marker = _marker(self.missing_values)
+        entries = read_entries(
+            X, weights, allow_nothing_observed=True, estimator=self, marker=marker
+        )
+        validate_data(self, X, reset=False, skip_check_array=True)
+        bounds = _bounds(self.min_value, self.max_value, entries.n_columns)
+        filled = np.clip(self._predict(*_as_sparse(entries)), *bounds).astype(entries.dtype)
+        observed = entries.row_indices(), entries.indices
+        filled[observed] = entries.values
+        if len(self._kept_features) < entries.n_columns:
+            filled = filled[:, self._kept_features]
+        if len(self.indicator_features_) == 0:
+            return filled
+        holes = np.ones(entries.shape, bool)
+        holes[observed] = False
+        return np.hstack([filled, holes[:, self.indicator_features_]])
+
+    def _predict(self, X: csr_array, weights: csr_array | None) -> Array:
+        model = self.estimator_
+        if self._check_sampling(model):
+            self._draw[-1] += 1
+            return draw_rows(model, X, weights, np.random.default_rng(self._draw))
+        if isinstance(model, BayesianWLRA):  # this is accurate however far apart the units are
+            return model.reconstruct(X, weights=weights)
+        return model.inverse_transform(model.transform(X, weights=weights))
+
+    def fit_transform(self, X: Any, y: Any = None, *, weights: Any = None) -> Array:
+        """Fit the model, and fill the holes of the same table.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The table with holes.
+        y : None
+            Ignored.
+        weights : {array-like, sparse matrix}, default=None
+            As for `RiemannianWLRA.fit`.
+
+        Returns
+        -------
+        filled : ndarray of shape (n_samples, n_features_out)
+            What `transform` returns.
+        """
+        return self.fit(X, y, weights=weights).transform(X, weights=weights)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """The names of the columns that `transform` returns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The input's names, for a fit that saw none.
+
+        Returns
+        -------
+        names : ndarray of str
+            The features' own names, then "missingindicator_" before each of the indicated ones.
+        """
+        names = super().get_feature_names_out(input_features)
+        indicators = [f"missingindicator_{name}" for name in names[self.indicator_features_]]
+        return np.array([*names[self._kept_features], *indicators], dtype=object)
+
+
+def _marker(missing_values: Any) -> float | None:
+    """The number that marks a hole besides NaN, if there is one."""
+    if missing_values is None or missing_values is getattr(sys.modules.get("pandas"), "NA", None):
+        return None
+    if not isinstance(missing_values, Real):
+        raise ValueError(
+            f"missing_values must be a number, NaN, None or pd.NA, got {missing_values!r}. For "
+            "text, pass it to pandas.read_csv as na_values."
+        )
+    return None if missing_values != missing_values else float(missing_values)
+
+
+def _bounds(min_value: Any, max_value: Any, n_features: int) -> list[Array]:
+    bounds = []
+    for name, value, default in ("min_value", min_value, -np.inf), ("max_value", max_value, np.inf):
+        try:
+            bound = np.broadcast_to(
+                np.asarray(default if value is None else value, float), n_features
+            )
+        except (TypeError, ValueError):
+            bound = np.array(np.nan)
+        if np.any(np.isnan(bound) | (bound == -default)):
+            raise ValueError(
+                f"{name} must be a number, or one for each of the {n_features} features, with "
+                f"{default} for no bound. Got {value!r}."
+            )
+        bounds.append(bound)
+    if (crossed := bounds[0] > bounds[1]).any():
+        raise ValueError(f"min_value is above max_value for feature {crossed.argmax()}.")
+    return bounds
+
+
+def _as_sparse(entries: Entries) -> tuple[csr_array, csr_array | None]:
+    def matrix(numbers: Array) -> csr_array:
+        return csr_array((numbers, entries.indices, entries.indptr), entries.shape)
+
+    weights = None if entries.weights is None else matrix(entries.user_weights())
+    return matrix(entries.values), weights

@@ -1,0 +1,45 @@
+"""How many components the machine's memory allows."""
+
+import math
+import os
+from pathlib import Path
+
+_MOST_AUTO_RANK, _LEAST_AUTO_RANK = 128, 8
+_BYTES_PER_ENTRY = 48
+
+
+def bytes_needed(shape: tuple[int, int], n_entries: int, rank: int) -> int:
+    """The rows' covariances are held twice, and the columns' up to six times during a trial."""
+    return (
+        4 * (rank + 2) * (rank + 3) * (2 * shape[0] + 6 * shape[1]) + _BYTES_PER_ENTRY * n_entries
+    )
+
+
+def machine_bytes() -> float:
+    """The physical memory, or a container's limit. Infinite where the system does not tell."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if os.access(limit, os.R_OK) else ""
+    return min(physical, int(text)) if text.isdigit() else physical
+
+
+def most_rank(asked: int | None, shape: tuple[int, int], n_entries: int) -> int:
+    """The bound on the rank, if it fits. Without one, take what half of the memory allows."""
+    available = machine_bytes()
+    rank = asked or min(_MOST_AUTO_RANK, *shape)
+    while (
+        not asked
+        and rank > _LEAST_AUTO_RANK
+        and bytes_needed(shape, n_entries, rank) > available / 2
+    ):
+        rank -= 1
+    if (needed := bytes_needed(shape, n_entries, rank)) > available:
+        raise ValueError(
+            f"BayesianWLRA keeps a covariance for each row and column, and would need "
+            f"{needed / 1e9:.3g} GB of memory for {rank} components of a {shape[0]} × {shape[1]} "
+            f"matrix. This machine has {available / 1e9:.3g} GB. Lower n_components, or use "
+            "RiemannianWLRA."
+        )
+    return rank
