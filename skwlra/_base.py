@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._blocks import Blocks
 from skwlra._checks import check_n_jobs
 from skwlra._factors import Factors
 from skwlra._input import is_lazy, read_cells, read_entries, read_sample_weight
+from skwlra._reconstruction import Loadings
 from skwlra._row_model import RowModel
 from skwlra._source import Source
 from skwlra._threads import use_threads
@@ -22,7 +23,6 @@ from skwlra._warnings import MissingWeightsWarning, warn_caller, warn_if_y_holds
 
 # The layout of `_state`. Raise it, with a migration in `__setstate__`, when that changes.
 _FORMAT = 1
-_CELLS_AT_ONCE = 8192
 _ROW_ATTRIBUTES = ("embedding_", "row_offsets_")
 
 
@@ -70,7 +70,8 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             if self._takes_dask and (is_lazy(X) or is_lazy(weights)):
                 from skwlra._dask import open_dask
 
-                yield open_dask(X, weights, self.n_jobs, training=training, dtype=dtype)
+                unit = None if training else 1 / float(np.median(self._state["weight_factors"]))
+                yield open_dask(X, weights, self.n_jobs, dtype, unit)
             else:
                 options = {"dtype": dtype, "allow_nothing_observed": not training}
                 yield Blocks.of(read_entries(X, weights, estimator=self, **options), threads)
@@ -125,6 +126,10 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             name: self._state[name] for name in ("unit", "ridge", "row_ridge", "weight_factors")
         }
         return RowModel(self.components_, self.mean_, self.scale_, **fields)
+
+    @property
+    def _loadings(self) -> Loadings:
+        return Loadings(self.components_, self.mean_, self.scale_, self._n_features_out)
 
     @property
     def _n_features_out(self) -> int:
@@ -200,7 +205,7 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Parameters
         ----------
         X : array-like of shape (n_samples, n_components)
-            What `transform` returns.
+            What `transform` returns. A Dask array gives a lazy result.
 
         Returns
         -------
@@ -208,19 +213,13 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             The model's value for every cell.
         """
         check_is_fitted(self)
-        scores = check_array(X, dtype=[np.float64, np.float32], input_name="X", estimator=self)
-        rank = len(self.components_)
-        if scores.shape[1] != self._n_features_out:
-            raise ValueError(
-                f"X has {scores.shape[1]} columns, but inverse_transform expects the "
-                f"{self._n_features_out} that transform returns."
-            )
-        rows = scores[:, :rank] @ self.components_
-        rows *= self.scale_
-        rows += self.mean_
-        if self._n_features_out > rank:
-            rows += scores[:, rank:]
-        return rows.astype(scores.dtype, copy=False)
+        loadings = self._loadings
+        if not is_lazy(X):
+            return loadings.rows(X)
+        from skwlra._dask import lazy_rows
+
+        loadings.check_width(np.shape(X))
+        return lazy_rows(X, loadings.rows, self.n_features_in_)
 
     def score(
         self, X: Any, y: Any = None, *, weights: Any = None, sample_weight: ArrayLike | None = None
@@ -247,9 +246,11 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             In the squared unit of the data. Higher is better.
         """
         with self._new_rows(X, weights, np.float64) as (source, weight_unit):
-            shares = read_sample_weight(sample_weight, source.shape[0])
+            shares = np.ones(1)
+            if sample_weight is not None:
+                shares = read_sample_weight(sample_weight, source.shape[0])
             sums = self._row_model.leave_one_out(source, weight_unit)
-            error, mass = shares / shares.max() @ np.asarray(sums)
+            error, mass = np.asarray((sums * (shares / shares.max())[:, None]).sum(axis=0))
         if mass == 0:
             raise ValueError(
                 "X has no observed entry in a row with a positive sample_weight, so there is "
@@ -268,7 +269,8 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Parameters
         ----------
         rows, cols : array-like of int
-            Positions, counted from zero. They are broadcast against each other.
+            Positions, counted from zero. They are broadcast against each other. Dask arrays of
+            positions give a lazy result.
 
         Returns
         -------
@@ -276,11 +278,14 @@ class LowRankModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             The model's value for each cell, in the broadcast shape.
         """
         check_is_fitted(self)
-        rows, cols = read_cells(rows, cols, (len(self.embedding_), self.n_features_in_))
-        values = np.empty(rows.size, self.embedding_.dtype)
-        for start in range(0, rows.size, _CELLS_AT_ONCE):
-            part = slice(start, start + _CELLS_AT_ONCE)
-            i, j = rows.flat[part], cols.flat[part]
-            products = np.einsum("cl,cl->c", self.embedding_[i], self.components_.T[j])
-            values[part] = self.mean_[j] + self.row_offsets_[i] + products * self.scale_[j]
-        return values.reshape(rows.shape)
+        embedding, offsets = self.embedding_, self.row_offsets_
+        if self._takes_dask and (is_lazy(rows) or is_lazy(cols)):
+            from skwlra._dask import lazy_cells
+
+            return lazy_cells(self._loadings, embedding, offsets, rows, cols)
+        rows, cols = read_cells(rows, cols, (len(embedding), self.n_features_in_))
+        if is_lazy(embedding) or is_lazy(offsets):
+            from skwlra._dask import scores_of_rows
+
+            embedding, offsets, rows = scores_of_rows(embedding, offsets, rows)
+        return self._loadings.cells(embedding, offsets, rows, cols)

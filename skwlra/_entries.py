@@ -38,6 +38,14 @@ class Entries:
                 view.flags.writeable = False
                 object.__setattr__(self, name, view)
 
+    def __reduce__(self) -> tuple:
+        # Through the constructor, since arrays come back from another process in any state.
+        return Entries, tuple(vars(self).values())
+
+    def __sizeof__(self) -> int:
+        # Dask leaves large results where they are, and sends the work to them.
+        return sum(array.nbytes for array in self.arrays)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.indptr) - 1, self.n_columns
@@ -67,6 +75,15 @@ class Entries:
     def user_weights(self) -> Array:
         """The weights in the user's unit, in float64."""
         return self.new_weights().astype(np.float64, copy=False) * self.weight_unit
+
+    def in_unit(self, unit: float) -> "Entries":
+        """The same weights, stored in another unit. One that is too small still marks its cell."""
+        if self.weights is None or unit == self.weight_unit:
+            return self
+        with np.errstate(over="ignore", under="ignore"):
+            weights = (self.user_weights() / unit).astype(self.dtype)
+        weights = np.maximum(weights, np.finfo(self.dtype).smallest_normal)
+        return replace(self, weights=weights, weight_unit=unit)
 
     def between(self, first: int, stop: int) -> "Entries":
         """Consecutive rows, without a copy of their entries."""

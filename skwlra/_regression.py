@@ -43,6 +43,10 @@ class Regression:
         design = np.ascontiguousarray(design, dtype=np.float64)
         return cls(table, design, padded(design, dtype), np.minimum(ridge, LARGEST_RIDGE))
 
+    def __reduce__(self) -> tuple:
+        # The padded copy would travel for nothing, and lose its alignment.
+        return Regression.of, (self.table, self.design, self.ridge, self.padded_design.dtype)
+
     @property
     def size(self) -> int:
         return len(self.ridge)

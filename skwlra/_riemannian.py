@@ -234,10 +234,9 @@ class RiemannianWLRA(RiemannianModel):
     def _fit(self, X: Any, y: Any, weights: Any, settings: Settings, file: Any) -> Self:
         rng = make_generator(self.random_state)
         with (
-            self._training_data(X, y, weights) as source,
+            self._checked_data(X, y, weights, settings) as source,
             Display(settings.verbose, settings.max_iter) as display,
         ):
-            self._check_source(source, settings)
             earlier = self._earlier_fit(source.shape[1]) if settings.warm_start else None
             result = fit(source, settings, earlier, rng, display, file)
         self._adopt_fit(X, result, settings, weighted=weights is not None)

@@ -1,14 +1,16 @@
 """What `RiemannianWLRA` and `RiemannianWLRACV` share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._base import LowRankModel
-from skwlra._blocks import Blocks
 from skwlra._checks import check_rank
 from skwlra._fit import Fit
+from skwlra._input import is_lazy
 from skwlra._settings import Settings
 from skwlra._source import Source
 from skwlra._stream import Stream
@@ -18,13 +20,16 @@ from skwlra._warnings import warn_caller
 class RiemannianModel(LowRankModel):
     _takes_dask: ClassVar = True
 
-    def _check_source(self, source: Source, settings: Settings) -> None:
-        check_rank(settings.rank, source.shape)
-        if settings.solver == "entrywise" and not isinstance(source, Blocks):
+    @contextmanager
+    def _checked_data(self, X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Source]:
+        if settings.solver == "entrywise" and is_lazy(X):
             raise ValueError(
                 'solver="entrywise" visits single cells at random, and does not take a Dask '
                 'array. Use solver="adaptive".'
             )
+        with self._training_data(X, y, weights) as source:
+            check_rank(settings.rank, source.shape)
+            yield source
 
     def _adopt_fit(
         self,

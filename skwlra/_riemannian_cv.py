@@ -138,10 +138,9 @@ class RiemannianWLRACV(RiemannianModel):
         settings = check_settings(self.get_params(deep=False) | extremes | {"warm_start": False})
         cv, rng = check_cv(self.cv), make_generator(self.random_state)
         with (
-            self._training_data(X, y, weights) as source,
+            self._checked_data(X, y, weights, settings) as source,
             Display(settings.verbose, settings.max_iter) as display,
         ):
-            self._check_source(source, settings)
             choice = _choose(source, settings, ranks, lams, cv, rng, display)
             settings = replace(settings, rank=choice.rank, lam=choice.lam)
             result = fit(source, settings, None, make_generator(self.random_state), display)

@@ -63,7 +63,7 @@ class Threads:
             yield pending.popleft().result()
 
 
-def _thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
         return effective_n_jobs(None)
     # joblib would count processes, which it refuses, with a warning, inside a pool's worker.
@@ -73,7 +73,7 @@ def _thread_count(n_jobs: int | None) -> int:
 @contextmanager
 def use_threads(n_jobs: int | None) -> Iterator[Threads]:
     """`n_jobs` threads as scikit-learn counts them, with BLAS kept from starting more."""
-    count = _thread_count(n_jobs)
+    count = thread_count(n_jobs)
     pool = ThreadPoolExecutor(count, "skwlra") if count > 1 else None
     try:
         with serial_blas:

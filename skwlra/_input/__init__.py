@@ -1,18 +1,22 @@
 """Reading what users pass. Nothing outside this package looks at their types."""
 
 from skwlra._input.cells import read_cells
-from skwlra._input.entries import read_entries
-from skwlra._input.matrix import is_lazy, refuse_lazy
+from skwlra._input.entries import nothing_observed, read_entries
+from skwlra._input.matrix import check_weights_shape, is_lazy, read_piece, read_whole, refuse_lazy
 from skwlra._input.new_weights import read_new_weights
 from skwlra._input.sample_weight import read_sample_weight
 from skwlra._input.shape import has_shape
 
 __all__ = [
+    "check_weights_shape",
     "has_shape",
     "is_lazy",
+    "nothing_observed",
     "read_cells",
     "read_entries",
     "read_new_weights",
+    "read_piece",
     "read_sample_weight",
+    "read_whole",
     "refuse_lazy",
 ]

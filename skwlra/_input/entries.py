@@ -26,14 +26,15 @@ def read_entries(
     names: tuple[str, str] = ("X", "weights"),
     estimator: Any = None,
     marker: float | None = None,
+    first_row: int = 0,
 ) -> Entries:
     """The cells of X that have a value and a positive weight.
 
     The result is float32 if X is and float64 otherwise, unless `dtype` chooses between the two.
-    It shares the arrays of the input that need no change. `names` and `estimator` serve the
-    error messages only. Cells that equal `marker` are missing.
+    It shares the arrays of the input that need no change. `names`, `estimator` and
+    `first_row` serve the error messages only. Cells that equal `marker` are missing.
     """
-    data = read_data(X, names[0], estimator)
+    data = read_data(X, names[0], estimator, first_row)
     if marker is not None:
         data = without_marker(data, marker)
     if dtype is None:
@@ -43,11 +44,7 @@ def read_entries(
 
     size = sum(int(np.count_nonzero(block.is_observed())) for block in candidates.blocks())
     if size == 0 and not allow_nothing_observed:
-        hidden = "" if weights is None else f", or has a zero in {names[1]}"
-        raise ValueError(
-            f"{names[0]} has no observed entry: every cell is NaN, masked or absent from a "
-            f"sparse matrix{hidden}. Pass at least one value with a positive weight."
-        )
+        raise nothing_observed(names, weights is not None)
 
     labels = data.labels, data.labels if weights is None else weights.labels
     entries, largest_weight = _collect(candidates, size, np.dtype(dtype), labels, exponent=0)
@@ -57,6 +54,14 @@ def read_entries(
         del entries
         entries, _ = _collect(candidates, size, np.dtype(dtype), labels, exponent)
     return entries
+
+
+def nothing_observed(names: tuple[str, str], weighted: bool) -> ValueError:
+    hidden = f", or has a zero in {names[1]}" if weighted else ""
+    return ValueError(
+        f"{names[0]} has no observed entry: every cell is NaN, masked or absent from a "
+        f"sparse matrix{hidden}. Pass at least one value with a positive weight."
+    )
 
 
 def _collect(

@@ -14,13 +14,14 @@ class Labels:
 
     name: str
     axes: tuple[Any, Any] = (None, None)
+    origin: tuple[int, int] = (0, 0)  # where it begins, if it is a block of a larger matrix
 
     def place(self, row: int, column: int) -> str:
         return f"{self.position(0, row)}, {self.position(1, column)}"
 
     def position(self, axis: int, index: int) -> str:
         label = "" if self.axes[axis] is None else f" ({self.label(axis, index)!r})"
-        return f"{_AXES[axis]} {index}{label}"
+        return f"{_AXES[axis]} {index + self.origin[axis]}{label}"
 
     def label(self, axis: int, index: int) -> Any:
         label = self.axes[axis][index]

@@ -1,7 +1,7 @@
 """One argument, X or its weights, as a NumPy array or a canonical CSR array."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,10 @@ class Matrix:
     labels: Labels
 
 
-def read_data(X: Any, name: str, estimator: Any) -> Matrix:
+def read_data(X: Any, name: str, estimator: Any, first_row: int = 0) -> Matrix:
     """X, with NaN in its masked and null cells."""
     X, labels = _unwrap(X, name, np.nan)
+    labels = replace(labels, origin=(first_row, 0))
     numbers = _read(X, labels, np.nan, estimator)
     if X.shape[1] > _MAX_COLUMNS:
         raise ValueError(
@@ -48,15 +49,8 @@ def without_marker(X: Matrix, marker: float) -> Matrix:
 def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
     """The weights in X's shape, with 0 in their masked cells. A row or column is not copied."""
     weights, labels = _unwrap(weights, name, 0.0)
-    m, n = shape = X.numbers.shape
-    if weights.shape not in (shape, (1, n), (m, 1)):
-        problem = f"{name} has shape {weights.shape}"
-        if weights.ndim == 1:
-            problem += ", and one dimension is ambiguous"
-        raise ValueError(
-            f"{problem}. Reshape it to {shape} for a weight per entry of {X.labels.name}, "
-            f"{(1, n)} for a weight per column or {(m, 1)} for a weight per row."
-        )
+    shape = X.numbers.shape
+    check_weights_shape(weights.shape, shape, name, X.labels.name)
     check_same_labels(X.labels, labels)
     # Errors point at X's cells, so its labels serve wherever the weights have none for them.
     rows, columns = (
@@ -66,7 +60,37 @@ def read_weights(weights: Any, name: str, X: Matrix, estimator: Any) -> Matrix:
     numbers = _read(weights, labels, 0.0, estimator)
     if weights.shape != shape:
         numbers = np.broadcast_to(numbers.toarray() if issparse(numbers) else numbers, shape)
-    return Matrix(numbers, Labels(name, (rows, columns)))
+    return Matrix(numbers, Labels(name, (rows, columns), X.labels.origin))
+
+
+def check_weights_shape(found: tuple, shape: tuple, name: str, data_name: str) -> None:
+    m, n = shape
+    if found not in (shape, (1, n), (m, 1)):
+        problem = f"{name} has shape {found}"
+        if len(found) == 1:
+            problem += ", and one dimension is ambiguous"
+        raise ValueError(
+            f"{problem}. Reshape it to {shape} for a weight per entry of {data_name}, "
+            f"{(1, n)} for a weight per column or {(m, 1)} for a weight per row."
+        )
+
+
+def read_piece(chunk: Any, name: str, origin: tuple[int, int], shape: tuple[int, int]) -> Any:
+    """One chunk of "X" or of "weights", in a form that can be sliced and joined without loss."""
+    missing = np.nan if name == "X" else 0.0
+    chunk, labels = _unwrap(chunk, name, missing)
+    if chunk.shape != shape:
+        raise ValueError(
+            f"The block of {name} at row {origin[0]}, column {origin[1]} has shape {chunk.shape}, "
+            f"but its Dask array declares {shape}."
+        )
+    return _read(chunk, replace(labels, origin=origin), missing, None)
+
+
+def read_whole(weights: Any, name: str) -> Any:
+    """Weights in memory, in a form that can be sliced. A wrong shape is left for the caller."""
+    weights, labels = _unwrap(weights, name, 0.0)
+    return _read(weights, labels, 0.0, None) if weights.ndim == 2 else weights
 
 
 def is_lazy(data: Any) -> bool:

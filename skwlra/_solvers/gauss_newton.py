@@ -6,6 +6,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from skwlra._metric import Metric
 from skwlra._objective import Evaluation, Objective
 from skwlra._solvers.progress import Progress
+from skwlra._source import Block
 from skwlra._typing import Array
 
 # The matrix is dense. These many unknowns take 128 MB and 2 GB.
@@ -28,6 +29,10 @@ def check_size(objective: Objective, rank: int) -> None:
         )
 
 
+def _pair_count(block: Block) -> tuple[float]:
+    return (np.sum(block.lengths**2.0) / 2,)
+
+
 def cost_in_passes(objective: Objective, rank: int) -> float:
     """About how many passes one iteration costs, or infinity if it should not be chosen unasked.
 
@@ -37,7 +42,7 @@ def cost_in_passes(objective: Objective, rank: int) -> float:
     if unknowns > _MOST_UNKNOWNS_UNASKED:
         return np.inf
     n_observed = objective.standardization.n_observed
-    pairs = objective.blocks.sum(lambda block: (np.sum(block.lengths**2.0) / 2,))[0]
+    pairs = objective.blocks.sum(_pair_count)[0]
     one_pass = 3e5 + n_observed * (10 + rank + rank**2 / 40)  # in nanoseconds, roughly
     iteration = pairs * (3 + rank**2 / 20) + 15 * unknowns**2 + unknowns**3 / 100
     return float(4 + iteration / one_pass)
