@@ -13,7 +13,10 @@ from skwlra._typing import Array
 _MOST_SWEEPS = 30
 _RIDGE_TOLERANCE = 0.02
 # In entries of average weight.
-_FIRST_RIDGE, _LEAST_RIDGE, _LARGEST_RIDGE = 3.0, 1e-6, 1e9
+_FIRST_RIDGE, _LEAST_RIDGE = 3.0, 1e-6
+# The low-rank part counts as noise here, and a strong one would shrink real offsets away. Offsets
+# that are not real cost at most 1/(4·ridge) of the noise variance.
+_LARGEST_RIDGE = 10.0
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _RANK_TIE, _LAM_TIE = 2e-3, 5e-4
 # Rungs of the ladder without a gain that end the climb.
 _PATIENCE = 2
-# A path starts at most this far above the best lam of the nearest rank below.
-_HEADROOM = 100
+# A path starts at most this far above the largest good lam of the nearest rank below.
+_HEADROOM, _GOOD = 30, 0.02
 
 
 def _hidden_mass(block: Block, table: Array) -> tuple[float]:
@@ -69,7 +69,7 @@ class Search:
         if self._lams is None:
             self._scale = self._scale or natural_scale(problem.solved, start, self._rng)
             below = max((other for other in self._tried if other < rank), default=None)
-            most = np.inf if below is None else _HEADROOM * self._best_lam(below)[1]
+            most = np.inf if below is None else _HEADROOM * self._tied_lams(below, _GOOD)[0]
             path.walk(self._scale, self._listener, most=problem.solvers_lam(most))
             lams = [float(lam * problem.lam_unit) for lam in path.lams]
         else:
@@ -100,10 +100,10 @@ class Search:
         floor = 1e-12 + 100 * objective.rounding_floor / objective.blocks.size
         return self._tried[rank][1].mean(axis=1) + floor
 
-    def _best_lam(self, rank: int) -> tuple[int, float]:
-        errors = self._errors(rank)
-        step = int(np.flatnonzero(errors <= errors.min() * (1 + _LAM_TIE))[-1])
-        return step, self._tried[rank][0][step]
+    def _tied_lams(self, rank: int, tie: float) -> list[float]:
+        """The values, falling, whose error is within the share `tie` of the rank's least."""
+        errors, lams = self._errors(rank), self._tried[rank][0]
+        return [lams[step] for step in np.flatnonzero(errors <= errors.min() * (1 + tie))]
 
     def _best_rank(self) -> int:
         errors = {rank: self._errors(rank).min() for rank in self._tried}
@@ -115,7 +115,7 @@ class Search:
         candidates = [(rank, lam) for rank in ranks for lam in self._tried[rank][0]]
         errors = np.concatenate([self._tried[rank][1] for rank in ranks])
         scores = -errors * self._problem.solved.standardization.unit**2
-        lam = self._best_lam(best)[1]
+        lam = self._tied_lams(best, _LAM_TIE)[-1]
         return Choice(best, lam, candidates.index((best, lam)), tabulate(candidates, scores))
 
 

@@ -53,8 +53,7 @@ class Stream:
     def after(cls, fit: Fit, settings: Settings) -> "Stream":
         objective, factors = fit.objective, fit.factors
         shrinkage, masses = objective.shrinkage, objective.standardization.masses
-        # Offsets too small for these rows to see get a huge ridge, which no stream would outweigh.
-        ridge = None if shrinkage is None else float(min(shrinkage.column_ridge, masses[0].max()))
+        ridge = None if shrinkage is None else float(shrinkage.column_ridge)
         return cls(
             settings=_fixed_settings(settings),
             lam=float(objective.lam),

@@ -36,7 +36,8 @@ def check_model(model: Any) -> None:
     if not isinstance(model, LowRankModel):
         raise TypeError(
             f"model must be a fitted skwlra model, such as RiemannianWLRA, got {describe(model)}. "
-            "From a Pipeline pass the step, and from a search its best_estimator_."
+            "From a Pipeline pass the step, from a search its best_estimator_, and from an imputer "
+            "its estimator_."
         )
     check_is_fitted(model)
 

@@ -127,7 +127,7 @@ def test_the_wrong_width_or_cell_is_refused():
     for method in model.transform, model.score:
         with pytest.raises(ValueError, match=r"11 features.*expecting 12"):
             method(X[:, 1:])
-    with pytest.raises(ValueError, match="expects the 3 that transform returns"):
+    with pytest.raises(ValueError, match="expects the 3 columns that transform returns"):
         model.inverse_transform(model.embedding_)
     with pytest.raises(ValueError, match="cols has 12"):
         model.predict_entries([0], [12])

@@ -146,3 +146,12 @@ def test_without_offsets_transposing_the_matrix_transposes_the_fit(penalty):
     model = tight(center=None, penalty=penalty, lam=0.3)
     expected = fitted_matrix(model.fit(X, weights=W)).T
     assert_close(fitted_matrix(model.fit(X.T, weights=W.T)), expected, 1e-5)
+
+
+def test_a_strong_low_rank_part_does_not_shrink_real_offsets_away():
+    rng = np.random.default_rng(0)
+    truth = 10 * rng.normal(size=(300, 2)) @ rng.normal(size=(2, 100))
+    truth += rng.normal(size=(300, 1)) + rng.normal(size=100)
+    X = np.where(rng.random(truth.shape) < 0.5, np.nan, rng.normal(truth, 0.5))
+    model = wlra(lam=1e-4, center="both").fit(X)
+    assert np.std(fitted_matrix(model) - truth) < 0.3
