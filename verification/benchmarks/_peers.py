@@ -24,17 +24,45 @@ def _warm_and_time(fit: Callable[[int], Factors], iterations: int) -> tuple[floa
     return timed(lambda: fit(iterations))
 
 
+def _for_cmfrec(problem: Problem) -> tuple[coo_matrix, Array | None]:
+    rows, columns, values, weights = problem.cells
+    if weights is not None:  # cmfrec's answer is wrong unless weighted input is sorted by column
+        order = np.argsort(columns, kind="stable")
+        rows, columns, values, weights = rows[order], columns[order], values[order], weights[order]
+    return coo_matrix((values, (rows, columns)), shape=problem.X.shape), weights
+
+
+def cmfrec_search(
+    problem: Problem, options: Options, rank: int, cells: tuple[Array, Array], row_offsets: bool
+) -> tuple[float, list[Array]]:
+    """The time of default fits at seven values of lambda, and each one's prediction of `cells`."""
+    from cmfrec import CMF
+
+    X, weights = _for_cmfrec(problem)
+
+    def predict(lam: float) -> Array:
+        model = CMF(
+            k=rank,
+            lambda_=lam,
+            user_bias=row_offsets,
+            nthreads=options.threads,
+            random_state=options.seed + 1,
+            precompute_for_predictions=False,
+            verbose=False,
+        )
+        return model.fit(X, W=weights).predict(*cells)
+
+    predict(1.0)
+    return timed(lambda: [predict(lam) for lam in (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)])
+
+
 def cmfrec_als(
     problem: Problem, options: Options, rank: int, lam: float, sweeps: int = 20
 ) -> tuple[float, Factors]:
     """Minimise Σ (w / w̄)·r² + lam·(‖A‖² + ‖B‖²), by cmfrec's default method."""
     from cmfrec import CMF
 
-    rows, columns, values, weights = problem.cells
-    if weights is not None:  # cmfrec's answer is wrong unless weighted input is sorted by column
-        order = np.argsort(columns, kind="stable")
-        rows, columns, values, weights = rows[order], columns[order], values[order], weights[order]
-    X = coo_matrix((values, (rows, columns)), shape=problem.X.shape)
+    X, weights = _for_cmfrec(problem)
 
     def fit(n_sweeps: int) -> Factors:
         model = CMF(
@@ -44,7 +72,7 @@ def cmfrec_als(
             user_bias=False,
             item_bias=False,
             center=False,
-            use_float=bool(values.dtype == np.float32),
+            use_float=bool(X.dtype == np.float32),
             nthreads=options.threads,
             random_state=options.seed + 1,  # seed 0 gives its default
             precompute_for_predictions=False,

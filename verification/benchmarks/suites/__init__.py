@@ -1,4 +1,15 @@
 """A module for each suite, with `NEEDS`, the packages it imports lazily, and `run`."""
 
 # In the order in which they run by default.
-NAMES = ("sparse", "dense", "hard", "scale", "startup", "kernels")
+NAMES = (
+    "sparse",
+    "dense",
+    "hard",
+    "scale",
+    "startup",
+    "kernels",
+    "completion",
+    "imputation",
+    "selection",
+    "cluster",
+)

@@ -67,7 +67,7 @@ def save_ratings(folder: str, size: list[int], seed: int) -> Iterator[None]:
     yield None
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     # On Linux, getrusage would include the peak of the parent process.
     for line in status.read_text().splitlines() if status.exists() else ():
@@ -85,7 +85,7 @@ def measure_fit(
     model = RiemannianWLRA(rank, lam=10.0, penalty="nuclear", center="both", tol=1e-12)
     model.set_params(max_iter=_PASSES, n_jobs=threads, random_state=seed)
     model.fit(generate_ratings(500, 400, 20_000))
-    baseline = _peak_megabytes()
+    baseline = peak_megabytes()
     parts = tuple(np.load(Path(folder, f"{part}.npy")) for part in _PARTS)
     X = csr_array(parts, shape=tuple(shape))
     seconds, _ = timed(lambda: model.fit(X), budget=0)
@@ -97,7 +97,7 @@ def measure_fit(
         "pass": float(np.median(passes)),
         "input": sum(part.nbytes for part in parts) / 1e6,
         "factors": (model.embedding_.nbytes + model.components_.nbytes) / 1e6,
-        "peak": _peak_megabytes(),
+        "peak": peak_megabytes(),
         "baseline": baseline,
     }
 
