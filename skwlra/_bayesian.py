@@ -132,7 +132,9 @@ class BayesianWLRA(LowRankModel):
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None
-            In proportion to 1/σ², in any unit, and shaped as for `RiemannianWLRA.fit`.
+            In proportion to 1/σ², in any unit, and shaped as for `RiemannianWLRA.fit`. A few
+            weights far above all the others count as 100 times the greatest of those, here and
+            in new rows, since mean-field inference cannot treat an entry as exact.
 
         Returns
         -------

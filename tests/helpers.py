@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array
 
-from skwlra import RiemannianWLRA
+from skwlra import BayesianWLRA, RiemannianWLRA
 
 TALL, WIDE = (40, 12), (12, 40)
 CENTERS = [None, "columns", "both"]
@@ -31,6 +31,10 @@ def planted(shape=TALL, rank=2, *, missing=0.2, noise=0.1, seed=0):
 
 def wlra(n_components=2, **parameters):
     return RiemannianWLRA(n_components, **{"lam": 0.05, "random_state": 0} | parameters)
+
+
+def bayesian(n_components="auto", **parameters):
+    return BayesianWLRA(n_components, **{"random_state": 0} | parameters)
 
 
 def tight(n_components=2, **parameters):

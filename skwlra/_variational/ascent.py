@@ -21,7 +21,7 @@ from skwlra._variational.sweep import State, sweep
 _MOST_AT_FIRST = 32
 # Reliabilities: of a component on its way to zero, which sweeps alone would only creep towards,
 # and of one that has to earn its place. Stronger ones stay, since the bound undervalues them.
-_DYING, _DOUBTFUL = 0.01, 0.15
+_DYING, _DOUBTFUL = 0.01, 0.3
 _MOST_MOMENTUM = 0.9
 # The rank is reconsidered once a sweep gains less than this for each entry.
 _CALM = 3e-4

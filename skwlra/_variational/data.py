@@ -14,7 +14,8 @@ from skwlra._variational.noise import column_noise
 
 # With fewer entries than this in the average column, noise="auto" is common.
 _LEAST_ENTRIES = 10
-_WEIGHT_CAP, _MOST_CAP_ROUNDS = 4.0, 30
+_LONG_ODDS = 1e6
+_MOST_WEIGHT_RATIO = 100.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Data:
     rows: Blocks
     columns: Blocks  # standardised already
     standardization: Standardization  # its `scale` times `unit` is each column's typical size
+    weight_caps: Array
     center: str | None
     per_column: bool
     # Each column's centre, from the median centre. With μ it is the offset that the prior is about.
@@ -36,19 +38,40 @@ class Data:
         return self.center == "both", self.center is not None
 
 
-def _capped_weights(entries: Entries) -> Entries:
-    """Weights cut to a few times their column's mean, lest one entry set its centre and size."""
+def _weight_caps(entries: Entries) -> Array:
+    """Each column's greatest weight, in the user's unit.
+
+    A few entries far heavier than the rest would lock their rows and columns to the start, since
+    a sweep moves only one side at a time. Entries that are enough to fit a component by themselves
+    are the data, and are left alone. So is a column that is heavy throughout.
+    """
+    if entries.weights is None:
+        return np.full(entries.n_columns, _MOST_WEIGHT_RATIO)
+    weights, columns = entries.weights, entries.indices
+    place = max(entries.size - 1 - max(min(sum(entries.shape), entries.size // 10), 1), 0)
+    usual = np.full(entries.n_columns, np.partition(weights, place)[place], np.float64)
+    # Only the heavier weights are sorted, since no lighter median counts.
+    heavy = np.flatnonzero(weights > usual[0])
+    heavy = heavy[np.lexsort((-weights[heavy], columns[heavy]))]
+    halves = np.bincount(columns, minlength=entries.n_columns) // 2
+    counts = np.bincount(columns[heavy], minlength=entries.n_columns)
+    medians = (np.cumsum(counts) - counts + halves)[counts > halves]
+    usual[counts > halves] = weights[heavy[medians]]
+    with np.errstate(over="ignore"):
+        return _MOST_WEIGHT_RATIO * usual * entries.weight_unit
+
+
+def capped(entries: Entries, caps: Array) -> Entries:
+    """The entries with each weight cut to its column's cap."""
     if entries.weights is None:
         return entries
-    weights, columns = entries.weights, entries.indices
-    counts = np.maximum(np.bincount(columns, minlength=entries.n_columns), 1)
-    means = np.bincount(columns, weights, entries.n_columns) / counts
-    for _ in range(_MOST_CAP_ROUNDS):
-        weights = np.minimum(weights, (_WEIGHT_CAP * means).astype(weights.dtype)[columns])
-        before, means = means, np.bincount(columns, weights, entries.n_columns) / counts
-        if np.all(means >= before / 2):
-            break
-    return replace(entries, weights=weights)
+    limits = np.finfo(entries.dtype)
+    with np.errstate(over="ignore"):
+        caps = np.clip(caps / entries.weight_unit, limits.smallest_normal, limits.max)
+    if entries.weights.max(initial=0) <= caps.min():
+        return entries
+    caps = caps.astype(entries.dtype)
+    return replace(entries, weights=np.minimum(entries.weights, caps[entries.indices]))
 
 
 def _column_scales(measured: Standardization, centered: bool) -> Array:
@@ -60,13 +83,16 @@ def _column_scales(measured: Standardization, centered: bool) -> Array:
         return np.ones_like(sizes)
     squares = np.where(usable, measured.counts * sizes**2, 0.0)
     precisions = column_noise(freedom * usable, squares, np.zeros_like(sizes), None).precisions
-    return np.where(usable, precisions**-0.5, np.median(precisions[usable] ** -0.5))
+    # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
+    scales = np.minimum(precisions**-0.5, 2 * sizes * _LONG_ODDS ** (1 / np.maximum(freedom, 1)))
+    return np.where(usable, scales, np.median(scales[usable]))
 
 
 def prepare(blocks: Blocks, center: str | None, noise: str) -> Data:
-    entries, threads = blocks.entries, blocks.threads
-    capped = Blocks.of(_capped_weights(entries), threads)
-    measured = standardize(capped, center and "columns", None)
+    caps, threads = _weight_caps(blocks.entries), blocks.threads
+    entries = capped(blocks.entries, caps)
+    blocks = Blocks.of(entries, threads)
+    measured = standardize(blocks, center and "columns", None)
     counts, seen = measured.counts, measured.counts > 0
     per_column = noise == "columns" or (noise == "auto" and counts[seen].mean() >= _LEAST_ENTRIES)
     scale, unit = measured.scale, measured.unit
@@ -77,19 +103,13 @@ def prepare(blocks: Blocks, center: str | None, noise: str) -> Data:
     typical_weights = measured.mean_weights / entries.weight_unit
     table = make_table(centers, 1 / (scale * unit), 1 / typical_weights)
 
-    [moments] = blocks.sum(moments_of, table)
-    relative = (
-        np.full(len(counts), moments[:, 1] @ typical_weights / entries.size) / typical_weights
-    )
-    np.divide(moments[:, 1], counts, out=relative, where=seen)
     standardization = replace(
         measured,
         center=centers,
         scale=scale,
         table=table,
         weight_factors=1 / measured.mean_weights,
-        mean_weights=relative * measured.mean_weights,
-        masses=moments[:, 1:3].T,
+        masses=np.stack(blocks.sum(moments_of, table)[0].T[1:3]),
     )
     trend = np.log(table[:, WEIGHT]) - 2 * np.log(scale)
     log_weights = 0.0 if entries.weights is None else np.log(entries.weights).sum(dtype=np.float64)
@@ -98,6 +118,7 @@ def prepare(blocks: Blocks, center: str | None, noise: str) -> Data:
         rows=blocks,
         columns=Blocks.of(transposed_entries(blocks, standardization, np.float64), threads),
         standardization=standardization,
+        weight_caps=caps,
         center=center,
         per_column=bool(per_column),
         shifts=np.clip((centers - typical_center) / (scale * unit), -1e8, 1e8),

@@ -66,6 +66,7 @@ def conclude(data: Data, state: State, width: int) -> tuple[Posterior, Gaussians
         scale=standardization.scale * unit,
         weight_factors=standardization.weight_factors * state.noise.precisions,
         usual_weights=standardization.mean_weights,
+        weight_caps=data.weight_caps,
         row_variances=np.diagonal(state.row_prior.covariance).copy(),
         column_means=columns.means,
         column_covariances=columns.covariances,

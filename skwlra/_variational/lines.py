@@ -13,6 +13,7 @@ from skwlra._kernels.simd import VECTOR_BYTES, buffers
 from skwlra._kernels.table import CENTER, FACTOR, WEIGHT
 from skwlra._source import Block
 from skwlra._typing import Array
+from skwlra._variational.data import capped
 from skwlra._variational.gaussians import (
     FLOAT64,
     Gaussians,
@@ -68,6 +69,7 @@ class LineProblem:
         for span in spans(len(block.rows), self.other.second.shape[1]):
             yield block._replace(rows=block.rows[span])
 
+    @np.errstate(over="ignore", invalid="ignore")  # callers check, but may be on another thread
     def _solve_block(self, block: Block, solved: Solved) -> None:
         for part in self._parts(block):
             span = slice(part.rows[0], part.rows[-1] + 1)
@@ -129,13 +131,14 @@ class LineProblem:
         errors += np.einsum("ip,ip,p->i", own, sums.second[:, :length], triangle(size)[2])
         return np.maximum(errors, 0.0)
 
-    def leave_one_out(self, block: Block, importance: Array) -> Array:
+    @np.errstate(over="ignore", invalid="ignore")  # `score` refuses what is not finite
+    def leave_one_out(self, block: Block, importance: Array, caps: Array) -> Array:
         """Each row's Σ w·e² and Σ w, where each entry is predicted from the rest of its row."""
         entries = block.entries.between(block.rows[0], block.rows[-1] + 1)
         block = Block(entries, block.rows - block.rows[0], block.longest_row)
         rows, columns, lengths = entries.row_indices(), entries.indices, block.lengths
         values = (entries.values - self.table[columns, CENTER]) * self.table[columns, FACTOR]
-        stored = entries.new_weights()
+        stored = capped(entries, caps).new_weights()
         weights = stored * self.table[columns, WEIGHT]
         # Taking a dominant entry off the sums would leave rounding noise, so it is never in them.
         heaviest = np.zeros(len(lengths), np.int64)

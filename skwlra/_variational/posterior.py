@@ -7,6 +7,7 @@ import numpy as np
 from skwlra._blocks import Blocks
 from skwlra._kernels.table import make_table
 from skwlra._typing import Array
+from skwlra._variational.data import capped
 from skwlra._variational.gaussians import Gaussians, Moments, packed_length, spans, triangle
 from skwlra._variational.lines import LineProblem
 
@@ -27,6 +28,7 @@ class Posterior:
     scale: Array
     weight_factors: Array  # turn the user's weights into precisions
     usual_weights: Array  # of a new observation in each column, in the user's unit
+    weight_caps: Array  # what a weight counts for at most, in the user's unit
     row_variances: Array
     column_means: Array
     column_covariances: Array
@@ -49,6 +51,7 @@ class Posterior:
     def rows(
         self, blocks: Blocks, weight_unit: float | Array, covariances: bool = True
     ) -> Gaussians:
+        blocks = Blocks.of(capped(blocks.entries, self.weight_caps), blocks.threads)
         with np.errstate(over="ignore", invalid="ignore"):
             rows = self._problem(weight_unit).solve(blocks, covariances=covariances).lines
         if not np.isfinite(rows.means).all():
@@ -68,7 +71,9 @@ class Posterior:
     def leave_one_out(self, blocks: Blocks, weight_unit: float | Array) -> Array:
         """Each row's Σ w·e² and Σ w, for the user's weights up to one common factor."""
         importance = np.broadcast_to(weight_unit / np.max(weight_unit), self.scale.shape)
-        return blocks.stack(2, self._problem(weight_unit).leave_one_out, importance)
+        with np.errstate(over="ignore"):
+            problem = self._problem(weight_unit)
+        return blocks.stack(2, problem.leave_one_out, importance, self.weight_caps)
 
     def noise_variances(self, columns: Array, weights: Array | None) -> Array:
         """Of new observations, for the scaled data."""

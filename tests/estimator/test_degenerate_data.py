@@ -20,29 +20,7 @@ from tests.helpers import (
     tight,
     wlra,
 )
-
-
-def with_gaps(X):
-    X[0], X[:, 0], X[1:, 1] = np.nan, np.nan, 0.1
-    return X
-
-
-def one_entry(X):
-    X[:] = np.nan
-    X[1, 2] = 3.0
-    return X
-
-
-# Each gives the data and the rank.
-CASES = {
-    "gaps": lambda X: (with_gaps(X), 2),
-    "zeros": lambda X: (0 * X, 2),
-    "constant": lambda X: (0 * X + 0.1, 2),
-    "one entry": lambda X: (one_entry(X), 2),
-    "excess rank": lambda X: (np.outer(*(np.arange(1.0, n + 1) for n in X.shape)), 3),
-    "full rank": lambda X: (X, min(X.shape)),
-    "one line": lambda X: (X[:, :1] if len(X) > len(X.T) else X[:1], 1),
-}
+from tests.inputs import DEGENERATE
 
 
 def assert_sound(model, X):
@@ -60,17 +38,17 @@ def assert_sound(model, X):
         assert np.nansum((X - fitted_matrix(model)) ** 2) <= np.nansum((X - baseline) ** 2) + slack
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DEGENERATE)
 @each_penalty
 @each_center
 @pytest.mark.parametrize("lam", [0, "auto", 0.3, 1e300])
 def test_degenerate_data_gives_a_sound_fit(case, penalty, center, lam):
     variants = list(enumerate(itertools.product([(12, 5), (5, 12)], [None, "std", "weights"])))
     if lam == "auto":  # a search costs many fits, so the tests take the variants in turns
-        turn = list(CASES).index(case) + 2 * CENTERS.index(center) + 3 * (penalty == "nuclear")
+        turn = list(DEGENERATE).index(case) + 2 * CENTERS.index(center) + 3 * (penalty == "nuclear")
         variants = [variants[turn % len(variants)]]
     for index, (shape, scale) in variants:
-        X, rank = CASES[case](planted(shape, missing=0.1)[0])
+        X, rank = DEGENERATE[case](planted(shape, missing=0.1)[0])
         X = X.astype([np.float64, np.float32][index % 2])
         assert_sound(wlra(rank, lam=lam, penalty=penalty, center=center, scale=scale).fit(X), X)
 

@@ -4,35 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy.sparse import coo_array
 from sklearn.exceptions import NotFittedError
 
 from tests.helpers import assert_same_fit, planted, wlra
+from tests.inputs import BAD_INPUTS, with_cell
 
 X, W = planted(missing=0)
 
 
-def with_cell(matrix, value):
-    matrix = matrix.copy()
-    matrix[3, 5] = value
-    return matrix
-
-
 @pytest.mark.parametrize("method", ["fit", "transform", "score"])
-@pytest.mark.parametrize(
-    ("data", "weights", "message"),
-    [
-        (with_cell(X, np.inf), W, "X has inf at row 3, column 5.*NaN"),
-        (X, with_cell(W, -1), "weights has -1.0 at row 3, column 5.*use 0"),
-        (X, with_cell(W, np.inf), "weights has inf at row 3, column 5"),
-        (X, with_cell(W, np.nan), "weights has nan at row 3, column 5"),
-        (X, W[0], r"weights.*\(1, 12\)"),
-        (X, W.T, "weights has shape"),
-        (X[0], None, "Reshape"),
-        (coo_array(([1, 2], ([3, 3], [5, 5])), X.shape), W, "duplicate.*row 3, column 5"),
-        (pd.DataFrame(X), pd.DataFrame(W)[::-1], "weights.*to_numpy"),
-    ],
-)
+@pytest.mark.parametrize(("data", "weights", "message"), BAD_INPUTS)
 def test_bad_input_is_named_and_leaves_the_fit_usable(method, data, weights, message):
     model = wlra().fit(X, weights=W)
     before = copy.deepcopy(model)

@@ -4,39 +4,12 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from tests.helpers import assert_same_fit, each_shape, fitted_matrix, planted, to_sparse, wlra
-
-
-def shuffled(X):
-    matrix = to_sparse(X)
-    order = np.random.default_rng(0).permutation(matrix.nnz)
-    cells = tuple(axis[order].astype(np.int64) for axis in matrix.coords)
-    return sparse.coo_array((matrix.data[order], cells), X.shape)
-
-
-FORMS = {
-    "fortran": lambda X, W: (np.asfortranarray(X), np.asfortranarray(W)),
-    "strided": lambda X, W: (np.repeat(X, 2, axis=1)[:, ::2], W),
-    "lists": lambda X, W: (X.tolist(), W.tolist()),
-    "masked inf": lambda X, W: (np.ma.array(np.nan_to_num(X, nan=np.inf), mask=np.isnan(X)), W),
-    "inf of weight 0": lambda X, W: (np.nan_to_num(X, nan=np.inf), W * ~np.isnan(X)),
-    "integers": lambda X, W: (np.nan_to_num(X).astype(np.int16), W * ~np.isnan(X)),
-    "NaN weights in holes": lambda X, W: (X, W + 0 * X),
-    "sparse weights": lambda X, W: (np.nan_to_num(X), to_sparse(W + 0 * X)),
-    "pandas": lambda X, W: (pd.DataFrame(X), pd.DataFrame(W)),
-    "pd.NA": lambda X, W: (pd.DataFrame(X).astype("Int64"), W),
-    "polars": lambda X, W: (pl.DataFrame(X, orient="row").fill_nan(None), W),
-    "shuffled coo": lambda X, W: (shuffled(X), W),
-    "csr_matrix": lambda X, W: (sparse.csr_matrix(to_sparse(X)), sparse.csr_matrix(W)),
-    "csc": lambda X, W: (to_sparse(X).tocsc(), W),
-    "lil": lambda X, W: (to_sparse(X).tolil(), W),
-    "dok": lambda X, W: (to_sparse(X).todok(), W),
-}
+from tests.inputs import FORMS
 
 
 def assert_equivalent(first, second):

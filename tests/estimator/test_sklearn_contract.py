@@ -1,10 +1,15 @@
 import pytest
 from sklearn.utils import estimator_checks
 
-from skwlra import RiemannianWLRA
+from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from tests.helpers import each_center, planted, wlra
 
-ESTIMATORS = [RiemannianWLRA(), RiemannianWLRA(solver="entrywise", lam=0.1, max_iter=5)]
+ESTIMATORS = {
+    "adaptive": RiemannianWLRA(),
+    "entrywise": RiemannianWLRA(solver="entrywise", lam=0.1, max_iter=5),
+    "bayesian": BayesianWLRA(),
+    "imputer": WLRAImputer(),
+}
 
 # The checks' data is noise, on which five entrywise passes are not meant to converge.
 pytestmark = pytest.mark.filterwarnings(
@@ -16,8 +21,8 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
-        pytest.param(estimator, check, id=f"{template.solver}-{check.func.__name__}")
-        for template in ESTIMATORS
+        pytest.param(estimator, check, id=f"{name}-{check.func.__name__}")
+        for name, template in ESTIMATORS.items()
         for estimator, check in estimator_checks.estimator_checks_generator(template)
     ],
 )
@@ -27,7 +32,9 @@ def test_estimator_checks(estimator, check):
 
 # The output checks mix frames and arrays on purpose.
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("estimator", [wlra(), wlra(center="both"), ESTIMATORS[1]], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [wlra(), wlra(center="both"), *list(ESTIMATORS.values())[1:]], ids=repr
+)
 @pytest.mark.parametrize(
     "name",
     [
@@ -43,7 +50,7 @@ def test_estimator_checks(estimator, check):
     ],
 )
 def test_feature_name_and_output_checks(estimator, name):
-    getattr(estimator_checks, name)("RiemannianWLRA", estimator)
+    getattr(estimator_checks, name)(type(estimator).__name__, estimator)
 
 
 @each_center

@@ -1,0 +1,161 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.datasets import load_diabetes
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from skwlra import MissingWeightsWarning, RiemannianWLRACV, WLRAImputer
+from tests.helpers import assert_close, bayesian, each_dtype, fitted_matrix, planted, wlra
+from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
+
+X, W = planted()
+HOLES = np.isnan(X)
+
+
+def imputer(estimator=None, **parameters):
+    return WLRAImputer(estimator, **{"random_state": 0} | parameters)
+
+
+@each_dtype
+@pytest.mark.parametrize(
+    "estimator",
+    [None, bayesian(3, center="both"), wlra(scale="std"), RiemannianWLRACV([1, 2], lam=[0.01])],
+    ids=repr,
+)
+def test_holes_get_the_models_values_and_the_rest_is_untouched(estimator, dtype):
+    data = X.astype(dtype)
+    data.flags.writeable = False
+    fitted = imputer(estimator)
+    filled = fitted.fit_transform(data, weights=W)
+    assert filled.dtype == dtype
+    assert_array_equal(filled[~HOLES], data[~HOLES])
+    assert_close(filled[HOLES], fitted_matrix(fitted.estimator_)[HOLES], 1e-5)
+    assert not hasattr(estimator, "components_")
+
+
+def test_it_beats_neighbours_on_a_real_table_in_mixed_units():
+    full = load_diabetes(scaled=False).data * np.geomspace(1e-4, 1e4, 10)
+    X, std = np.where(np.random.default_rng(0).random(full.shape) < 0.15, np.nan, full), full.std(0)
+    ours = imputer().fit(X[:300]).transform(X[300:]) / std
+    neighbours = KNNImputer().fit(X[:300] / std).transform(X[300:] / std)
+    errors = [np.linalg.norm(filled - full[300:] / std) for filled in (ours, neighbours)]
+    assert errors[0] < 0.95 * errors[1]
+
+
+def test_new_rows_do_not_affect_one_another():
+    fitted, rows = imputer().fit(X[5:]), np.vstack([X[:5], np.full(12, np.nan)])
+    filled = fitted.transform(rows)
+    assert_allclose(np.vstack([fitted.transform(row[None]) for row in rows]), filled)
+    assert_allclose(filled[-1], fitted.estimator_.mean_)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_form_of_the_input_does_not_matter(form):
+    data, weights = FORMS[form](X.round(), W)
+    expected = imputer().fit_transform(X.round(), weights=W)
+    assert_array_equal(imputer().fit_transform(data, weights=weights), expected)
+
+
+@pytest.mark.parametrize("case", DEGENERATE)
+@pytest.mark.parametrize("sample_posterior", [False, True])
+def test_degenerate_data_is_filled(case, sample_posterior):
+    data, _ = DEGENERATE[case](X.copy())
+    filled = imputer(sample_posterior=sample_posterior).fit_transform(data)
+    assert np.isfinite(filled).all()
+    assert_array_equal(filled + 0 * data, data)
+
+
+@each_dtype
+@pytest.mark.parametrize("marker", [-999, 0, -99.9, np.inf, None, pd.NA])
+def test_a_marker_is_a_hole(marker, dtype):
+    data = X.astype(dtype)
+    marked = data if marker is None or marker is pd.NA else np.where(HOLES, dtype(marker), data)
+    filled = imputer(missing_values=marker).fit_transform(marked)
+    assert_array_equal(filled, imputer().fit_transform(data))
+
+
+def test_bounds_clip_only_the_filled_values():
+    lowest, free = np.linspace(-2, 0, 12), imputer().fit_transform(X)
+    filled = imputer(min_value=lowest, max_value=1).fit_transform(X)
+    assert_array_equal(filled, np.where(HOLES, np.clip(free, lowest, 1), X))
+    assert (filled != free).any()
+
+
+@pytest.mark.filterwarnings("ignore:Skipping features")
+@pytest.mark.parametrize("keep_empty_features", [False, True])
+@pytest.mark.parametrize("add_indicator", [False, True])
+def test_names_index_and_indicators_are_as_in_scikit_learn(add_indicator, keep_empty_features):
+    frame = pd.DataFrame(X, index=np.arange(40)[::-1] * 3).add_prefix("x")
+    frame["x0"], frame["x1"] = np.nan, frame["x1"].fillna(0)
+    options = {"add_indicator": add_indicator, "keep_empty_features": keep_empty_features}
+    ours, theirs = (
+        each.set_output(transform="pandas").fit_transform(frame)
+        for each in (imputer(**options), SimpleImputer(**options))
+    )
+    pd.testing.assert_frame_equal(
+        ours.mask(frame.isna().reindex(columns=ours.columns, fill_value=False)),
+        theirs.mask(frame.isna().reindex(columns=ours.columns, fill_value=False)),
+    )
+
+
+def test_weights_are_routed_and_missed():
+    expected = imputer().fit_transform(X, weights=W)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(imputer(), FunctionTransformer())
+        assert_array_equal(pipeline.fit_transform(X, weights=W), expected)
+    with pytest.warns(MissingWeightsWarning):
+        assert not np.array_equal(pipeline[0].transform(X), expected)
+
+
+def test_draws_follow_the_error_bars():
+    sampler = imputer(sample_posterior=True).fit(X, weights=W)
+    draws = np.array([sampler.transform(X, weights=W) for _ in range(400)])
+    values, std = sampler.estimator_.reconstruct(X, weights=W, return_std=True)
+    assert (draws[:, ~HOLES] == X[~HOLES]).all()
+    standard = ((draws - values) / std)[:, HOLES]
+    assert np.abs(standard.mean(axis=0)).max() < 0.2
+    assert_allclose(standard.std(axis=0), 1, atol=0.15)
+    assert standard.std() == pytest.approx(1, abs=0.02)
+
+
+def test_draws_are_seeded_and_go_on_after_a_pickle():
+    first, second = (imputer(sample_posterior=True).fit(X) for _ in range(2))
+    earlier = first.transform(X)
+    assert_array_equal(second.transform(X), earlier)
+    later = pickle.loads(pickle.dumps(second)).transform(X)
+    assert_array_equal(first.transform(X), later)
+    assert (later != earlier)[HOLES].all()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"estimator": KNNImputer()}, "estimator must be"),
+        ({"estimator": wlra(), "sample_posterior": True}, "needs a posterior"),
+        ({"missing_values": "?"}, "missing_values must be.*na_values"),
+        ({"min_value": [0, 1]}, "min_value must be.*12 features"),
+        ({"max_value": np.nan}, "max_value must be"),
+        ({"min_value": 2, "max_value": 1}, "min_value is above max_value"),
+        ({"add_indicator": "yes"}, "add_indicator must be"),
+        ({"keep_empty_features": None}, "keep_empty_features must be"),
+    ],
+)
+def test_a_bad_parameter_is_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        imputer(**parameters).fit(X)
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+@pytest.mark.parametrize(("data", "weights", "message"), BAD_INPUTS)
+def test_bad_input_is_named_and_leaves_the_fit_usable(method, data, weights, message):
+    fitted = imputer(bayesian(2, tol=1e-2))
+    filled = fitted.fit_transform(X, weights=W)
+    with pytest.raises(ValueError, match=f"(?s){message}"):
+        getattr(fitted, method)(data, weights=weights)
+    assert_array_equal(fitted.transform(X, weights=W), filled)
