@@ -77,7 +77,7 @@ def dense_objective(model, X, weights=None):
 
 def assert_close(actual, expected, tolerance):
     """Equal up to `tolerance` times the largest expected magnitude."""
-    atol = tolerance * np.abs(expected).max()
+    atol = tolerance * np.abs(expected).max(initial=0)
     assert_allclose(actual, expected, rtol=0, atol=atol, equal_nan=False)
 
 

@@ -143,10 +143,11 @@ def test_convergence_reads_a_bayesian_history():
         plot_convergence(model, x="time")
 
 
-def test_convergence_marks_the_one_pass_of_partial_fit():
+def test_convergence_marks_the_few_steps_of_partial_fit():
     model = RiemannianWLRA(random_state=0).partial_fit(X[:40]).partial_fit(X[40:])
     [line] = lines(plot_convergence(model, quantity="gradient_norm")).values()
-    assert line.get_xydata().tolist() == [[1, model.gradient_norm_]]
+    assert line.get_xdata().tolist() == [1, 2, 3, 4]
+    assert line.get_ydata()[-1] == model.gradient_norm_
     assert line.get_marker() == "o"
 
 

@@ -99,13 +99,15 @@ def test_auto_noise_is_common_for_short_columns():
     assert_allclose(model.noise_variance_, model.noise_variance_[0])
 
 
-def test_columns_may_be_in_any_units():
-    (X, W), units = planted((200, 10), noise=0.5), np.geomspace(1e-6, 1e6, 10)
-    assert_close(
-        fitted_matrix(bayesian().fit(X * units, weights=W)) / units,
-        fitted_matrix(bayesian().fit(X, weights=W)),
-        0.01,
-    )
+@pytest.mark.parametrize("power", [0, 2], ids=["relative weights", "inverse variances"])
+def test_columns_may_be_in_any_units(power):
+    # The fits are not the same: in one unit, columns also learn their size from each other.
+    data, units = make_weighted_low_rank(500, 20, 3, random_state=0), np.geomspace(1e-6, 1e6, 20)
+    plain = bayesian().fit(data.X, weights=data.weights)
+    mixed = bayesian().fit(data.X * units, weights=data.weights / units**power)
+    assert mixed.n_active_components_ == 3
+    error = rms(fitted_matrix(mixed) / units - data.truth)
+    assert error < 1.05 * rms(fitted_matrix(plain) - data.truth)
 
 
 def test_columns_without_noise_do_not_mislead_the_default():

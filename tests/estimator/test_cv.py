@@ -13,7 +13,6 @@ from sklearn.utils import estimator_checks
 from skwlra import RiemannianWLRACV, _riemannian_cv
 from skwlra.datasets import make_weighted_low_rank
 from skwlra.model_selection import EntrySplitter
-from tests.estimator.test_degenerate_data import CASES
 from tests.helpers import (
     FITTED_ARRAYS,
     assert_close,
@@ -27,6 +26,7 @@ from tests.helpers import (
     to_sparse,
     wlra,
 )
+from tests.inputs import DEGENERATE
 
 
 def search(n_components=(1, 2, 3), **parameters):
@@ -159,11 +159,11 @@ def test_units_do_not_matter(penalty, dtype, unit):
     assert scores[0] / unit**2 == pytest.approx(scores[1], rel=0.01)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DEGENERATE)
 @each_center
 def test_degenerate_data_gives_a_finite_search(case, center):
     for shape, penalty, scale in (((12, 5), "frobenius", "std"), ((5, 12), "nuclear", None)):
-        X = CASES[case](planted(shape, missing=0.1)[0])[0]
+        X = DEGENERATE[case](planted(shape, missing=0.1)[0])[0]
         model = search("auto", lam="auto", cv=1, penalty=penalty, center=center, scale=scale).fit(X)
         assert all(np.isfinite(getattr(model, name)).all() for name in FITTED_ARRAYS)
         assert np.isfinite(pd.DataFrame(model.cv_results_).drop(columns="params")).all(axis=None)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from skwlra import RiemannianWLRA
-from tests.estimator.test_degenerate_data import CASES, assert_sound
+from tests.estimator.test_degenerate_data import assert_sound
 from tests.helpers import (
     CENTERS,
     assert_close,
@@ -25,6 +25,7 @@ from tests.helpers import (
     planted,
     wlra,
 )
+from tests.inputs import DEGENERATE
 
 NEWTON = {"polish": "gauss-newton"}
 UNPENALISED = {"lam": 0, "center": None, "tol": 1e-10}
@@ -150,16 +151,16 @@ def test_the_unknowns_are_those_of_the_shorter_side(turn):
 
 
 @may_not_converge
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DEGENERATE)
 @each_penalty
 @pytest.mark.parametrize("options", [NEWTON, {"n_init": 3}], ids=str)
 def test_degenerate_data_gives_a_sound_fit(case, penalty, options):
     # Each lam meets each center, and the other settings take turns.
     variants = list(itertools.product([(12, 5), (5, 12)], [None, "std", "weights"]))
-    first = list(CASES).index(case)
+    first = list(DEGENERATE).index(case)
     for turn, (lam, center) in enumerate(itertools.product([0, 0.3, 1e300], CENTERS), first):
         shape, scale = variants[turn % len(variants)]
-        X, rank = CASES[case](planted(shape, missing=0.1)[0])
+        X, rank = DEGENERATE[case](planted(shape, missing=0.1)[0])
         X = X.astype([np.float64, np.float32][turn % 2])
         model = wlra(rank, lam=lam, penalty=penalty, center=center, scale=scale, max_iter=15)
         assert_sound(model.set_params(**options).fit(X), X)

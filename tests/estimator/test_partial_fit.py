@@ -10,7 +10,6 @@ from sklearn.decomposition import PCA
 from skwlra._warnings import MissingWeightsWarning
 from skwlra.datasets import make_weighted_low_rank
 from skwlra.model_selection import EntrySplitter
-from tests.estimator.test_degenerate_data import CASES
 from tests.helpers import (
     assert_close,
     each_center,
@@ -20,6 +19,7 @@ from tests.helpers import (
     to_sparse,
     wlra,
 )
+from tests.inputs import DEGENERATE
 
 ARRAYS = ("components_", "singular_values_", "mean_", "scale_", "explained_variance_ratio_")
 
@@ -209,7 +209,7 @@ def test_an_empty_batch_changes_nothing():
 def test_degenerate_batches_never_give_a_nan(dtype, center, lam):
     X = planted((12, 5), missing=0.1)[0]
     names = ("gaps", "zeros", "constant", "one entry", "excess rank")
-    odd = [CASES[name](X.copy())[0] for name in names]
+    odd = [DEGENERATE[name](X.copy())[0] for name in names]
     for first in odd:
         model = wlra(lam=lam, center=center)
         for batch in (first, first, X, *odd, X[:1]):

@@ -10,6 +10,7 @@ ESTIMATORS = {
     "bayesian": BayesianWLRA(),
     "imputer": WLRAImputer(),
 }
+ROUGH = BayesianWLRA(2, tol=1e-2)  # names and containers do not need a close fit
 
 # The checks' data is noise, on which five entrywise passes are not meant to converge.
 pytestmark = pytest.mark.filterwarnings(
@@ -33,7 +34,9 @@ def test_estimator_checks(estimator, check):
 # The output checks mix frames and arrays on purpose.
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
-    "estimator", [wlra(), wlra(center="both"), *list(ESTIMATORS.values())[1:]], ids=repr
+    "estimator",
+    [wlra(), wlra(center="both"), ESTIMATORS["entrywise"], ROUGH, WLRAImputer(ROUGH)],
+    ids=["columns", "both", "entrywise", "bayesian", "imputer"],
 )
 @pytest.mark.parametrize(
     "name",

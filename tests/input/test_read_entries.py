@@ -18,97 +18,22 @@ from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._input import blocks, read_entries
-
-nan, inf = np.nan, np.inf
-X = np.array([[1, nan, 0, 4], [nan, nan, nan, nan], [5, 6, nan, -7]])
-W = np.array([[2, 1, 3, 0], [1, 0, 1, 1], [0.5, 4, 0, 8]])
-COMPLETE = np.arange(12.0).reshape(3, 4)
-FORMATS = ["csr", "csc", "coo", "lil", "dok", "bsr", "dia"]
-
-
-def assert_reads_as(entries, values, weights=None):
-    """Compare with a literal reading of dense arrays, cell by cell."""
-    values = np.asarray(values, dtype=float)
-    full = np.broadcast_to(1.0 if weights is None else weights, values.shape)
-    expected = [
-        (i, j, values[i, j], full[i, j])
-        for i, j in np.ndindex(values.shape)
-        if not np.isnan(values[i, j]) and full[i, j] > 0
-    ]
-    assert entries.shape == values.shape
-    assert (entries.weights is None) == (weights is None)
-    found = np.ones(entries.size) if weights is None else entries.weights.astype(float)
-    columns = entries.row_indices(), entries.indices, entries.values, found * entries.weight_unit
-    assert list(zip(*columns, strict=True)) == expected
-
-
-def stored(dense, where=None, seed=0):
-    """A shuffled COO array of the cells in `where`, by default those that are not NaN."""
-    cells = np.argwhere(~np.isnan(dense) if where is None else where)
-    rows, columns = np.random.default_rng(seed).permutation(cells).T
-    return sparse.coo_array((dense[rows, columns], (rows, columns)), shape=dense.shape)
-
-
-def unsorted_csr(dense):
-    csr = stored(dense).tocsr()
-    order = np.lexsort((-csr.indices, csr.tocoo().row))
-    return sparse.csr_array((csr.data[order], csr.indices[order], csr.indptr), shape=dense.shape)
-
-
-def with_index_dtype(csr, dtype):
-    csr.indices, csr.indptr = csr.indices.astype(dtype), csr.indptr.astype(dtype)
-    return csr
-
-
-def with_cell(dense, value, cell=(2, 1)):
-    changed = dense.copy()
-    changed[cell] = value
-    return changed
-
-
-def with_holes_as(filler, dense):
-    return np.where(np.isnan(dense), np.array(filler, dtype=object), dense)
-
-
-def labelled(dense):
-    return pd.DataFrame(dense, index=[10, 20, 30], columns=list("abcd"))
-
-
-def polars_frame(dense):
-    return pl.DataFrame(dense, schema=list("abcd"), orient="row")
-
-
-CONTAINERS = {
-    "array": np.array,
-    "fortran": np.asfortranarray,
-    "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2],
-    "reversed": lambda a: a[::-1].copy()[::-1],
-    "matrix": lambda a: a.view(np.matrix),
-    "big-endian": lambda a: a.astype(">f8"),
-    "list": np.ndarray.tolist,
-    "list with None": lambda a: with_holes_as(None, a).tolist(),
-    "masked": lambda a: np.ma.array(np.nan_to_num(a, nan=inf), mask=np.isnan(a)),
-    "masked text": lambda a: np.ma.array(with_holes_as("?", a), mask=np.isnan(a)),
-    "masked rows": lambda a: list(np.ma.array(np.nan_to_num(a), mask=np.isnan(a))),
-    "pandas": pd.DataFrame,
-    "pandas nullable": lambda a: pd.DataFrame(a).astype("Float64"),
-    "pandas arrow": lambda a: pd.DataFrame(a).astype("float64[pyarrow]"),
-    "pandas None": lambda a: pd.DataFrame(with_holes_as(None, a)),
-    "pandas NA": lambda a: pd.DataFrame(with_holes_as(pd.NA, a)),
-    "pandas sparse": lambda a: pd.DataFrame(a).astype(pd.SparseDtype(float, nan)),
-    "pandas sparse with fill 0": lambda a: pd.DataFrame(a).astype(pd.SparseDtype(float, 0)),
-    "polars NaN": polars_frame,
-    "polars null": lambda a: polars_frame(a).fill_nan(None),
-    "coo": stored,
-    "coo with NaN": lambda a: stored(a, np.ones(a.shape)),
-    "csc": lambda a: stored(a).tocsc(),
-    "lil": lambda a: stored(a).tolil(),
-    "csr int32": lambda a: with_index_dtype(stored(a).tocsr(), np.int32),
-    "csr int64": lambda a: with_index_dtype(stored(a).tocsr(), np.int64),
-    "csr unsorted": unsorted_csr,
-}
-each_container = pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
-dense_and_sparse = pytest.mark.parametrize("container", [np.array, stored])
+from tests.input.matrices import (
+    COMPLETE,
+    FORMATS,
+    W,
+    X,
+    assert_reads_as,
+    dense_and_sparse,
+    each_container,
+    inf,
+    labelled,
+    nan,
+    polars_frame,
+    stored,
+    unsorted_csr,
+    with_cell,
+)
 
 
 @each_container
@@ -311,141 +236,6 @@ def test_sparse_input_and_broadcast_weights_are_never_densified():
         entries, peak = peak_bytes(identity, weights)
         assert entries.size == n
         assert peak < 200 * n
-
-
-@dense_and_sparse
-@pytest.mark.parametrize("value", [inf, -inf])
-def test_observed_infinity_is_refused(container, value):
-    with pytest.raises(ValueError, match=f"A has {value} at row 2, column 1.*NaN"):
-        read_entries(container(with_cell(X, value)), names=("A", "W"))
-
-
-def test_overflow_of_a_forced_dtype_is_refused():
-    with pytest.raises(ValueError, match=r"X has 1e\+100 at row 2, column 1.*float32. Rescale"):
-        read_entries(with_cell(X, 1e100), dtype=np.float32)
-
-
-@dense_and_sparse
-@pytest.mark.parametrize("weight", [nan, inf, -inf, -1.0])
-def test_a_bad_weight_on_an_observed_cell_is_refused(container, weight):
-    weights = with_cell(W, weight)
-    for given_ in (weights, sparse.csr_array(weights)):
-        with pytest.raises(ValueError, match=f"W has {weight} at row 2, column 1.*use 0"):
-            read_entries(container(X), given_, names=("A", "W"))
-
-
-def test_the_place_is_right_beyond_the_first_block():
-    with pytest.raises(ValueError, match="row 299, column 7"):
-        read_entries(with_cell(np.ones((300, 500)), inf, (299, 7)))
-
-
-def test_errors_give_the_labels_of_frames():
-    with pytest.raises(ValueError, match=r"row 2 \(30\), column 1 \('b'\)"):
-        read_entries(labelled(with_cell(X, inf)))
-    with pytest.raises(ValueError, match=r"row 2, column 1 \('b'\)"):
-        read_entries(polars_frame(X), with_cell(W, -1))
-    with pytest.raises(ValueError, match=r"row 2 \(30\), column 1 \('b'\)"):
-        read_entries(X, labelled(with_cell(W, -1)))
-
-
-@pytest.mark.parametrize(
-    "duplicated",
-    [
-        sparse.coo_array(([1, 1, 1, -1], ([2, 2, 1, 1], [0, 0, 3, 3])), shape=(3, 4)),
-        sparse.csr_array(([1, 1, 1, 1, 1], [3, 0, 3, 0, 0], [0, 0, 3, 5]), shape=(3, 4)),
-        sparse.csc_array(([1, 1, 0, 0], [2, 2, 1, 1], [0, 2, 2, 2, 4]), shape=(3, 4)),
-        sparse.bsr_array((np.ones((2, 1, 1)), [3, 3], [0, 0, 2, 2]), shape=(3, 4)),
-    ],
-)
-def test_duplicates_are_refused_and_the_first_is_named(duplicated):
-    with pytest.raises(ValueError, match=r"^X has duplicate.*row 1, column 3.*sum_duplicates"):
-        read_entries(duplicated)
-    with pytest.raises(ValueError, match=r"^weights has duplicate.*row 1, column 3"):
-        read_entries(X, duplicated)
-
-
-@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_array])
-@pytest.mark.parametrize(
-    ("indices", "indptr"), [([0, 2], [0, 1, 2]), ([0, -1], [0, 1, 2]), ([0, 1], [0, 3, 2])]
-)
-def test_malformed_sparse_matrices_are_refused(container, indices, indptr):
-    with pytest.raises(ValueError, match="X is not a valid"):
-        read_entries(container(([1.0, 2.0], indices, indptr), shape=(2, 2)))
-
-
-def test_more_columns_than_int32_can_number_are_refused():
-    with pytest.raises(ValueError, match="at most 2147483647"):
-        read_entries(sparse.csr_array(([1.0], [2**31], [0, 1]), shape=(1, 2**31 + 1)))
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [(X * nan,), (sparse.csr_array((3, 4)),), (X, 0 * W), (stored(X), sparse.csr_array((3, 4)))],
-)
-def test_nothing_observed_is_refused_unless_allowed(arguments):
-    with pytest.raises(ValueError, match="X has no observed entry"):
-        read_entries(*arguments)
-    entries = read_entries(*arguments, allow_nothing_observed=True)
-    assert (entries.size, entries.shape) == (0, (3, 4))
-
-
-@pytest.mark.parametrize("weights", [2.0, W[0], W[:, 0], pd.Series(W[0]), W.T, W[None], [[1.0]]])
-def test_weights_of_another_shape_are_refused(weights):
-    with pytest.raises(ValueError, match=r"weights has shape.*\(3, 4\).*\(1, 4\).*\(3, 1\)"):
-        read_entries(X, weights)
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (X[0], "Reshape your data"),
-        (sparse.coo_array(W[0]), "Reshape your data"),
-        (None, "scalar"),
-        (X[None], "dim 3"),
-        (X[:0], "0 sample"),
-        (pd.DataFrame(index=[1]), "0 feature"),
-        (sparse.csr_array((3, 0)), "0 feature"),
-        (X * 1j, "Complex data not supported"),
-        (stored(X) * 1j, "Complex data not supported"),
-        ([[1, 2], [3]], "rectangular"),
-        ([["1", "2"]], "dtype is <U1"),
-        (np.zeros((2, 2), "datetime64[s]"), "datetime64"),
-        ([[None, "1"]], "'1' at row 0, column 1"),
-        ([[None, 1j]], "1j at row 0, column 1"),
-        ([[10**400]], "fit in float64"),
-        (labelled(X).assign(c="text"), r"column 2 \('c'\)"),
-        (labelled(with_cell(COMPLETE.astype(object), "?")), r"row 2 \(30\), column 1 \('b'\)"),
-        (labelled(X).astype({"c": "category"}), r"column 2 \('c'\) has dtype category"),
-        (labelled(X).assign(c=pd.Timestamp(0)), r"column 2 \('c'\) has dtype datetime"),
-        (polars_frame(X).cast({"c": pl.String}), r"column 2 \('c'\) has dtype String"),
-    ],
-)
-def test_what_is_not_a_real_matrix_is_refused(data, message):
-    with pytest.raises(ValueError, match=f"(?s)^A must.*{message}"):
-        read_entries(data, names=("A", "W"))
-
-
-@pytest.mark.parametrize("weights", [W * 1j, W.astype(str)])
-def test_weights_that_are_not_real_are_refused(weights):
-    with pytest.raises(ValueError, match=r"^weights must.*real numbers"):
-        read_entries(X, weights)
-
-
-@pytest.mark.parametrize(
-    ("data", "weights", "message"),
-    [
-        (labelled(X), labelled(W)[::-1], "row 0 is 30 in weights and 10 in X"),
-        (labelled(X), labelled(W)[list("abdc")], "column 2 is 'd' in weights and 'c' in X"),
-        (labelled(X), pd.DataFrame(W[:1]), "column 0 is 0 in weights"),
-        (labelled(X), pd.DataFrame(W[:, :1]), "row 0 is 0 in weights"),
-        (labelled(X), labelled(W).set_axis(pd.array([10, None, 30])), "row 1 is <NA>"),
-        (polars_frame(X), polars_frame(W).rename({"b": "z"}), "column 1 is 'z'"),
-        (labelled(X), polars_frame(W).rename({"b": "z"}), "column 1 is 'z'"),
-    ],
-)
-def test_labels_must_match(data, weights, message):
-    with pytest.raises(ValueError, match=f"{message}.*to_numpy"):
-        read_entries(data, weights)
 
 
 @pytest.mark.parametrize(

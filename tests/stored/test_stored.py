@@ -1,0 +1,47 @@
+"""What each released format wrote still opens, and gives the answers that it gave then."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from skwlra import _base, _checkpoint
+from tests.helpers import assert_close
+from tests.stored.write import answers, checkpointed
+
+HERE = Path(__file__).parent
+
+
+def arrays(file):
+    with np.load(file) as stored:
+        return dict(stored)
+
+
+def each_file(pattern):
+    files = sorted(HERE.glob(f"format-*/{pattern}"))
+    return pytest.mark.parametrize("file", files, ids=lambda f: f"{f.parent.name}-{f.stem}")
+
+
+def test_the_present_formats_are_stored():
+    assert (HERE / f"format-{_base._FORMAT}" / "riemannian.pickle").exists()
+    formats = [arrays(file)["format"] for file in HERE.glob("format-*/checkpoint.npz")]
+    assert _checkpoint._FORMAT in formats
+
+
+@each_file("*.pickle")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stored_model_gives_its_old_answers(file):
+    found = answers(pickle.loads(file.read_bytes()), **arrays(file.with_name("data.npz")))
+    for name, expected in arrays(file.with_suffix(".npz")).items():
+        assert_close(found[name], expected, 1e-8)
+
+
+@each_file("checkpoint.npz")
+def test_a_fit_goes_on_from_a_stored_checkpoint(file, tmp_path):
+    X, W = arrays(file.with_name("data.npz")).values()
+    resumed = checkpointed().fit(X, weights=W, checkpoint=shutil.copy(file, tmp_path))
+    fresh = checkpointed().fit(X, weights=W)
+    assert resumed.n_iter_ < fresh.n_iter_
+    assert resumed.objective_ == pytest.approx(fresh.objective_, rel=1e-9)
