@@ -26,7 +26,7 @@ def test_kernels_match_twins_on_a_generic_cpu(tmp_path):
     }
     files = [str(HERE / f"test_{name}.py") for name in ("solve", "sums", "hat_matrix")]
     result = subprocess.run(
-        [sys.executable, "-c", SCRIPT, "-qn0", "-p", "no:cacheprovider", "-k", SUBSET, *files],
+        [sys.executable, "-c", SCRIPT, "-n", "0", "-p", "no:cacheprovider", "-k", SUBSET, *files],
         cwd=HERE.parents[1],
         env=environment,
         capture_output=True,
