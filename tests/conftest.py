@@ -1,4 +1,5 @@
 import os
+from collections import Counter, defaultdict
 
 from hypothesis import HealthCheck, settings
 
@@ -15,3 +16,39 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run every case of the sampled tests")
+
+
+def covering(cases):
+    """A few cases that between them have every value of every parameter."""
+    values = {
+        case: {(name, repr(value)) for name, value in case.callspec.params.items()}
+        for case in cases
+    }
+    unseen, chosen = set().union(*values.values()), []
+    uses = Counter()
+
+    def merit(case):
+        return len(values[case] & unseen), -sum(uses[value] for value in values[case])
+
+    while unseen:
+        case = max(cases, key=merit)
+        chosen.append(case)
+        unseen -= values[case]
+        uses.update(values[case])
+    return chosen
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--thorough"):
+        return
+    grids = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            grids[item.function].append(item)
+    left_out = {case for cases in grids.values() for case in set(cases) - set(covering(cases))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]

@@ -50,6 +50,7 @@ def assert_sound(model, X):
     assert np.abs(values).max() <= 10 * np.nanmax(np.abs(X)) + 1e-9
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", DEGENERATE)
 @pytest.mark.parametrize("noise", ["common", "columns"])
 @each_center
@@ -98,6 +99,7 @@ def test_a_constant_column_is_reproduced_and_affects_no_other(shape, noise):
     assert_close(matrix[:, 1:], expected, 0.02)
 
 
+@pytest.mark.sampled
 @each_dtype
 @each_center
 @pytest.mark.parametrize(("of_data", "of_weights"), [(1, 0), (-1, 0), (0, 1), (0, -1), (1, -1)])

@@ -37,6 +37,7 @@ def assert_same_model(model, expected, tolerance=1e-8):
     assert_close(np.asarray(fitted_matrix(model)), fitted_matrix(expected), 100 * tolerance)
 
 
+@pytest.mark.sampled
 @each_center
 @each_penalty
 def test_a_fit_takes_the_steps_of_the_fit_in_memory(center, penalty):

@@ -75,6 +75,7 @@ STAGES = {
 }
 
 
+@pytest.mark.sampled
 @each_shape
 @each_penalty
 @pytest.mark.parametrize("stage", STAGES)

@@ -146,6 +146,7 @@ def test_sparse_input_gives_the_same_search(shape):
     assert_same_search(sparse, search().fit(X, weights=W))
 
 
+@pytest.mark.sampled
 @each_penalty
 @pytest.mark.parametrize(("dtype", "unit"), [("f8", 1e100), ("f8", 1e-100), ("f4", 1e15)])
 def test_units_do_not_matter(penalty, dtype, unit):
@@ -159,6 +160,7 @@ def test_units_do_not_matter(penalty, dtype, unit):
     assert scores[0] / unit**2 == pytest.approx(scores[1], rel=0.01)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", DEGENERATE)
 @each_center
 def test_degenerate_data_gives_a_finite_search(case, center):

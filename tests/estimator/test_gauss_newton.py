@@ -49,6 +49,7 @@ def banded(seed, shape=(60, 24), width=7):
     return np.where((position >= 0) & (position < width), X, np.nan)
 
 
+@pytest.mark.sampled
 @each_shape
 @each_penalty
 @each_center
@@ -150,6 +151,7 @@ def test_the_unknowns_are_those_of_the_shorter_side(turn):
     assert passes(wlra(tol=1e-10, **NEWTON).fit(turn(planted((9000, 6))[0])), "gauss-newton") > 0
 
 
+@pytest.mark.sampled
 @may_not_converge
 @pytest.mark.parametrize("case", DEGENERATE)
 @each_penalty

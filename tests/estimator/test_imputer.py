@@ -62,6 +62,7 @@ def test_the_form_of_the_input_does_not_matter(form):
     assert_array_equal(imputer().fit_transform(data, weights=weights), expected)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", DEGENERATE)
 @pytest.mark.parametrize("sample_posterior", [False, True])
 def test_degenerate_data_is_filled(case, sample_posterior):

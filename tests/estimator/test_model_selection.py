@@ -26,6 +26,7 @@ def test_a_plain_grid_search_finds_the_rank_and_an_inner_lam(shape):
     assert search.best_params_ == {"lam": 0.03, "n_components": 3}
 
 
+@pytest.mark.sampled
 @each_shape
 @pytest.mark.usefixtures("routing")
 @pytest.mark.parametrize("n_jobs", [None, 2])

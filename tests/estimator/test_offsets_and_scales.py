@@ -85,6 +85,7 @@ def test_the_shrinkage_is_the_noise_variance_over_the_offsets_variance(spread):
     assert ridge == pytest.approx(spread**-2, rel=0.15)
 
 
+@pytest.mark.sampled
 @each_shape
 @each_penalty
 @each_center

@@ -203,6 +203,7 @@ def test_an_empty_batch_changes_nothing():
     assert_same_model(model, before)
 
 
+@pytest.mark.sampled
 @each_dtype
 @each_center
 @pytest.mark.parametrize("lam", [0, 0.1, 1e300])

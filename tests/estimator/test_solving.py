@@ -44,6 +44,7 @@ def test_every_route_reaches_the_same_optimum(shape, penalty, options):
     assert model.objective_ == pytest.approx(optimum, rel=2e-3)
 
 
+@pytest.mark.sampled
 @each_shape
 @each_penalty
 @each_center
@@ -58,6 +59,7 @@ def test_history_has_a_row_for_each_pass_of_the_kept_fit(shape, penalty, center,
     assert history["objective"].iloc[-1] == pytest.approx(model.objective_, rel=1e-3)
 
 
+@pytest.mark.sampled
 @each_shape
 @pytest.mark.parametrize(
     ("options", "remedy"),
@@ -136,6 +138,7 @@ def test_verbose_shows_each_stage_and_changes_nothing(capsys):
     assert all(text in err for text in ("choosing lam", "fitting: 100%", "start 2", "objective="))
 
 
+@pytest.mark.sampled
 @each_shape
 @each_penalty
 def test_auto_lam_predicts_nearly_as_well_as_the_best_of_a_grid(shape, penalty):
