@@ -18,6 +18,8 @@ _LEAST_ENTRIES = 20_000
 _LEAST_ENTRIES_PER_COLUMN = 16
 _MOST_ENTRIES = 1_000_000
 _USUAL_BLOCK_COUNT = 16
+# Enough to make a block's own n×k arrays negligible, and few enough to sum in float32.
+_COARSE_ENTRIES_PER_COLUMN = 256
 
 
 def add_up(results: Iterator[Any]) -> list[Any]:
@@ -38,14 +40,21 @@ class Blocks(Source):
     threads: Threads
 
     @classmethod
-    def of(cls, entries: Entries, threads: Threads, rows: Array | None = None) -> "Blocks":
-        """Cut `rows`, by default all, into blocks with about as many entries each."""
+    def of(
+        cls, entries: Entries, threads: Threads, rows: Array | None = None, *, coarse: bool = False
+    ) -> "Blocks":
+        """Cut `rows`, by default all, into blocks with about as many entries each.
+
+        `coarse` suits rows that are one thread's share already.
+        """
         if rows is None:
             rows = np.arange(entries.shape[0], dtype=np.int64)
         lengths = entries.indptr[rows + 1] - entries.indptr[rows]
         ends = np.cumsum(lengths + 1)
         least = max(_LEAST_ENTRIES, _LEAST_ENTRIES_PER_COLUMN * entries.n_columns)
         target = max(least, min(_MOST_ENTRIES, ends[-1] / _USUAL_BLOCK_COUNT))
+        if coarse:
+            target = max(_MOST_ENTRIES, _COARSE_ENTRIES_PER_COLUMN * entries.n_columns)
         # A power of two shares out evenly among threads.
         count = 2 ** max(0, round(math.log2(ends[-1] / target)))
         cuts = np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)

@@ -46,7 +46,7 @@ def _sum_part(entries: Entries, call: bytes, first_row: int, batch: Any, hidden:
         rows = np.flatnonzero(deal.batch_of(first_row, entries.shape[0]) == index)
         if len(rows) == 0:
             return None
-    blocks = Blocks.of(entries, Threads(), rows)
+    blocks = Blocks.of(entries, Threads(), rows, coarse=True)
     with serial_blas:
         return (blocks if hidden is None else blocks.hiding(hidden)).sum(function, *arguments)
 
@@ -59,7 +59,7 @@ def _add(sums: list[Any]) -> Any:
 def _stack_part(entries: Entries, call: bytes, width: int) -> Array:
     function, arguments = pickle.loads(call)
     with serial_blas:
-        return Blocks.of(entries, Threads()).stack(width, function, *arguments)
+        return Blocks.of(entries, Threads(), coarse=True).stack(width, function, *arguments)
 
 
 def _locate_part(entries: Entries, positions: Array, first_row: int) -> Array:
