@@ -7,6 +7,7 @@ from typing import Any
 def draw(points: list[dict[str, Any]], path: Path) -> None:
     """A panel for each data set and rank. Each point is a whole fit."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     names = list(dict.fromkeys(point["data"] for point in points))
     ranks = list(dict.fromkeys(point["k"] for point in points))
@@ -23,6 +24,8 @@ def draw(points: list[dict[str, Any]], path: Path) -> None:
                 axes.loglog([point["seconds"] for point in curve], gaps, "o-", label=library)
             axes.set(title=f"{name}, k = {rank}", xlabel="seconds for the whole fit")
             axes.set(ylabel="objective / least seen − 1")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(which="minor", labelbottom=False, labelleft=False)
             axes.grid(alpha=0.3)
     grid[0, 0].legend()
