@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter, defaultdict
 
@@ -5,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 # The workers inherit this. They fill the cores already, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# numba and sympy allocate so many objects that the collector would rescan them all the time.
+gc.set_threshold(100_000, 20, 100)
 
 # No deadline: the first call of a kernel compiles it.
 settings.register_profile(
@@ -19,7 +23,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="run every case of the sampled tests")
+    parser.addoption("--thorough", action="store_true", help="run the slow tests, and every case")
 
 
 def covering(cases):
@@ -50,5 +54,6 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("sampled"):
             grids[item.function].append(item)
     left_out = {case for cases in grids.values() for case in set(cases) - set(covering(cases))}
+    left_out |= {item for item in items if item.get_closest_marker("thorough")}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

@@ -61,6 +61,7 @@ def test_degenerate_data_gives_a_sound_fit(case, noise, center):
         assert_sound(bayesian(rank, center=center, noise=noise).fit(X), X)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @given(
     arrays(

@@ -134,6 +134,7 @@ def test_blocks_whose_weights_differ_greatly_share_one_unit(dtype):
     assert_close(scores.compute(), model.transform(data, weights=weights), 1e-5)
 
 
+@pytest.mark.thorough
 def test_threads_do_not_change_a_bit():
     one, many = (wlra(n_jobs=n).fit(lazy(X, (20, -1))) for n in (1, 4))
     assert_array_equal(one.components_, many.components_)

@@ -66,6 +66,7 @@ def test_feature_name_and_output_checks(name):
     getattr(estimator_checks, name)("RiemannianWLRACV", search((1, 2), cv=1))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("shape", "rank", "penalty"),
     [

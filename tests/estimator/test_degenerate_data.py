@@ -122,7 +122,7 @@ def test_full_rank_without_a_penalty_reproduces_the_entries(shape, center):
     assert_close(fitted_matrix(model)[~np.isnan(X)], X[~np.isnan(X)], 1e-6)
 
 
-@pytest.mark.sampled
+@pytest.mark.thorough
 @each_penalty
 @each_center
 def test_the_defaults_converge_on_exact_data_of_a_lower_rank(penalty, center):

@@ -183,6 +183,7 @@ def test_it_polishes_the_entrywise_solver(shape, center, n_init):
     assert_close(fitted_matrix(model), fitted_matrix(wlra(**options).fit(X, weights=W)), 3e-4)
 
 
+@pytest.mark.thorough
 @each_dtype
 def test_further_starts_leave_the_local_minimum_of_the_first(dtype):
     ratios = []

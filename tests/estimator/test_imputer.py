@@ -55,6 +55,7 @@ def test_new_rows_do_not_affect_one_another():
     assert_allclose(filled[-1], fitted.estimator_.mean_)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("form", FORMS)
 def test_the_form_of_the_input_does_not_matter(form):
     data, weights = FORMS[form](X.round(), W)

@@ -52,6 +52,7 @@ def assert_same_model(first, second):
         assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("shape", "rank", "noise", "missing"),
     [((1000, 30), 3, 0.3, 0.2), ((1000, 60), 6, 0.01, 0.5), ((2000, 400), 5, 0.1, 0.88)],

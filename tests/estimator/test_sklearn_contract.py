@@ -4,13 +4,15 @@ from sklearn.utils import estimator_checks
 from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from tests.helpers import each_center, planted, wlra
 
+ROUGH = BayesianWLRA(2, tol=1e-2)  # conventions do not need a close fit
 ESTIMATORS = {
     "adaptive": RiemannianWLRA(),
     "entrywise": RiemannianWLRA(solver="entrywise", lam=0.1, max_iter=5),
     "bayesian": BayesianWLRA(),
     "imputer": WLRAImputer(),
+    "rough-bayesian": ROUGH,
+    "rough-imputer": WLRAImputer(ROUGH),
 }
-ROUGH = BayesianWLRA(2, tol=1e-2)  # names and containers do not need a close fit
 
 # The checks' data is noise, on which five entrywise passes are not meant to converge.
 pytestmark = pytest.mark.filterwarnings(
@@ -22,7 +24,12 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
-        pytest.param(estimator, check, id=f"{name}-{check.func.__name__}")
+        pytest.param(
+            estimator,
+            check,
+            id=f"{name}-{check.func.__name__}",
+            marks=[pytest.mark.thorough] if name in ("bayesian", "imputer") else [],
+        )
         for name, template in ESTIMATORS.items()
         for estimator, check in estimator_checks.estimator_checks_generator(template)
     ],

@@ -111,7 +111,14 @@ def test_matches_for_any_shape_and_rule(m, n, k, seed, data):
     assert_matches_literal(A, W, init, draw_samples(W, 20), kappa=kappa, epsilon=epsilon)
 
 
-@pytest.mark.parametrize(("kappa", "n_steps"), [(0.05, 10_000_000), (1e-9, 1_000_000)])
+@pytest.mark.parametrize(
+    ("kappa", "n_steps"),
+    [
+        pytest.param(0.05, 10_000_000, marks=pytest.mark.thorough),
+        (0.05, 1_000_000),
+        (1e-9, 1_000_000),
+    ],
+)
 def test_stays_orthonormal(kappa, n_steps):
     A, W, init = make_problem(k=2)
     result = adaptive_sgd(A, W, 2, 1e-3, n_steps=n_steps, kappa=kappa, init=init, random_state=0)

@@ -106,9 +106,16 @@ FAULTS = {
         ["pymanopt-optimum", "pymanopt-eliminated-rows"],
     ),
 }
+SLOW = {"entrywise: rate never decays", "rows: gradient lacks a component"}
 
 
-@pytest.mark.parametrize(("module", "old", "new", "names"), FAULTS.values(), ids=FAULTS)
+@pytest.mark.parametrize(
+    ("module", "old", "new", "names"),
+    [
+        pytest.param(*fault, id=name, marks=[pytest.mark.thorough] if name in SLOW else [])
+        for name, fault in FAULTS.items()
+    ],
+)
 def test_claims_fail(module, old, new, names):
     with planted(module, old, new):
         findings = {name: CLAIMS[name].check(Context()) for name in names}
