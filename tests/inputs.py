@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
 from tests.helpers import planted, to_sparse
@@ -56,6 +58,12 @@ DEGENERATE = {
     "full rank": lambda X: (X, min(X.shape)),
     "one line": lambda X: (X[:, :1] if len(X) > len(X.T) else X[:1], 1),
 }
+
+SMALL_MATRICES = arrays(
+    np.float64,
+    array_shapes(min_dims=2, max_dims=2, max_side=6),
+    elements=st.sampled_from([np.nan, 0, 1, -2, 1e-3, 50]),
+)
 
 
 def with_cell(matrix, value):

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array, random_array
 
@@ -23,7 +22,7 @@ from tests.helpers import (
     fitted_matrix,
     planted,
 )
-from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
+from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS, SMALL_MATRICES
 
 X, W = planted(missing=0)
 
@@ -64,11 +63,7 @@ def test_degenerate_data_gives_a_sound_fit(case, noise, center):
 @pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @given(
-    arrays(
-        np.float64,
-        array_shapes(min_dims=2, max_dims=2, max_side=6),
-        elements=st.sampled_from([np.nan, 0, 1, -2, 1e-3, 50]),
-    ),
+    SMALL_MATRICES,
     st.sampled_from(CENTERS),
     st.sampled_from(["common", "columns"]),
 )

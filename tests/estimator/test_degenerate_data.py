@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import (
@@ -20,7 +19,7 @@ from tests.helpers import (
     tight,
     wlra,
 )
-from tests.inputs import DEGENERATE
+from tests.inputs import DEGENERATE, SMALL_MATRICES
 
 
 def assert_sound(model, X):
@@ -56,11 +55,7 @@ def test_degenerate_data_gives_a_sound_fit(case, penalty, center, lam):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @given(
-    arrays(
-        np.float64,
-        array_shapes(min_dims=2, max_dims=2, max_side=6),
-        elements=st.sampled_from([np.nan, 0, 1, -2, 1e-3, 50]),
-    ),
+    SMALL_MATRICES,
     st.fixed_dictionaries(
         {
             "lam": st.sampled_from([0, "auto", 1e-6, 1]),
