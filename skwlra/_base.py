@@ -34,7 +34,7 @@ from skwlra._warnings import (
 
 # The layout of `_state`. Raise it, with a migration in `__setstate__`, when that changes.
 _FORMAT = 2
-_LATER_PARAMETERS = ("whiten", "loss", "missingness")
+_LATER_PARAMETERS = ("whiten", "loss", "missingness", "absent")
 _ROW_ATTRIBUTES = ("embedding_", "row_offsets_")
 
 

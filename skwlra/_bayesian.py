@@ -70,6 +70,10 @@ class BayesianWLRA(LimitedModel):
     tol : float, default=1e-5
         Stop when a sweep raises the evidence lower bound by less than `tol` for each entry. With
         features, or the pattern of ratings, five times as much will do.
+    absent : {"missing", "zero"} or None, default=None
+        What the cells are that a sparse matrix does not store. "zero" never makes the matrix
+        dense. None is "missing", but refuses a matrix in which most columns store a
+        single value, as indicators do.
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. For a Dask array None is all too. The
         result does not depend on it.
@@ -137,6 +141,7 @@ class BayesianWLRA(LimitedModel):
         missingness: Literal["random", "low"] = "random",
         max_iter: int = 500,
         tol: float = 1e-5,
+        absent: Literal["missing", "zero"] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Seed = None,
@@ -148,6 +153,7 @@ class BayesianWLRA(LimitedModel):
         self.missingness = missingness
         self.max_iter = max_iter
         self.tol = tol
+        self.absent = absent
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state

@@ -56,6 +56,10 @@ class WeightedNMF(LowRankModel):
         The most passes over the data from one start.
     tol : float, default=1e-6
         Stop when five passes lower the objective by less than this share of it.
+    absent : {"missing", "zero"} or None, default=None
+        What the cells are that a sparse matrix does not store. "zero" never makes the matrix
+        dense. None refuses a sparse matrix without weights, since scikit-learn's
+        ``NMF`` reads zeros there. With weights it is "missing".
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. The result does not depend on it.
     verbose : int, default=0
@@ -126,6 +130,7 @@ class WeightedNMF(LowRankModel):
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 2000,
         tol: float = 1e-6,
+        absent: Literal["missing", "zero"] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Seed = None,
@@ -136,6 +141,7 @@ class WeightedNMF(LowRankModel):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.absent = absent
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state

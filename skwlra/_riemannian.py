@@ -100,6 +100,10 @@ class RiemannianWLRA(RiemannianModel):
     warm_start : bool, default=False
         Start once, from the previous fit, unless a fresh start suits the new data better. The rows
         and `n_components` may differ.
+    absent : {"missing", "zero"} or None, default=None
+        What the cells are that a sparse matrix does not store. "zero" never makes the matrix
+        dense. None is "missing", but refuses a matrix in which most columns store a
+        single value, as indicators do.
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. The result does not depend on it.
     verbose : int, default=0
@@ -199,6 +203,7 @@ class RiemannianWLRA(RiemannianModel):
         tol: float = 1e-5,
         n_init: int = 1,
         warm_start: bool = False,
+        absent: Literal["missing", "zero"] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Seed = None,
@@ -220,6 +225,7 @@ class RiemannianWLRA(RiemannianModel):
         self.tol = tol
         self.n_init = n_init
         self.warm_start = warm_start
+        self.absent = absent
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state

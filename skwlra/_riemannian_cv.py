@@ -51,7 +51,7 @@ class RiemannianWLRACV(RiemannianModel):
         whose wild values are pulled in.
     solver, polish, kappa, alpha, epsilon, batch_size, max_iter, tol, n_init
         As in `RiemannianWLRA`, for the last fit. The search uses short runs of L-BFGS.
-    n_jobs, verbose, random_state
+    absent, n_jobs, verbose, random_state
         As in `RiemannianWLRA`.
 
     Attributes
@@ -106,6 +106,7 @@ class RiemannianWLRACV(RiemannianModel):
         max_iter: int = 300,
         tol: float = 1e-5,
         n_init: int = 1,
+        absent: Literal["missing", "zero"] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Seed = None,
@@ -127,6 +128,7 @@ class RiemannianWLRACV(RiemannianModel):
         self.max_iter = max_iter
         self.tol = tol
         self.n_init = n_init
+        self.absent = absent
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from skwlra._data.entries import Entries
-from skwlra._data.gap_shapes import positions_like_gaps
-from skwlra._data.holdout import hidden_positions, spare_last_entries
 from skwlra._data.input import read_entries, read_masks
 from skwlra._data.opening import source_of
 from skwlra._data.output import in_form_of
 from skwlra._data.source import Source
+from skwlra._selection.holdout import SHARE, folds, folds_like_gaps, scattered_folds, split
 from skwlra._utils.checks import (
     check_choice,
     check_few,
@@ -22,6 +21,7 @@ from skwlra._utils.checks import (
     check_integer,
     check_number,
 )
+from skwlra._utils.memory import check_memory
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -163,25 +163,30 @@ class EntrySplitter:
 
 def draw_splits(cv: Any, source: Source, rng: Seed, X: Any) -> list[Array]:
     """The positions that each split of a checked `cv` hides. `rng` serves unless it has a seed."""
-    counts = source.column_counts
-    if cv is None or isinstance(cv, int):
-        return hidden_positions(source, counts, make_generator(rng), cv)
-    if isinstance(cv, EntrySplitter):
+    if cv is None:
+        return list(folds(source, make_generator(rng)))
+    if not isinstance(cv, list):
+        count, share = (cv, SHARE) if isinstance(cv, int) else (cv.n_splits, cv.test_size)
+        size = int(8 * count * share * source.size)
+        check_memory(size, f"The positions of {count} splits", "Use fewer splits.")
+        if isinstance(cv, int):
+            return list(folds(source, make_generator(rng), cv))
         generator = make_generator(rng if cv.random_state is None else cv.random_state)
         if cv.pattern == "random":
-            return hidden_positions(source, counts, generator, cv.n_splits, cv.test_size)
+            return list(scattered_folds(source, generator, count, share))
     if source.is_lazy:
         raise ValueError(
-            'Masks and pattern="like_missing" need X in memory, and X is a Dask array. Choose the '
-            "rank and lam on a sample of its rows, and then fit RiemannianWLRA."
+            'Masks and pattern="like_missing" need X in memory, and X is a Dask array. Pass a '
+            "number as cv, which also hides cells in the shape of the gaps."
         )
     if isinstance(cv, list):
         return _masked_positions(cv, source, X)
-    drawn = (
-        positions_like_gaps(source.entries, cv.test_size, generator) for _ in range(cv.n_splits)
-    )
-    splits = (spare_last_entries(source, counts, positions) for positions in drawn)
-    return [positions for positions in splits if len(positions)]
+    if source.size == np.prod(source.filled_shape):
+        raise ValueError(
+            'pattern="like_missing" copies the gaps of X, but no row with entries lacks a column '
+            'that has any. Use pattern="random", or pass your own masks as cv.'
+        )
+    return list(folds_like_gaps(source, generator, count, share))
 
 
 def _masked_positions(masks: list[Any], source: Source, X: Any) -> list[Array]:
@@ -217,8 +222,7 @@ def check_cv(cv: Any) -> "EntrySplitter | int | list[Any] | None":
 
 
 def _split(X: Any, entries: Entries, positions: Array) -> EntrySplit:
-    hidden = entries.at(positions)
-    kept = entries.at(np.delete(np.arange(entries.size), positions))
+    kept, hidden = split(entries, positions)
     weights = None if kept.weights is None else in_form_of(X, kept, kept.user_weights(), 0.0)
     return EntrySplit(
         in_form_of(X, kept, kept.values, np.nan),

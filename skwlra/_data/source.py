@@ -208,6 +208,11 @@ class Source(ABC):
         """Each column's number of entries."""
         return self.sum(_column_counts)[0].astype(np.int64)
 
+    @cached_property
+    def filled_shape(self) -> tuple[int, int]:
+        """How many rows and columns have an entry."""
+        return int(self.sum(_filled_rows)[0]), int(np.count_nonzero(self.column_counts))
+
 
 def _map_blocks(part: Source, *call: Any) -> list[Any]:
     return list(part.map(*call))
@@ -231,3 +236,7 @@ def _other_items(block: Block, function: Callable[..., tuple], *arguments: Any) 
 
 def _column_counts(block: Block) -> tuple[Array]:
     return (np.bincount(block.own_entries.indices, minlength=block.entries.n_columns),)
+
+
+def _filled_rows(block: Block) -> tuple[int]:
+    return (int(np.count_nonzero(block.lengths)),)

@@ -6,7 +6,6 @@ from pathlib import Path as FilePath
 
 import numpy as np
 
-from skwlra._data.holdout import hidden_positions
 from skwlra._data.source import Source
 from skwlra._fitting import second_opinion
 from skwlra._fitting.checkpoint import Checkpoint
@@ -27,6 +26,7 @@ from skwlra._model.objective import Evaluation, Objective
 from skwlra._model.point import Point
 from skwlra._model.start import Start
 from skwlra._model.transposed import other_side
+from skwlra._selection.holdout import folds
 from skwlra._solvers.gauss_newton import check_size
 from skwlra._solvers.progress import shown_on
 from skwlra._utils.memory import check_factors_fit
@@ -62,7 +62,7 @@ def _choose_lam(
     """As `_begin`, with lam in the solvers' unit."""
     solved, start = problem.solved, starter.start(settings.rank)
     scales = Scales.of(problem, rng)
-    splits = hidden_positions(solved.source, solved.standardization.counts, rng)
+    splits = list(folds(solved.source, rng, min(-(-80_000 // solved.source.size), 5)))
     if not splits:
         return solved.penalty_type.fallback_lam(scales.natural), start, False
     trials = [Trial.of(problem, hidden, starter.start(settings.rank, hidden)) for hidden in splits]

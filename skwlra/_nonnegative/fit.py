@@ -12,7 +12,7 @@ from skwlra._fitting.problem import LARGEST_LAM
 from skwlra._model.losses import LOSSES, Squared
 from skwlra._model.reach import Reach
 from skwlra._nonnegative.descent import Descent, Factorization
-from skwlra._nonnegative.model import NonnegativeModel, filled_shape, last_pass
+from skwlra._nonnegative.model import NonnegativeModel, last_pass
 from skwlra._nonnegative.pilot import tame
 from skwlra._nonnegative.starts import count_starts, random_start
 from skwlra._nonnegative.steep import stages
@@ -129,7 +129,7 @@ def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: Progr
     for steeper in sources:
         problem = replace(problem, source=steeper)
         best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
-    n_rows, n_columns = filled_shape(source)
+    n_rows, n_columns = source.filled_shape
     unknowns = rank * (n_rows + n_columns)
     noise = _noise(_loss(best), source, unknowns)
     if not loss.is_squared:

@@ -8,7 +8,7 @@ from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.scaling import make_scaling
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block
 from skwlra._model.losses import Loss
 from skwlra._model.row_model import RowModel
 from skwlra._utils.typing import Array
@@ -47,15 +47,6 @@ class NonnegativeModel(RowModel):
 
     def _only_projects(self, *_: object) -> bool:
         return False
-
-
-def _filled_rows(block: Block) -> tuple[int]:
-    return (int(np.count_nonzero(block.lengths)),)
-
-
-def filled_shape(source: Source) -> tuple[int, int]:
-    """How many rows and columns have an entry."""
-    return int(source.sum(_filled_rows)[0]), int(np.count_nonzero(source.column_counts))
 
 
 def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:

@@ -13,7 +13,6 @@ from skwlra._data.standardization import standardize
 from skwlra._fitting.robust import freedom, pulled_in, variances
 from skwlra._model.losses import Squared, Student
 from skwlra._nonnegative.descent import Descent, Factorization
-from skwlra._nonnegative.model import filled_shape
 from skwlra._nonnegative.starts import random_profiles
 from skwlra._nonnegative.steep import typical_weights
 from skwlra._utils.progress_bar import ProgressBar
@@ -33,7 +32,7 @@ class _Pilot(NamedTuple):
 
 def _anneal(problem: Factorization, profiles: Array, variance: float, bar: ProgressBar) -> _Pilot:
     source = problem.source
-    left = freedom(source, profiles.shape[1] * sum(filled_shape(source)))
+    left = freedom(source, profiles.shape[1] * sum(source.filled_shape))
     for number in range(_MOST_ROUNDS):
         problem = replace(problem, loss=Student(variance**0.5))
         at = Descent.of(problem, profiles).run(_PASSES, 0.0, bar, rough=True).at

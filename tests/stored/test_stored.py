@@ -10,6 +10,7 @@ import pytest
 from skwlra import _base
 from skwlra._fitting import checkpoint
 from tests.helpers import assert_close
+from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed
 
 HERE = Path(__file__).parent
@@ -37,6 +38,18 @@ def test_a_stored_model_gives_its_old_answers(file):
     found = answers(pickle.loads(file.read_bytes()), **arrays(file.with_name("data.npz")))
     for name, expected in arrays(file.with_suffix(".npz")).items():
         assert_close(found[name], expected, 1e-8)
+
+
+@each_file("varied/*.pickle")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stored_model_with_options_gives_its_old_answers(file):
+    _, X, keywords = write_varied.cases(**arrays(file.with_name("data.npz")))[file.stem]
+    found = write_varied.answers(pickle.loads(file.read_bytes()), X, keywords)
+    for name, expected in arrays(file.with_suffix(".npz")).items():
+        if name == "labels":
+            assert found[name].tolist() == expected.tolist()
+        else:
+            assert_close(found[name], expected, 1e-6)
 
 
 @each_file("checkpoint.npz")

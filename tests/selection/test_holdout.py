@@ -8,9 +8,10 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from skwlra._data.entries import Entries
-from skwlra._data.holdout import hidden_positions, spare_last_entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import RowBatch
+from skwlra._selection.gap_shapes import gaps_have_shape
+from skwlra._selection.holdout import folds, spare_last_entries
 from tests.helpers import each_dtype
 
 masks = arrays(bool, st.tuples(st.integers(1, 12), st.integers(1, 12))).filter(np.any)
@@ -30,7 +31,7 @@ def blocks_at(mask):
 
 
 def splits_of(mask, seed=0):
-    return hidden_positions(blocks_at(mask), mask.sum(axis=0), np.random.default_rng(seed))
+    return list(folds(blocks_at(mask), np.random.default_rng(seed)))
 
 
 def dense(entries, numbers):
@@ -55,7 +56,7 @@ def test_no_split_hides_the_last_entry_of_a_row_or_column(mask, seed):
 @given(masks, seeds, st.sampled_from([0.5, 0.9, 1.0]))
 def test_sparing_keeps_every_line_however_much_is_drawn(mask, seed, share):
     drawn = np.random.default_rng(seed).permutation(mask.sum())[: int(share * mask.sum())]
-    positions = spare_last_entries(blocks_at(mask), mask.sum(axis=0), drawn)
+    positions = spare_last_entries(blocks_at(mask), drawn)
     assert set(positions) <= set(drawn)
     assert_no_line_is_emptied(mask, positions)
 
@@ -63,7 +64,7 @@ def test_sparing_keeps_every_line_however_much_is_drawn(mask, seed, share):
 def test_only_one_entry_of_an_endangered_line_is_spared():
     mask = np.ones((3, 4), bool)
     drawn = np.array([6, 2, 0, 3, 1])  # the whole first row, and one more
-    assert_array_equal(spare_last_entries(blocks_at(mask), mask.sum(axis=0), drawn), [0, 1, 3, 6])
+    assert_array_equal(spare_last_entries(blocks_at(mask), drawn), [0, 1, 3, 6])
 
 
 @pytest.mark.parametrize("mask", [np.eye(30), np.ones((1, 30)), np.ones((30, 1))])
@@ -80,10 +81,32 @@ def test_splits_are_sorted_and_disjoint(density):
     assert len(np.unique(together)) == len(together)
 
 
-@pytest.mark.parametrize(("n_rows", "n_splits"), [(20, 5), (200, 4), (1000, 1)])
-def test_larger_data_gets_fewer_tenths(n_rows, n_splits):
-    splits = splits_of(np.ones((n_rows, 100), bool))
-    assert [len(positions) for positions in splits] == [10 * n_rows] * n_splits
+def test_ten_folds_share_out_a_complete_table():
+    assert_array_equal(np.sort(splits_of(np.ones((20, 100), bool)), axis=None), np.arange(2000))
+
+
+def runs(n_rows, n_columns, length, rng):
+    distances = np.arange(n_columns) - rng.integers(n_columns - length, size=(n_rows, 1))
+    return (distances < 0) | (distances >= length)
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (400, 60), (40, 900)])
+@pytest.mark.parametrize("density", [0.1, 0.5, 0.95])
+def test_independent_gaps_have_no_shape(shape, density):
+    rng = np.random.default_rng(0)
+    chances = density ** rng.uniform(0.7, 1.4, (shape[0], 1))
+    assert not gaps_have_shape(entries_at(rng.random(shape) < chances))
+
+
+@pytest.mark.parametrize("inverted", [False, True], ids=["runs", "bands"])
+def test_runs_and_bands_are_hidden_in_runs_wherever_the_columns_stand(inverted):
+    rng = np.random.default_rng(0)
+    mask, order = runs(200, 100, 25, rng) ^ inverted, rng.permutation(100)
+    hidden = np.zeros(mask.shape, bool)
+    hidden.flat[np.flatnonzero(mask[:, order])[splits_of(mask[:, order])[0]]] = True
+    hidden = hidden[:, np.argsort(order)]
+    assert hidden.sum() == pytest.approx(mask.sum() / 10, rel=0.05)
+    assert np.sum(hidden[:, 1:] & hidden[:, :-1]) > 0.75 * hidden.sum()  # a tenth, if scattered
 
 
 def test_the_generator_decides_the_splits():
