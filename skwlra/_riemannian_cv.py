@@ -7,15 +7,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from skwlra._data.fences import fenced
 from skwlra._data.source import Source
 from skwlra._fitting.fit import fit
 from skwlra._fitting.problem import Problem
-from skwlra._fitting.robust import tame
+from skwlra._fitting.robust import winsorize_outliers
 from skwlra._fitting.search import LADDER, Choice, Search, tabulate
 from skwlra._fitting.settings import Settings, check_settings
 from skwlra._fitting.starter import Starter
 from skwlra._riemannian_base import RiemannianModel
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
 from skwlra._utils.checks import check_few, check_integer, check_number, is_auto
 from skwlra._utils.progress_bar import ProgressBar
@@ -199,9 +199,9 @@ def _choose_robustly(
     bar: ProgressBar,
 ) -> Choice:
     """Outliers hide weak components, and only the right rank shows all outliers. So take turns."""
-    rank = ranks[0] if ranks and len(ranks) == 1 else choose(fenced(source)).rank
+    rank = ranks[0] if ranks and len(ranks) == 1 else choose(winsorized_columns(source)).rank
     for _ in range(_MOST_TURNS):
-        choice = choose(tame(source, replace(settings, rank=rank), bar))
+        choice = choose(winsorize_outliers(source, replace(settings, rank=rank), bar))
         if choice.rank == rank:
             break
         rank = choice.rank

@@ -15,13 +15,13 @@ from skwlra._bayes.likelihood.tails import Tails
 from skwlra._bayes.noise import column_noise
 from skwlra._bayes.pieces import Piece, pieces_of
 from skwlra._bayes.side.features import Features, pattern_features
-from skwlra._bayes.weights import limit_weights
 from skwlra._data.entries import Entries
-from skwlra._data.fences import fenced
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, moments_of, standardize
 from skwlra._data.transposition import transposed_source
+from skwlra._robust.weights import limit_weights
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.typing import Array
 
 # With fewer entries than this in the average column, noise="auto" is common, unless some column
@@ -36,7 +36,7 @@ _LEAST_FOR_PATTERN, _SPARSE = 5000, 0.5
 @dataclass(frozen=True)
 class Data:
     rows: Source
-    # With steep weights levelled and wild values fenced, for the standardization and the start.
+    # With steep weights levelled and wild values clipped, for the standardization and the start.
     level_rows: Source
     seen: Array  # which of the user's columns these are
     standardization: Measured  # its `scale` times `unit` is each column's typical size
@@ -115,7 +115,7 @@ def _without_empty_lines(entries: Entries, seen: Array) -> Entries:
 
 def _with_all_gaps(source: Source, robust: bool) -> Source:
     """Each gap has its column's mean weight, and holds its mean until a sweep says more."""
-    measured = standardize(fenced(source) if robust else source, "columns", None)
+    measured = standardize(winsorized_columns(source) if robust else source, "columns", None)
     centers = np.where(measured.counts > 0, measured.center, np.nan)
     return source.transformed(with_gaps, centers, measured.mean_weights / source.weight_unit)
 
@@ -142,7 +142,7 @@ def prepare(
         )
     source = _with_all_gaps(source, robust) if low else source
     caps, mean_weights, rows, level = limit_weights(source.transformed(_without_empty_lines, seen))
-    level = fenced(level) if robust else level
+    level = winsorized_columns(level) if robust else level
     measured = standardize(level, center and "columns", None)
     counts, centers = measured.counts, measured.center
     scale, unit = measured.scale, measured.unit

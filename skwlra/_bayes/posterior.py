@@ -14,13 +14,13 @@ from skwlra._bayes.likelihood import Likelihood, Step
 from skwlra._bayes.likelihood.dropout import with_gaps
 from skwlra._bayes.prior import Prior
 from skwlra._bayes.side.fitted import RowSide
-from skwlra._bayes.weights import capped
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
 from skwlra._model.left_out import Errors
 from skwlra._model.reach import Reach
+from skwlra._robust.weights import capped
 from skwlra._utils.typing import Array
 
 TOO_LARGE = (

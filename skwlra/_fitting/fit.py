@@ -13,7 +13,7 @@ from skwlra._fitting.descent import Run, best_descent, descend
 from skwlra._fitting.factors import SolvedFactors, factors
 from skwlra._fitting.lam_path import Path, Scales
 from skwlra._fitting.problem import Problem
-from skwlra._fitting.robust import noise_scale, tame
+from skwlra._fitting.robust import noise_scale, winsorize_outliers
 from skwlra._fitting.sample import Sample
 from skwlra._fitting.settings import Settings
 from skwlra._fitting.starter import Earlier, Starter
@@ -145,7 +145,7 @@ def fit(
     if settings.share is None:
         check_factors_fit(source.shape, settings.rank, source.dtype.itemsize, lazy=source.is_lazy)
         problem = Problem.of(
-            tame(source, settings, bar) if settings.is_robust else source, settings
+            winsorize_outliers(source, settings, bar) if settings.is_robust else source, settings
         )
         return _fit_problem(problem, source, settings, earlier, rng, bar, checkpoint_file)
 
@@ -174,7 +174,7 @@ def _fit_problem(
     bar: ProgressBar,
     checkpoint_file: FilePath | None,
 ) -> Fit:
-    """Under a robust loss, `problem` is that of the tamed `source`."""
+    """Under a robust loss, `problem` is that of the winsorised `source`."""
     if settings.polish == "gauss-newton":
         check_size(problem.solved, settings.rank)
     if earlier is not None:
@@ -207,16 +207,16 @@ def _on_rows(problem: Problem, end: Evaluation) -> Evaluation:
 
 
 def _descend_robustly(
-    tamed: Problem,
+    winsorized: Problem,
     fit: Evaluation,
     source: Source,
     settings: Settings,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[Problem, Run]:
-    squared = tamed.objective
-    start = other_side(squared, fit.point) if tamed.is_transposed else Start.at(squared, fit)
+    squared = winsorized.objective
+    start = other_side(squared, fit.point) if winsorized.is_transposed else Start.at(squared, fit)
     loss = LOSSES[settings.loss](noise_scale(squared, fit))
-    problem = replace(tamed, objective=replace(squared, source=source, loss=loss))
+    problem = replace(winsorized, objective=replace(squared, source=source, loss=loss))
     shown = shown_on(bar, "fitting robustly", settings.max_iter)
     return problem, descend(problem.solved, start, settings, rng, shown, warm=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from skwlra._data.scaling import WEIGHT
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._fitting.settings import Settings
 from skwlra._model.losses import Squared
@@ -15,24 +15,11 @@ from skwlra._model.offsets import fit_offsets
 from skwlra._model.penalties import PENALTIES
 from skwlra._model.start import Start
 from skwlra._model.transposed import can_transpose, transposed
+from skwlra._robust.weights import geometric_mean_weights
 from skwlra._utils.typing import Array
 
 # Beyond this the fit is zero to all purposes, and squared scores would underflow.
 LARGEST_LAM = 1e15
-# What a weight counts for at most, in its column's typical weights, in starts and in grades.
-WEIGHT_CAP = 4.0
-
-
-def _log_weight_sums(block: Block) -> tuple[Array]:
-    entries = block.own_entries
-    if entries.weights is None:
-        return (np.zeros(entries.n_columns),)
-    return (np.bincount(entries.indices, np.log(entries.weights), entries.n_columns),)
-
-
-def geometric_mean_weights(source: Source) -> Array:
-    """Of each column's stored weights."""
-    return np.exp(source.sum(_log_weight_sums)[0] / np.maximum(source.column_counts, 1))
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,7 @@ import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
-from skwlra._backend.reweighted import GEOMETRIC_MEAN, ReweightedRegression
 from skwlra._data.entries import Entries
-from skwlra._data.fences import fenced
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block, Source
 from skwlra._fitting.problem import Problem
@@ -22,6 +20,9 @@ from skwlra._fitting.settings import Settings
 from skwlra._fitting.starter import Starter
 from skwlra._model.losses import Student
 from skwlra._model.objective import Evaluation, Objective
+from skwlra._robust.reweighting import ReweightedRegression
+from skwlra._robust.scale import GEOMETRIC_MEAN
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._solvers.lbfgs import lbfgs
 from skwlra._solvers.progress import Progress, shown_on
 from skwlra._utils.progress_bar import ProgressBar
@@ -88,13 +89,13 @@ def pulled_in(entries: Entries, regression: ReweightedRegression, deviations: Ar
     return replace(entries, values=tamed)
 
 
-def tame(source: Source, settings: Settings, bar: ProgressBar) -> Source:
+def winsorize_outliers(source: Source, settings: Settings, bar: ProgressBar) -> Source:
     """It does not depend on the user's seed or penalty, so that a checkpoint can know it again."""
     settings = replace(settings, penalty="frobenius", lam=None, polish="lbfgs", solver="adaptive")
     # A penalty that ignored the weights would make whole columns of low weight look wild.
     settings = replace(settings, scale=settings.scale or "weights", max_iter=_PASSES * _MOST_ROUNDS)
     settings = replace(settings, batch_size=source.shape[0])  # so that its rows are the data's
-    problem = Problem.of(fenced(source), settings)
+    problem = Problem.of(winsorized_columns(source), settings)
     start = Starter(problem, settings, np.random.default_rng(0)).start(settings.rank)
     shown, variance, at = shown_on(bar, "finding outliers"), 1.0, None
     for _ in range(_MOST_ROUNDS):

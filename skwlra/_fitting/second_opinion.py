@@ -15,10 +15,11 @@ from skwlra._bayes.estimate import posterior_mean
 from skwlra._data.opening import source_of
 from skwlra._fitting.descent import descend
 from skwlra._fitting.lam_path import Scales
-from skwlra._fitting.problem import WEIGHT_CAP, Problem
+from skwlra._fitting.problem import Problem
 from skwlra._fitting.settings import Settings
 from skwlra._model.penalties.base import LAM_STEP
 from skwlra._model.start import Start
+from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._solvers.progress import Listener, shown_on
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array

@@ -11,11 +11,12 @@ import numpy as np
 
 from skwlra._data.mixing import persistence
 from skwlra._data.scaling import WEIGHT
-from skwlra._fitting.problem import WEIGHT_CAP, Problem
+from skwlra._fitting.problem import Problem
 from skwlra._fitting.settings import Settings
 from skwlra._model.start import Start, largest_singular_value, spectral_start
 from skwlra._model.stiefel import qf
 from skwlra._model.transposed import other_side
+from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._solvers.restart import STAGE_PASSES, descend_nuclear
 from skwlra._utils.typing import Array
 

@@ -13,9 +13,10 @@ from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block
-from skwlra._fitting.problem import WEIGHT_CAP, Problem
+from skwlra._fitting.problem import Problem
 from skwlra._model.objective import Objective
 from skwlra._model.start import Start
+from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._solvers.lbfgs import lbfgs
 from skwlra._solvers.progress import Listener, Progress
 from skwlra._utils.typing import Array

@@ -6,6 +6,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
 from skwlra._model.offsets import Offsets
 from skwlra._model.stiefel import quick_qr, thin_svd
+from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._utils.typing import Array
 
 _POWER_STEPS = 3
@@ -13,8 +14,6 @@ _POWER_STEPS = 3
 _OVERSAMPLING, _FEW = 4, 16
 # In mean sums of weights. Undamped, the fullest rows and columns would claim the components.
 _DAMPED_FROM = 2.0
-# In mean weights. Uncapped, a few very heavy entries would each claim a component.
-_WEIGHT_CAP = 4.0
 
 
 def _power_block(block: Block, regression: Regression, offsets: Offsets, *limits: float) -> tuple:
@@ -53,7 +52,7 @@ def spectral_axes(
     """A guess at those of A itself, from each column's sum of weights."""
     n_rows, n_columns = source.shape
     row_mass, column_mass = (_DAMPED_FROM * masses.sum() / count for count in source.shape)
-    factors, limits = (1 + masses / column_mass) ** -0.5, (_WEIGHT_CAP, row_mass)
+    factors, limits = (1 + masses / column_mass) ** -0.5, (WEIGHT_CAP, row_mass)
     basis, values = leading_subspace(source, scaling, offsets, rank, rng, limits, factors)
     # W∘A is about A times the mean weight, and an average row and column have been damped.
     values = values * (1 + 1 / _DAMPED_FROM) ** 1.5 * (n_rows * n_columns / masses.sum())

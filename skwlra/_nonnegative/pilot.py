@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.regression import Regression
-from skwlra._bayes.weights import capped
-from skwlra._data.fences import fenced
 from skwlra._data.source import Source
 from skwlra._data.standardization import standardize
 from skwlra._fitting.robust import freedom, pulled_in, variances
 from skwlra._model.losses import Squared, Student
 from skwlra._nonnegative.descent import Descent, Factorization
 from skwlra._nonnegative.starts import random_profiles
-from skwlra._nonnegative.steep import typical_weights
+from skwlra._robust.weights import capped, typical_weights
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -47,7 +46,7 @@ def tame(source: Source, rank: int, rng: np.random.Generator, bar: ProgressBar) 
     """A copy whose wild values are pulled in."""
     # A wild value with a heavy weight could hold a start, so those begin under level weights.
     level = source.transformed(capped, typical_weights(source))
-    measured = standardize(fenced(level), None, None)
+    measured = standardize(winsorized_columns(level), None, None)
     problem, sizes = Factorization(level, measured.scaling, 0.0, Squared()), measured.sizes
     bar.begin("finding outliers", None)
     starts = (random_profiles(source, sizes, rank, number, rng) for number in range(_STARTS))

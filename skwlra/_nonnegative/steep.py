@@ -8,18 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skwlra._bayes.weights import capped
 from skwlra._data.source import Block, Source
-from skwlra._fitting.problem import geometric_mean_weights
+from skwlra._robust.weights import capped, typical_weights
 from skwlra._utils.typing import Array
 
 # In geometric means of the column's weights.
 _STEEP, _FIRST_CAP, _GROWTH = 1e5, 100.0, 100.0
-
-
-def typical_weights(source: Source) -> Array:
-    """Each column's geometric mean, in the user's unit."""
-    return geometric_mean_weights(source) * source.weight_unit
 
 
 def _steepest(block: Block, typical: Array) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians
-from skwlra._backend.reweighted import cooled
 from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._bayes.likelihood.dropout import DROPPED, Dropout
 from skwlra._bayes.likelihood.limits import Limited
@@ -16,6 +15,7 @@ from skwlra._bayes.likelihood.tails import Scales, Tails
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import CENTER, FACTOR
+from skwlra._robust.annealing import next_temperatures
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -73,45 +73,45 @@ class Likelihood:
 
     def settled(self, problem: UncertainRegression, entries: Entries) -> Local:
         """From nothing. Each row stops by itself, so that it does not depend on the others."""
-        local, heats = self._first(problem, entries)
+        local, temperatures = self._first(problem, entries)
         result = Local(*(array.copy() for array in local))
         rows, positions = np.arange(entries.shape[0]), np.arange(entries.size)
         before = np.full(entries.size, np.inf)
         for _ in range(_MOST_STEPS):
             lines = problem.solve(source_of(local.applied_to(entries))).lines
-            step = Step(self, problem, entries, local, lines, heats)
+            step = Step(self, problem, entries, local, lines, temperatures)
             local = step.renewed()
             result.values[positions], result.factors[positions] = local[:2]
             result.row_precisions[rows] = local.row_precisions
             means, of_rows, _ = step.moments
             moving = (means - before) ** 2 > _SETTLED**2 * of_rows
-            going = (entries.row_sums(moving.astype(float)) > 0) | (step.cooled > 1)
+            going = (entries.row_sums(moving.astype(float)) > 0) | (step.annealed > 1)
             if not going.any():
                 break
             kept = np.flatnonzero(entries.by_entry(going))
             local = Local(local.values[kept], local.factors[kept], local.row_precisions[going])
-            rows, positions, before, heats = (
+            rows, positions, before, temperatures = (
                 rows[going],
                 positions[kept],
                 means[kept],
-                step.cooled[going],
+                step.annealed[going],
             )
             entries = entries.take_rows(np.flatnonzero(going))
         return result
 
     def _first(self, problem: UncertainRegression, entries: Entries) -> tuple[Local, Array]:
         n_rows, factors = entries.shape[0], np.ones(entries.size)
-        heats = np.ones(n_rows)
+        temperatures = np.ones(n_rows)
         if self.tails:
             values, precisions = standardized(entries, problem.scaling)
             usual = problem.predict_cells(entries, np.tile(problem.prior_mean, (n_rows, 1)))
             squares = precisions * (values - usual) ** 2
-            heats = cooled(np.full(n_rows, np.inf), entries, squares)
-            factors = self.tails.scales(entries, squares, np.ones(n_rows), heats).of_entries
+            temperatures = next_temperatures(np.full(n_rows, np.inf), entries, squares)
+            factors = self.tails.scales(entries, squares, np.ones(n_rows), temperatures).of_entries
         if entries.sides is not None:
             factors[entries.sides != 0] = _FIRST_FACTOR
             factors[entries.sides == DROPPED] = _LEAST_REMAINDER
-        return Local(entries.values.astype(np.float64), factors, np.ones(n_rows)), heats
+        return Local(entries.values.astype(np.float64), factors, np.ones(n_rows)), temperatures
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Step:
     entries: Entries
     local: Local
     rows: Gaussians
-    heats: Array | None = None
+    temperatures: Array | None = None
 
     @cached_property
     def moments(self) -> tuple[Array, Array, Array]:
@@ -155,16 +155,16 @@ class Step:
         return self._squares(self._at_values, *(each[self._at_values] for each in self._read))
 
     @cached_property
-    def cooled(self) -> Array:
-        if self.heats is None or self.heats.max() == 1:
+    def annealed(self) -> Array:
+        if self.temperatures is None or self.temperatures.max() == 1:
             return np.ones(self.entries.shape[0])
-        return cooled(self.heats, self._exact, self._exact_squares)
+        return next_temperatures(self.temperatures, self._exact, self._exact_squares)
 
     @cached_property
     def _scales(self) -> Scales:
         assert self.likelihood.tails is not None
         known = self._exact, self._exact_squares, self.local.row_precisions
-        return self.likelihood.tails.scales(*known, self.cooled)
+        return self.likelihood.tails.scales(*known, self.annealed)
 
     @cached_property
     def _units(self) -> tuple[Array, Array]:

@@ -41,9 +41,11 @@ class Tails:
     def _factors(self, squares: Array) -> Array:
         return np.maximum((self.freedom + 1) / (self.freedom + squares), _LEAST_FACTOR)
 
-    def scales(self, entries: Entries, squares: Array, of_rows: Array, heats: Array) -> Scales:
-        """A step of coordinate ascent from the rows' ρ. `heats` above one widen their scales."""
-        squares = squares / entries.by_entry(heats) if heats.max() > 1 else squares
+    def scales(
+        self, entries: Entries, squares: Array, of_rows: Array, temperatures: Array
+    ) -> Scales:
+        """A step of coordinate ascent from the rows' ρ. `temperatures` widen their scales."""
+        squares = squares / entries.by_entry(temperatures) if temperatures.max() > 1 else squares
         sums = entries.row_sums(self._factors(squares * entries.by_entry(of_rows)) * squares)
         of_rows = (2 * self.row_shape + np.diff(entries.indptr)) / (2 * self.row_shape + sums)
         return Scales(self._factors(squares * entries.by_entry(of_rows)), of_rows, sums)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from skwlra._backend.regression import Regression
-from skwlra._backend.reweighted import ReweightedRegression
+from skwlra._robust.reweighting import ReweightedRegression
 from skwlra._utils.typing import Array
 
 

@@ -10,12 +10,31 @@ from skwlra._data.order_statistics import heaviest_after
 from skwlra._data.source import Block, Source
 from skwlra._utils.typing import Array
 
+# What a weight counts for at most in starts and in grades, in its column's typical weights.
+WEIGHT_CAP = 4.0
 _MOST_WEIGHT_RATIO = 100.0
 # More heavy cells than this may be all the good ones of a column that is mostly junk.
 _MOST_TRUSTED = 3
 # Weights are levelled at twice the weight that this share of their column exceeds. The median
 # would put the good entries of a column that is mostly junk on a par with the junk.
 _HEAVY_SHARE = 0.2
+
+
+def _log_weight_sums(block: Block) -> tuple[Array]:
+    entries = block.own_entries
+    if entries.weights is None:
+        return (np.zeros(entries.n_columns),)
+    return (np.bincount(entries.indices, np.log(entries.weights), entries.n_columns),)
+
+
+def geometric_mean_weights(source: Source) -> Array:
+    """Of each column's stored weights."""
+    return np.exp(source.sum(_log_weight_sums)[0] / np.maximum(source.column_counts, 1))
+
+
+def typical_weights(source: Source) -> Array:
+    """Each column's geometric mean, in the user's unit."""
+    return geometric_mean_weights(source) * source.weight_unit
 
 
 class LimitedWeights(NamedTuple):

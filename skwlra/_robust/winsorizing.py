@@ -33,7 +33,7 @@ def _clipped(entries: Entries, lows: Array, highs: Array) -> Entries:
     return replace(entries, values=values.astype(entries.dtype))
 
 
-def fenced(source: Source) -> Source:
+def winsorized_columns(source: Source) -> Source:
     """With each value clipped to a few robust deviations about its column's median."""
     n_rows, n_columns = source.shape
     sample = source.some_rows(math.ceil(_SAMPLED_ENTRIES / source.size * n_rows)).entries

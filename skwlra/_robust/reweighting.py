@@ -10,6 +10,7 @@ from skwlra._backend.nonnegative import Alternated, NonnegativeRegression
 from skwlra._backend.regression import LeftOut, Regression
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block
+from skwlra._robust.annealing import next_temperatures
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -18,10 +19,6 @@ _EXACT = {4: 1e-7, 8: 1e-12}
 _ROUGH = 1e-3
 # A weight that stays positive in float32.
 _LEAST_FACTOR = 1e-20
-# Of a squared standard normal.
-GEOMETRIC_MEAN = 0.28
-# A row's scale falls at least this much in each step, in squares.
-_LEAST_COOLING = 3.0
 
 
 class EntryLoss(Protocol):
@@ -31,17 +28,6 @@ class EntryLoss(Protocol):
     def values(self, squares: Array) -> Array: ...
 
     def factors(self, squares: Array) -> Array: ...
-
-
-def cooled(heats: Array, entries: Entries, squares: Array) -> Array:
-    """By what each row's squared residuals are next divided, which falls to one.
-
-    `squares` are in units of the noise. Until a row is roughly fitted, all its entries would look
-    wild at that scale, so they are judged by their own geometric mean.
-    """
-    logs = entries.row_sums(np.log(squares + GEOMETRIC_MEAN / 10))
-    typical = np.exp(logs / np.maximum(np.diff(entries.indptr), 1)) / (2 * GEOMETRIC_MEAN)
-    return np.maximum(np.minimum(heats / _LEAST_COOLING, typical), 1.0)
 
 
 @dataclass(frozen=True)
@@ -75,26 +61,26 @@ class ReweightedRegression(Regression):
         scores, rows = scores.astype(entries.dtype), np.arange(len(scores))
         slack, variance = max(slack, _EXACT[entries.dtype.itemsize]), self.loss.scale**2
         values, weights = standardized(entries, self.scaling)
-        roots, heats = np.sqrt(weights), np.where(scores.any(axis=1), 1.0, np.inf)
+        roots, temperatures = np.sqrt(weights), np.where(scores.any(axis=1), 1.0, np.inf)
         residuals = self._residuals(entries, values, roots, scores)
         for _ in range(_MOST_STEPS):
             squares = residuals**2
-            if heats.max() > 1:
-                heats = cooled(heats, entries, squares / variance)
-                squares = squares / entries.by_entry(heats)
+            if temperatures.max() > 1:
+                temperatures = next_temperatures(temperatures, entries, squares / variance)
+                squares = squares / entries.by_entry(temperatures)
             block, factors = self._weighted(entries, squares)
             scores[rows] = found = self.plain.solve(block)
             before, residuals = residuals, self._residuals(entries, values, roots, found)
             excess = factors * ((before - residuals) ** 2 - slack * (residuals**2 + variance))
-            going = (entries.row_sums(excess) > 0) | (heats > 1)
+            going = (entries.row_sums(excess) > 0) | (temperatures > 1)
             if not going.any():
                 break
             if not going.all():
                 kept = np.flatnonzero(entries.by_entry(going))
-                entries, rows, heats = (
+                entries, rows, temperatures = (
                     entries.take_rows(np.flatnonzero(going)),
                     rows[going],
-                    heats[going],
+                    temperatures[going],
                 )
                 values, roots, residuals = values[kept], roots[kept], residuals[kept]
         return scores

@@ -1,0 +1,1 @@
+"""What all models share against wild values and steep weights."""
