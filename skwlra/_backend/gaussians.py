@@ -88,5 +88,7 @@ class Gaussians:
         draws = rng.standard_normal(self.means.shape)
         for span in spans(len(draws), self.size**2):
             values, vectors = np.linalg.eigh(unpack(self.covariances[span], self.size))
-            draws[span] = np.einsum("iab,ib->ia", vectors, np.sqrt(np.abs(values)) * draws[span])
+            # The symmetric root is unique. The eigenvectors' signs and order hang on rounding.
+            turned = np.einsum("iab,ia->ib", vectors, draws[span])
+            draws[span] = np.einsum("iab,ib->ia", vectors, np.sqrt(np.abs(values)) * turned)
         return self.means + draws
