@@ -62,16 +62,35 @@ def _squared_errors(sums: Sums, lines: Gaussians) -> Array:
     return np.maximum(errors + own @ triangle(size)[2], 0.0)
 
 
+def _with_entry(sums: Sums, design: Array, values: Array, weights: Array) -> Sums:
+    """With one more entry in each line, all of the same certain `design`."""
+    second, first = sums.second.copy(), sums.first.copy()
+    second[:, : packed_length(len(design))] += np.outer(weights, pack(np.outer(design, design)))
+    first[:, : len(design)] += np.outer(weights * values, design)
+    return Sums(second, first, sums.squares)
+
+
 def solve_from_sums(
-    sums: Sums, factors: Array, precision: Array, means: Array, threads: Threads
+    sums: Sums,
+    factors: Array,
+    precision: Array,
+    means: Array,
+    threads: Threads,
+    own_precisions: tuple[Array, Array] | None = None,
 ) -> tuple[Solved, Array]:
-    """The posteriors of lines with a prior mean each, and their Σ w·E[(a − prediction)²]."""
+    """The posteriors of lines with a prior mean each, and their Σ w·E[(a − prediction)²].
+
+    With `own_precisions` = (g, p), line i has the prior precision `precision` + p_i·g·gᵀ.
+    """
     solved = Solved.empty(*means.shape, covariances=True)
 
     @np.errstate(over="ignore", invalid="ignore")  # on whichever thread runs it
     def solve(span: slice) -> Array:
-        own = Sums(*(term[span] for term in sums))
-        _infer(own, factors[span], precision, means[span], solved.take(span))
+        own = informed = Sums(*(term[span] for term in sums))
+        if own_precisions is not None:
+            axis, weights = own_precisions[0], own_precisions[1][span] / factors[span]
+            informed = _with_entry(own, axis, means[span] @ axis, weights)
+        _infer(informed, factors[span], precision, means[span], solved.take(span))
         return _squared_errors(own, solved.lines.take(span))
 
     return solved, np.concatenate(list(threads.map(solve, spans(*sums.second.shape))))

@@ -36,9 +36,12 @@ class Monitor:
     def running(self) -> bool:
         return not self.converged and self.passes_left > 0
 
-    def log(self, cost: float, **columns: Any) -> None:
-        """Count a pass that ended at this value of what is minimised, with its row of history."""
-        self._costs.append(cost)
+    def log(self, cost: float | None, **columns: Any) -> None:
+        """Count a pass that ended at this value of what is minimised, with its row of history.
+
+        None is for a pass that was spent on a side trial, and says nothing of the trend.
+        """
+        self._costs += [] if cost is None else [cost]
         self._rows.append(columns | {"seconds": time.perf_counter() - self._started})
 
     def forget_trend(self) -> None:
