@@ -1,6 +1,7 @@
 """The command `python -m verification`."""
 
 import argparse
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,11 @@ from verification._outcome import run_claim
 from verification._report import write_report
 from verification._selection import select
 
-_EXTRA = ("sympy", "pymanopt", "matplotlib")
+_EXTRA = ("sympy", "pymanopt", "matplotlib", "pandas")
+_ESTIMATORS = (
+    *("RiemannianWLRA", "RiemannianWLRACV", "BayesianWLRA"),
+    *("WeightedNMF", "ImplicitWLRA", "WLRAImputer"),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_intermixed_args(arguments)
     if options.seed < 0:
         parser.error(f"--seed must be at least 0, got {options.seed}.")
+    if options.jobs < 1:
+        parser.error(f"--jobs must be at least 1, got {options.jobs}.")
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         parser.exit(
             2,
@@ -44,7 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except OSError as error:
             parser.error(f"--output must be a writable folder. {options.output}: {error.strerror}.")
 
-    context = Context(options.seed, options.thorough)
+    chosen = tuple(claim.name for claim in claims)
+    context = Context(
+        options.seed, options.thorough, options.seeds, options.estimator, options.jobs, chosen
+    )
     print(_table.header(), flush=True)
     outcomes = []
     for claim in claims:
@@ -78,7 +88,30 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="write results.json, report.md and figures here"
     )
+    laws = parser.add_argument_group("the laws, which `law` chooses")
+    laws.add_argument(
+        "--seeds",
+        type=_seeds,
+        metavar="START:STOP",
+        help="draw a problem from each seed of this range, without STOP, or from a single seed",
+    )
+    laws.add_argument(
+        "--estimator",
+        choices=_ESTIMATORS,
+        metavar="NAME",
+        help="give every problem to this estimator; by default they take turns",
+    )
+    laws.add_argument("--jobs", type=int, default=1, help="the number of processes (default: 1)")
     return parser
+
+
+def _seeds(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,18})(?::([0-9]{1,18}))?", text)
+    if match and (seeds := range(int(match[1]), int(match[2] or int(match[1]) + 1))):
+        return seeds
+    raise argparse.ArgumentTypeError(
+        f"expected a seed such as 7, or a rising range such as 1000:1500, got {text!r}"
+    )
 
 
 if __name__ == "__main__":

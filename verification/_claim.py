@@ -1,7 +1,7 @@
 """What a claim is, and what checking one returns."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +17,11 @@ class Context:
 
     seed: int = 0
     thorough: bool = False
+    seeds: range | None = None  # the laws' problems, in place of those that follow from `seed`
+    estimator: str | None = None  # the one that gets all of those problems
+    jobs: int = 1
+    chosen: tuple[str, ...] = ()  # the names of all the claims in this run
+    shared: dict[str, Any] = field(default_factory=dict)  # work that several of them need
 
     def rng(self, name: str) -> np.random.Generator:
         """A stream that does not depend on which other claims are run."""
@@ -37,6 +42,7 @@ class Finding:
     detail: str = ""
     # File stem → a function that draws on an empty matplotlib Figure, called only for a report.
     figures: Mapping[str, Callable[[Any], None]] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # shown whatever the verdict
 
     @property
     def holds(self) -> bool:

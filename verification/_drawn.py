@@ -25,11 +25,11 @@ class Drawn:
     kind: dict[str, str]
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def _signal(kind: str, shape: tuple[int, int], rank: int, rng: np.random.Generator) -> Array:
+def draw_signal(kind: str, shape: tuple[int, int], rank: int, rng: np.random.Generator) -> Array:
     left, right = (rng.normal(size=(side, rank)) for side in shape)
     if kind == "skewed":
         left, right = np.exp(0.8 * left), np.abs(right)
@@ -39,8 +39,8 @@ def _signal(kind: str, shape: tuple[int, int], rank: int, rng: np.random.Generat
     return signal / signal.std()
 
 
-def _error_bars(kind: str, signal: Array, rng: np.random.Generator) -> Array:
-    (m, n), level = signal.shape, _log_uniform(rng, 0.02, 0.7)
+def draw_error_bars(kind: str, signal: Array, rng: np.random.Generator) -> Array:
+    (m, n), level = signal.shape, log_uniform(rng, 0.02, 0.7)
     if kind == "relative":
         return min(level, 0.2) * np.abs(signal) + 1e-6
     if kind == "counts":  # as for the logarithm of a count
@@ -50,7 +50,7 @@ def _error_bars(kind: str, signal: Array, rng: np.random.Generator) -> Array:
     return np.full((m, n), level) * factors
 
 
-def _gaps(kind: str, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+def draw_gaps(kind: str, shape: tuple[int, int], rng: np.random.Generator) -> Array:
     (m, n), share = shape, rng.uniform(0.05, 0.6)
     rows, columns = np.arange(m)[:, None] / m, np.arange(n) / n
     first = rng.uniform(0, 1 - share, (m, 1))
@@ -70,18 +70,18 @@ def draw_problem(seed: int) -> Drawn:
     rng = np.random.default_rng(seed)
     choices = {"factors": FACTORS, "units": UNITS, "weights": WEIGHTS, "gaps": GAPS}
     kind = {name: str(rng.choice(values)) for name, values in choices.items()}
-    m, n = round(_log_uniform(rng, 25, 500)), round(_log_uniform(rng, 8, 60))
+    m, n = round(log_uniform(rng, 25, 500)), round(log_uniform(rng, 8, 60))
     shape = (n, m) if rng.random() < 0.2 else (m, n)
     rank = int(rng.integers(1, min(6, min(shape) // 3) + 1))
-    signal = _signal(kind["factors"], shape, rank, rng)
-    sigma = _error_bars(kind["weights"], signal, rng)
+    signal = draw_signal(kind["factors"], shape, rank, rng)
+    sigma = draw_error_bars(kind["weights"], signal, rng)
     units = rng.lognormal(0, 2, shape[1]) if kind["units"] == "mixed" else np.ones(shape[1])
     units[rng.integers(shape[1])] *= 1000 if kind["units"] == "one large" else 1
     truth, sigma = (signal + rng.normal(0, 2, shape[1])) * units, sigma * units
     X, weights = rng.normal(truth, sigma), None if kind["weights"] == "none" else sigma**-2
     if weights is not None and kind["weights"] == "trusted cells":
         weights.flat[rng.choice(X.size, rng.integers(1, 6))] *= 1e6
-    X[_gaps(kind["gaps"], shape, rng)] = np.nan
+    X[draw_gaps(kind["gaps"], shape, rng)] = np.nan
     return Drawn(X, weights, truth, max(1, rank + int(rng.choice([0, 0, 0, -1, 2]))), kind)
 
 

@@ -46,6 +46,10 @@ class Outcome:
     def detail(self) -> str:
         return (self.error or "") if self.finding is None else self.finding.detail
 
+    @property
+    def notes(self) -> Sequence[str]:
+        return () if self.finding is None else self.finding.notes
+
 
 def run_claim(claim: Claim, context: Context) -> Outcome:
     start = time.perf_counter()

@@ -18,6 +18,7 @@ def write_report(folder: Path, outcomes: Sequence[Outcome], context: Context) ->
     results = {
         "seed": context.seed,
         "thorough": context.thorough,
+        "seeds": context.seeds and [context.seeds.start, context.seeds.stop],
         "versions": {package: version(package) for package in _PACKAGES},
         "passed": all(outcome.verdict != "FAIL" for outcome in outcomes),
         "claims": [_record(outcome) for outcome in outcomes],
@@ -30,7 +31,7 @@ def write_report(folder: Path, outcomes: Sequence[Outcome], context: Context) ->
     lines += ["", "| Subject | Name | Claim | Method | Scope | Worst figure | Verdict |"]
     lines += ["|---" * 7 + "|", *map(_row, outcomes)]
     for outcome in outcomes:
-        if notes := [note for note in (outcome.detail, *_draw(folder, outcome)) if note]:
+        if notes := list(filter(None, (outcome.detail, *outcome.notes, *_draw(folder, outcome)))):
             lines += ["", f"## {outcome.claim.name}", "", "\n\n".join(notes)]
     report = folder / "report.md"
     report.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -48,6 +49,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "relation": finding and finding.relation,
         "limit": finding and _number(finding.limit),
         "detail": finding and finding.detail,
+        "notes": list(outcome.notes),
         "error": outcome.error,
         "seconds": round(outcome.seconds, 3),
     }

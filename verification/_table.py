@@ -27,9 +27,9 @@ def row(outcome: Outcome) -> str:
         outcome.verdict,
     )
     text = _columns(cells, _RESULT_WIDTHS)
-    if outcome.verdict != "pass" and outcome.detail:
-        indent = _RESULT_WIDTHS[0]
-        text += "\n" + _columns(("", outcome.detail), (indent, _WIDTH - indent - 2))
+    indent = _RESULT_WIDTHS[0]
+    for note in filter(None, (outcome.detail * (outcome.verdict != "pass"), *outcome.notes)):
+        text += "\n" + _columns(("", note), (indent, _WIDTH - indent - 2))
     return text + "\n"
 
 

@@ -4,7 +4,7 @@ import pkgutil
 import re
 from pathlib import Path
 
-from verification.claims import CLAIMS, estimators
+from verification.claims import CLAIMS, estimators, laws
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -16,7 +16,7 @@ def claim_rows(page):
 
 
 ROWS = claim_rows("paper.md")
-OF_THE_PAPER = [claim for claim in CLAIMS if claim not in estimators.CLAIMS]
+OF_THE_PAPER = [claim for claim in CLAIMS if claim not in estimators.CLAIMS + laws.CLAIMS]
 
 
 def test_the_table_has_every_claim_with_its_method_and_scope():
@@ -25,9 +25,9 @@ def test_the_table_has_every_claim_with_its_method_and_scope():
     ]
 
 
-def test_the_estimators_table_has_every_other_claim():
+def test_the_estimators_table_has_each_of_their_claims():
     assert [(name, subject) for name, subject, *_ in claim_rows("estimator-claims.md")] == [
-        (f"`{claim.name}`", f"`{claim.reference}`") for claim in CLAIMS if claim not in OF_THE_PAPER
+        (f"`{claim.name}`", f"`{claim.reference}`") for claim in estimators.CLAIMS
     ]
     assert {claim.scope for claim in estimators.CLAIMS} == {"observed"}  # as that page says
 
@@ -35,7 +35,8 @@ def test_the_estimators_table_has_every_other_claim():
 def test_the_page_counts_the_claims():
     text = " ".join((DOCS / "paper.md").read_text(encoding="utf-8").split())
     assert f"checks {len(CLAIMS)} claims" in text
-    assert f"{len(OF_THE_PAPER)} are the paper's, and {len(estimators.CLAIMS)} are" in text
+    assert f"{len(OF_THE_PAPER)} are the paper's, {len(estimators.CLAIMS)} are" in text
+    assert f"and {len(laws.CLAIMS)} are" in text
 
 
 def test_the_code_that_the_table_names_exists():

@@ -12,6 +12,7 @@ from verification.claims import (
     geometry,
     gradient,
     hessian,
+    laws,
     lemmas,
     optima,
     pullback,
@@ -35,4 +36,5 @@ CLAIMS: list[Claim] = [
     *cross_checks.CLAIMS,
     *errata.CLAIMS,
     *estimators.CLAIMS,
+    *laws.CLAIMS,
 ]
