@@ -13,11 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._data.entries import Entries
-from skwlra._data.input import is_lazy, read_cells, read_sample_weight
+from skwlra._data.indicators import sign_of_zeros
+from skwlra._data.input import has_absent_cells, is_lazy, read_cells, read_sample_weight
 from skwlra._data.opening import open_source
-from skwlra._data.output import in_form_of
+from skwlra._data.output import in_form_of, labelled_like
 from skwlra._data.source import Source
-from skwlra._fitting.unanswerable import warn_if_unconnected, warn_if_zeros_are_absent
+from skwlra._fitting.unanswerable import warn_if_unconnected
 from skwlra._model.left_out import Errors, LeftOut
 from skwlra._model.loadings import Factors, Loadings
 from skwlra._ranking.methods import RankingMixin
@@ -30,6 +31,7 @@ from skwlra._warnings import (
     warn_caller,
     warn_if_limits_are_unmarked,
     warn_if_y_holds_weights,
+    warn_if_zeros_have_no_weight,
 )
 
 # The layout of `_state`. Raise it, with a migration in `__setstate__`, when that changes.
@@ -51,10 +53,14 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     __metadata_request__score: ClassVar = {"weights": True}
 
     n_jobs: int | None
+    absent: str | None
+    # The estimator of scikit-learn that users may take this one for, and that reads zeros.
+    _reads_zeros_like: ClassVar[str | None] = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._reads_zeros_like is None or self._absent is not None
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -84,7 +90,31 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         # Parameters that came after the model was stored take their defaults.
         parameters = inspect.signature(type(self).__init__).parameters
         added = {name: parameters[name].default for name in _LATER_PARAMETERS if name in parameters}
+        if "_state" in state:  # those from before `absent` read sparse rows with gaps
+            state = state | {"_state": {"absent": "missing"} | state["_state"]}
         super().__setstate__(added | state)
+
+    @property
+    def _absent(self) -> str | None:
+        return self.absent
+
+    def _check_absent(self, X: Any, source: Source, *, fitted: bool = False) -> None:
+        """Refuse sparse input that may well mean zeros, unless that question has been settled."""
+        if self._absent or (fitted and self._state["absent"]) or not has_absent_cells(X):
+            return
+        reason = None
+        if self._reads_zeros_like and not source.is_weighted:
+            reason = f"scikit-learn's {self._reads_zeros_like} would read zeros into it"
+        elif not (fitted and source.is_lazy):  # those rows stay unread
+            reason = sign_of_zeros(source)
+        if reason is None:
+            return
+        name = type(self).__name__
+        raise ValueError(
+            f"X is sparse, and {reason}. Say what its absent cells are: use "
+            f'{name}(absent="zero") if they are zeros, as in counts or text, and '
+            f'{name}(absent="missing") if they were not observed, as in ratings.'
+        )
 
     @contextmanager
     def _training_data(
@@ -92,14 +122,16 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     ) -> Iterator[Source]:
         """Check the input without touching `self`, so that an earlier fit outlives an error."""
         options: dict[str, Any] = {"usual_weight": None, "estimator": self, "limits": limits}
-        with open_source(X, weights, self.n_jobs, **options) as source:
+        with open_source(X, weights, self.n_jobs, absent=self._absent, **options) as source:
             validate_data(LowRankModel(), X, skip_check_array=True)
+            self._check_absent(X, source)
             warn_if_y_holds_weights(y, weights, source.shape)
-            self._warn_of_gaps(X, source, more_to_come)
+            if self._absent == "zero":
+                warn_if_zeros_have_no_weight(X, weights, source)
+            self._warn_of_gaps(source, more_to_come)
             yield source
 
-    def _warn_of_gaps(self, X: Any, source: Source, more_to_come: bool) -> None:
-        warn_if_zeros_are_absent(X, source)
+    def _warn_of_gaps(self, source: Source, more_to_come: bool) -> None:
         if not more_to_come:
             warn_if_unconnected(source)
 
@@ -121,7 +153,11 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """
         loadings, rank = factors.loadings, len(factors.loadings.components)
         stale = set(_ROW_ATTRIBUTES)
-        if X is not None:
+        if X is None:
+            absent = self._state["absent"]
+        else:
+            # Sparse rows that come later are read as these were.
+            absent = "missing" if has_absent_cells(X) and self._absent != "zero" else None
             names = LowRankModel()
             validate_data(names, X, skip_check_array=True)
             attributes |= vars(names)
@@ -139,7 +175,7 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             "components_": loadings.components,
             "mean_": loadings.mean,
             "scale_": loadings.scale,
-            "_state": {"format": _FORMAT, **state},
+            "_state": {"format": _FORMAT, "absent": absent, **state},
         }
         kept = {name: value for name, value in vars(self).items() if name not in stale}
         self.__dict__ = kept | attributes
@@ -198,8 +234,10 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         check_is_fitted(self)
         check_n_jobs(self.n_jobs)
         options = {"usual_weight": self._usual_weight, "estimator": self, "dtype": dtype}
-        with open_source(X, weights, self.n_jobs, limits=limits, **options) as source:
+        options |= {"limits": limits, "absent": self._absent}
+        with open_source(X, weights, self.n_jobs, **options) as source:
             validate_data(self, X, reset=False, skip_check_array=True)
+            self._check_absent(X, source, fitted=True)
             warn_if_limits_are_unmarked(source, self._state.get("limits"))
             yield source, self._weight_unit(source)
 
@@ -349,7 +387,8 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         -------
         residuals : {ndarray, DataFrame, sparse array} of shape (n_samples, n_features)
             Positive where the entry is too high. It has the form and the labels of X, with NaN or
-            nothing in the missing cells. A Dask array gives a lazy, dense result.
+            nothing in the missing cells. A Dask array gives a lazy, dense result. With
+            ``absent="zero"`` it is dense too, since the zeros have residuals.
 
         Examples
         --------
@@ -366,8 +405,10 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _residuals(self, X: Any, weights: Any, **limits: Any) -> Any:
         with self._left_out(X, weights, **limits) as (source, left_out):
-            if source.is_lazy:
-                return source.stack_parts(source.shape[1], left_out.dense_residuals)
+            if source.is_lazy or self._absent == "zero":
+                return labelled_like(
+                    X, source.stack_parts(source.shape[1], left_out.dense_residuals)
+                )
             return in_form_of(X, source.entries.exact(), left_out.residuals(source), np.nan)
 
     def score_samples(self, X: Any, *, weights: Any = None) -> Array:
@@ -419,7 +460,8 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
 def stored_pattern(source: Source) -> dict[str, Any] | None:
     """For `recommend`. That of a lazy source may not fit in memory."""
-    return None if source.is_lazy else vars(Pattern.of(source))
+    owned = source.owned()
+    return None if owned.is_lazy else vars(Pattern.of(owned))
 
 
 def loaded_rows(rows: Array, *arrays: Any) -> tuple[Array, ...]:

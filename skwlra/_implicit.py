@@ -209,7 +209,12 @@ class ImplicitWLRA(LowRankModel):
             )
         return self
 
-    def _warn_of_gaps(self, X: Any, source: Source, more_to_come: bool) -> None:
+    @property
+    def _absent(self) -> str:
+        """The objective accounts for the cells that are not stored, so they are not read."""
+        return "missing"
+
+    def _warn_of_gaps(self, source: Source, more_to_come: bool) -> None:
         """An absent cell is data here, so there are none."""
 
     def _adopt_fit(

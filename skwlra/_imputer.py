@@ -28,7 +28,6 @@ from skwlra._data.input import (
 from skwlra._data.input.columns import columns_of
 from skwlra._data.opening import open_source
 from skwlra._data.source import Source
-from skwlra._fitting.unanswerable import warn_if_zeros_are_absent
 from skwlra._implicit import ImplicitWLRA
 from skwlra._limited import ROUTED
 from skwlra._riemannian_base import RiemannianModel
@@ -224,7 +223,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             warn_if_y_holds_weights(y, weights, source.shape)
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
-            warn_if_zeros_are_absent(X, source)
+            estimator._check_absent(X, source)
             low = getattr(estimator, "missingness", None) == "low"
             layout = Layout.learnt(
                 categories, Ranges.of(source, faint_is_missing=low), columns_of(X)
@@ -300,6 +299,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ) as source:
             if not coded:
                 validate_data(self, X, reset=False, skip_check_array=True)
+            model._check_absent(X, source, fitted=True)
             labels = self._labels or column_labels(X)
             given = read_bounds(self.min_value, self.max_value, source.shape[1], labels, coded)
             bounds, sampling = layout.bounds(*given), self._check_sampling(model)
@@ -343,6 +343,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if check_flag("sample_posterior", self.sample_posterior):
             refuse_lazy(X, "X", "with sample_posterior=True")
         options: dict[str, Any] = {"estimator": self, "marker": read_marker(self.missing_values)}
+        options["absent"] = model.absent
         X = categories.encoded(X, columns_of(X), options["marker"])
         return open_source(
             X, weights, model.n_jobs, usual_weight=usual_weight, limits=limits, **options

@@ -121,6 +121,8 @@ class WeightedNMF(LowRankModel):
     1
     """
 
+    _reads_zeros_like = "NMF"
+
     def __init__(
         self,
         n_components: int = 2,
@@ -164,8 +166,7 @@ class WeightedNMF(LowRankModel):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            As for `RiemannianWLRA.fit`. Unlike in scikit-learn's ``NMF``, a cell that is absent
-            from a sparse matrix is missing, and not zero.
+            As for `RiemannianWLRA.fit`. A sparse matrix needs `absent` or `weights`.
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None

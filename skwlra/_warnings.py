@@ -4,6 +4,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from skwlra._data.input import has_shape
 from skwlra._data.source import Block, Source
@@ -32,6 +33,19 @@ def warn_if_y_holds_weights(y: Any, weights: Any, shape: tuple[int, int]) -> Non
         warn_caller(
             "y has the shape of X, but y is ignored. If it holds weights, pass them by "
             "keyword: fit(X, weights=W).",
+            UserWarning,
+        )
+
+
+def warn_if_zeros_have_no_weight(X: Any, weights: Any, source: Source) -> None:
+    """For ``absent="zero"``."""
+    if not (issparse(X) and issparse(weights)) or source.is_lazy:
+        return
+    if source.size < np.prod(source.shape) and source.entries.values.all():
+        warn_caller(
+            'absent="zero" has no effect, because the sparse weights store none of the cells that '
+            "are absent from X, and a cell without a weight is missing. Pass dense weights, or one "
+            'for each row or column. If those cells are missing, pass absent="missing".',
             UserWarning,
         )
 

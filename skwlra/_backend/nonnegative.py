@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import pack, spans
@@ -57,8 +58,16 @@ class NonnegativeRegression(Regression):
         complete = entries.weights is None and entries.size == entries.shape[0] * entries.shape[1]
         return complete and np.ptp(self.scaling[:, WEIGHT]) == 0
 
-    def _values(self, block: Block) -> Array:
+    def for_nonzeros(self) -> Regression | None:
+        if type(self) is not NonnegativeRegression or np.ptp(self.scaling[:, WEIGHT]):
+            return None
+        return _ZeroFilled(self.scaling, self.design, self.ridge, self._padded_design)
+
+    def _values(self, block: Block) -> Any:
         return block.own_entries.values.reshape(len(block.rows), -1)
+
+    def _column_squares(self, values: Any) -> Array:
+        return np.einsum("ij,ij->j", values, values, dtype=float)
 
     def _solve(self, block: Block, scores: Array, rough: bool = False) -> float:
         if self._is_plain(block):
@@ -66,7 +75,7 @@ class NonnegativeRegression(Regression):
             values = self._values(block)
             gram = pack(weight * self.design.T @ self.design)[None]
             sides = values @ (self.design * (weight * factors)[:, None])
-            squares = weight * np.einsum("ij,ij->j", values, values, dtype=float) @ factors**2
+            squares = weight * self._column_squares(values) @ factors**2
             return squares - solve_nonnegative(gram, sides, self.ridge, scores, rough=rough).sum()
         value, first = 0.0, block.rows[0]
         for rows, sums in self._moments.short_sums(block, self.scaling):
@@ -111,3 +120,18 @@ class NonnegativeRegression(Regression):
             solve_nonnegative(*sums[:2], self.ridge, scores)
             errors[own] -= np.einsum("el,el->e", scores, self.design[entries.indices[own]])
         return LeftOut(errors, super().left_out(block).spreads)
+
+
+@dataclass(frozen=True)
+class _ZeroFilled(NonnegativeRegression):
+    """It solves and alternates, on blocks that leave out their zeros."""
+
+    def _is_plain(self, block: Block) -> bool:
+        return True
+
+    def _values(self, block: Block) -> Any:
+        entries = block.own_entries
+        return csr_array((entries.values, entries.indices, entries.indptr), entries.shape)
+
+    def _column_squares(self, values: Any) -> Array:
+        return np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])

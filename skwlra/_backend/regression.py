@@ -25,6 +25,7 @@ from skwlra._backend.kernels.rows import (
 )
 from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded, padded_width
 from skwlra._backend.kernels.staged import shortcut, staging
+from skwlra._backend.zero_filled import ZeroFilledRegression
 from skwlra._data.source import Block
 from skwlra._utils.typing import Array
 
@@ -70,6 +71,14 @@ class Regression:
     def __reduce__(self) -> tuple:
         # Each process pads for its own processor.
         return self.of, (self.scaling, self.design, self.ridge, self._padded_design.dtype)
+
+    def for_nonzeros(self) -> Any:
+        """The same problem, for blocks that leave out their zeros. A subclass needs its own."""
+        if type(self) is not Regression:
+            return None
+        return ZeroFilledRegression(
+            self.scaling, self.design, self.ridge, self._padded_design.dtype
+        )
 
     @property
     def size(self) -> int:

@@ -16,15 +16,43 @@ from skwlra._utils.typing import Array
 
 # A block has to repay its dispatch and its own n×k gradient, and be short enough for Ctrl-C.
 _LEAST_ENTRIES = 20_000
-_LEAST_ENTRIES_PER_COLUMN = 32
+LEAST_ENTRIES_PER_COLUMN = 32
 _MOST_ENTRIES = 1_000_000
 _USUAL_BLOCK_COUNT = 16
 # Enough to make a block's own n×k arrays negligible, and few enough to sum in float32.
 _COARSE_ENTRIES_PER_COLUMN = 256
 
 
+class LocalSource(Source):
+    """A source whose blocks run in this process, and whose stacked results are in memory."""
+
+    def sum(self, function: Callable[..., tuple], *arguments: Any) -> list[Any]:
+        return add_up(self.map(function, *arguments))
+
+    def stack(self, width: int, function: Callable[..., Array], *arguments: Any) -> Array:
+        return self._stacked(width, zip(self.map(function, *arguments)))[0]
+
+    def stack_and_sum(
+        self, width: int, function: Callable[..., tuple], *arguments: Any
+    ) -> tuple[Array, list[Any]]:
+        return self._stacked(width, self.map(function, *arguments))
+
+    def _stacked(self, width: int, results: Iterator[tuple]) -> tuple[Array, list[Any]]:
+        check_result_fits((self.shape[0], width), self.dtype.itemsize)
+        stacked = np.empty((self.shape[0], width), self.dtype)
+
+        def other_items() -> Iterator[list]:
+            done = 0
+            for rows, *others in results:
+                stacked[done : done + len(rows)] = rows
+                done += len(rows)
+                yield others
+
+        return stacked, add_up(other_items())
+
+
 @dataclass(frozen=True)
-class MemorySource(Source):
+class MemorySource(LocalSource):
     """How the rows are cut does not depend on the number of threads."""
 
     is_lazy = False
@@ -44,7 +72,7 @@ class MemorySource(Source):
             rows = np.arange(entries.shape[0], dtype=np.int64)
         lengths = entries.indptr[rows + 1] - entries.indptr[rows]
         ends = np.cumsum(lengths + 1)
-        least = max(_LEAST_ENTRIES, _LEAST_ENTRIES_PER_COLUMN * entries.n_columns)
+        least = max(_LEAST_ENTRIES, LEAST_ENTRIES_PER_COLUMN * entries.n_columns)
         target = max(least, min(_MOST_ENTRIES, ends[-1] / _USUAL_BLOCK_COUNT))
         if coarse:
             target = max(_MOST_ENTRIES, _COARSE_ENTRIES_PER_COLUMN * entries.n_columns)
@@ -86,9 +114,6 @@ class MemorySource(Source):
     def map(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         return self.threads.map(lambda block: function(block, *arguments), self.blocks)
 
-    def sum(self, function: Callable[..., tuple], *arguments: Any) -> list[Any]:
-        return add_up(self.map(function, *arguments))
-
     def map_parts(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [function(self, *arguments)]
 
@@ -105,24 +130,6 @@ class MemorySource(Source):
         entries = function(self.entries, *arguments)
         return self if entries is self.entries else MemorySource.of(entries, self.threads)
 
-    def stack(self, width: int, function: Callable[..., Array], *arguments: Any) -> Array:
-        return self.stack_and_sum(width, lambda block: (function(block, *arguments),))[0]
-
-    def stack_and_sum(
-        self, width: int, function: Callable[..., tuple], *arguments: Any
-    ) -> tuple[Array, list[Any]]:
-        check_result_fits((self.shape[0], width), self.dtype.itemsize)
-        stacked = np.empty((self.shape[0], width), self.dtype)
-
-        def other_items() -> Iterator[list]:
-            done = 0
-            for rows, *others in self.map(function, *arguments):
-                stacked[done : done + len(rows)] = rows
-                done += len(rows)
-                yield others
-
-        return stacked, add_up(other_items())
-
     def coarse(self) -> "MemorySource":
         return MemorySource.of(self.entries, self.threads, coarse=True)
 
@@ -130,7 +137,10 @@ class MemorySource(Source):
         return MemorySource.of(self.entries, self.threads, rows.rows())
 
     def sample(self, rows: RowBatch) -> "MemorySource":
-        return MemorySource.of(self.entries.take_rows(rows.rows()), self.threads)
+        return self.resampled(rows.rows())
+
+    def resampled(self, rows: Array) -> "MemorySource":
+        return MemorySource.of(self.entries.take_rows(rows), self.threads)
 
     def hiding(self, positions: Array) -> "MemorySource":
         blocks, places = [], []

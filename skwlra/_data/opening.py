@@ -8,6 +8,8 @@ from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy, read_entries
 from skwlra._data.memory_source import MemorySource
 from skwlra._data.source import Source
+from skwlra._data.zero_filled import open_with_zeros
+from skwlra._utils.checks import check_choice
 from skwlra._utils.threads import Threads, use_threads
 
 
@@ -26,23 +28,28 @@ def open_source(
     dtype: Any = None,
     marker: float | None = None,
     limits: dict[str, Any] | None = None,
+    absent: str | None = None,
 ) -> Iterator[Source]:
     """Training data, or else rows for a model whose weights were about `usual_weight`.
 
     X may be a source that another estimator has opened. `limits` holds the masks "below" and
-    "above", each of which may be None.
+    "above", each of which may be None. `absent` is the estimators' parameter.
     """
+    zeros = check_choice("absent", absent, ("missing", "zero", None)) == "zero"
     if isinstance(X, Source):
         yield X
         return
     limits = {name: mask for name, mask in (limits or {}).items() if mask is not None}
+    options = {"estimator": estimator, "dtype": dtype, "marker": marker, "limits": limits}
+    may_be_empty = usual_weight is not None
     with use_threads(n_jobs) as threads:
         if is_lazy(X) or is_lazy(weights):
             from skwlra._data.dask import open_dask
 
-            yield open_dask(X, weights, threads, n_jobs, dtype, marker, usual_weight, limits)
+            reading = {"dtype": dtype, "marker": marker, "limits": limits, "absent": absent}
+            yield open_dask(X, weights, threads, n_jobs, usual_weight, **reading)
+        elif zeros:
+            yield open_with_zeros(X, weights, threads, may_be_empty=may_be_empty, **options)
         else:
-            options = {"estimator": estimator, "dtype": dtype, "marker": marker, "limits": limits}
-            may_be_empty = usual_weight is not None
             entries = read_entries(X, weights, allow_nothing_observed=may_be_empty, **options)
             yield source_of(entries, threads)

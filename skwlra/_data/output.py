@@ -22,8 +22,12 @@ def in_form_of(X: Any, entries: Entries, numbers: Array, missing: float) -> Any:
     is_frame = pandas is not None and isinstance(X, pandas.DataFrame)
     if issparse(X) or (is_frame and all(dtype.name.startswith("Sparse") for dtype in X.dtypes)):
         return csr_array((numbers, entries.indices, entries.indptr), entries.shape, copy=True)
-    matrix = as_dense(entries, numbers, missing)
-    if pandas and is_frame:
+    return labelled_like(X, as_dense(entries, numbers, missing))
+
+
+def labelled_like(X: Any, matrix: Array) -> Any:
+    """A frame with the labels of X, if that is one."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
         return pandas.DataFrame(matrix, X.index, X.columns)
     if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
         return polars.from_numpy(matrix, X.columns, orient="row")

@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from skwlra._data.entries import Entries
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
+
+Pass = TypeVar("Pass", bound=Callable[..., Any])
 
 
 def add_up(results: Iterator[Any]) -> list[Any]:
@@ -22,6 +24,33 @@ def add_up(results: Iterator[Any]) -> list[Any]:
         for total, term in zip(totals, result, strict=True):
             total += term
     return totals
+
+
+def skips_zeros(substitute: Callable[..., Any] | None = None) -> Callable[[Pass], Pass]:
+    """Mark a function of blocks that can do with the `Source.nonzeros` alone.
+
+    Those blocks go to the `substitute`, or else to the function itself. Either way, each argument
+    that has a method `for_nonzeros` is replaced by what that returns. None there means that the
+    argument needs every cell.
+    """
+
+    def mark(function: Pass) -> Pass:
+        vars(function)["nonzeros_substitute"] = substitute
+        return function
+
+    return mark
+
+
+def call_on_nonzeros(function: Callable[..., Any], arguments: tuple) -> tuple | None:
+    """The function and the arguments that give the same result from the nonzeros, if any do."""
+    if not hasattr(function, "nonzeros_substitute"):
+        return None
+    call = [function.nonzeros_substitute or function]
+    for argument in arguments:
+        if hasattr(argument, "for_nonzeros") and (argument := argument.for_nonzeros()) is None:
+            return None
+        call.append(argument)
+    return tuple(call)
 
 
 class Block(NamedTuple):
@@ -190,6 +219,19 @@ class Source(ABC):
         """`stack` of the first item that `function` returns, and `sum` of the rest."""
         rows = self.stack(width, _first_item, function, *arguments)
         return rows, self.sum(_other_items, function, *arguments)
+
+    @property
+    def nonzeros(self) -> "Source | None":
+        """The stored entries, if the matrix is complete and unweighted, and the rest are zeros."""
+        return None
+
+    def owned(self) -> "Source":
+        """What the rows already have, and need not be recommended: no zeros that were absent."""
+        return self
+
+    def resampled(self, rows: Array) -> "Source":
+        """Any rows of a matrix that is held in this process, in the order given."""
+        raise NotImplementedError
 
     def coarse(self) -> "Source":
         """The same rows in fewer blocks, for passes that do very little with each entry."""

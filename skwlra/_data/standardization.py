@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._data.kernels import column_moments, dense_column_sums
-from skwlra._data.scaling import CENTER, FACTOR, make_scaling
-from skwlra._data.source import Block, Source
+from skwlra._data.scaling import CENTER, FACTOR, OFFSET, WEIGHT, make_scaling
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._utils.typing import Array
 
 # The objective is a mean of squares, which has to fit in float64.
@@ -47,12 +47,23 @@ class Measured(Standardization):
     sizes: Array  # the root mean square about the centre
 
 
+def _moments_with_zeros(block: Block, scaling: Array) -> tuple[Array]:
+    [moments], weights = moments_of(block, scaling), scaling[:, WEIGHT]
+    zero = -scaling[:, CENTER] * scaling[:, FACTOR] - scaling[:, OFFSET]
+    n_zeros = len(block.rows) - moments[:, 0]
+    zero[n_zeros == 0] = 0  # whose square might overflow
+    terms = np.ones_like(zero), weights, weights**2, weights * zero, weights * zero**2, abs(zero)
+    return (moments + n_zeros[:, None] * np.column_stack(terms),)
+
+
+@skips_zeros(_moments_with_zeros)
 def moments_of(block: Block, scaling: Array) -> tuple[Array]:
     moments = np.zeros((len(scaling), 6))
     column_moments(block.entries.arrays, block.rows, scaling, moments)
     return (moments,)
 
 
+@skips_zeros(_moments_with_zeros)
 def _plain_moments(block: Block, scaling: Array) -> tuple[Array]:
     """`moments_of`, for a scaling with no offsets or weights. It is faster on complete rows."""
     entries = block.own_entries

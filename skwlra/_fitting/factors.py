@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from skwlra._backend.regression import Regression
-from skwlra._data.source import Block
+from skwlra._data.source import Block, skips_zeros
 from skwlra._model.loadings import Factors
 from skwlra._model.objective import Evaluation, Objective
 from skwlra._model.point import Point
@@ -47,6 +47,7 @@ def gains_of(losses: Array, rank: int) -> Array:
     return np.append(losses[-rank - 1], -np.diff(losses[-rank - 1 :]))
 
 
+@skips_zeros()
 def score_sum(block: Block, regression: Regression) -> tuple[Array]:
     return (regression.solve(block).sum(axis=0, dtype=np.float64),)
 
@@ -76,6 +77,7 @@ def _center_scores(objective: Objective, axes: Start) -> Start:
     return replace(axes, offsets=axes.offsets + axes.basis @ shift)
 
 
+@skips_zeros()
 def last_pass(block: Block, model: RowModel, regression: Regression) -> tuple:
     scores = regression.solve(block)
     wide, losses = scores.astype(np.float64, copy=False), regression.truncated_losses(block, scores)

@@ -17,7 +17,7 @@ from skwlra._fitting.robust import noise_scale, winsorize_outliers
 from skwlra._fitting.sample import Sample
 from skwlra._fitting.settings import Settings
 from skwlra._fitting.starter import Earlier, Starter
-from skwlra._fitting.svd import solve_by_svd
+from skwlra._fitting.svd import can_decompose, solve_by_svd
 from skwlra._fitting.trial import Trial
 from skwlra._fitting.unanswerable import warn_if_one_column_rules
 from skwlra._fitting.variance_share import least_rank_fit
@@ -128,7 +128,7 @@ def _begin_on(
 
 def _by_svd(problem: Problem, settings: Settings) -> bool:
     any_method = settings.polish == "auto" and settings.batch_size is None
-    in_memory = not problem.objective.source.is_lazy
+    in_memory = can_decompose(problem.objective.source)
     return settings.lam == 0 and any_method and problem.is_pca and in_memory
 
 
@@ -154,7 +154,7 @@ def fit(
         return fit(source, at_rank, earlier, copy.deepcopy(rng), bar)
 
     problem = Problem.of(source, settings)
-    nested = not settings.is_robust and _by_svd(
+    nested = not (settings.is_robust or source.is_lazy) and _by_svd(
         problem, _without_needless_penalty(problem, settings)
     )
     return least_rank_fit(fit_rank, settings.share, min(source.shape), nested=nested)

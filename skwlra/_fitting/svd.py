@@ -3,9 +3,11 @@
 from functools import reduce
 
 import numpy as np
-from scipy.sparse.linalg import svds
+from scipy.sparse.linalg import LinearOperator, svds
 
+from skwlra._backend.zero_filled import ShiftedSparse
 from skwlra._data.scaling import CENTER, FACTOR
+from skwlra._data.source import Source
 from skwlra._fitting.descent import Run
 from skwlra._fitting.factors import SolvedFactors, row_model
 from skwlra._fitting.settings import Settings
@@ -85,13 +87,38 @@ def _decomposed(
     return axes[:, :rank], values[:rank] ** 2, float(values[rank:] @ values[rank:])
 
 
+def _from_nonzeros(
+    matrix: ShiftedSparse, rank: int, rng: np.random.Generator
+) -> tuple[Array, Array, float]:
+    """As `_decomposed`, by Lanczos iteration."""
+    total = float(matrix.column_squares().sum())
+    if total == 0:
+        return np.eye(matrix.shape[1], rank), np.zeros(rank), 0.0
+    products = matrix.times, matrix.transposed_times
+    operator = LinearOperator(matrix.shape, *products, products[0], np.float64, products[1])
+    _, values, axes = svds(operator, rank, v0=rng.standard_normal(min(matrix.shape)))
+    order = np.argsort(-values)
+    return axes[order].T, values[order] ** 2, max(total - values @ values, 0.0)
+
+
+def can_decompose(source: Source) -> bool:
+    """Whether the entries that an SVD needs are in memory."""
+    return not source.is_lazy or source.nonzeros is not None
+
+
 def solve_by_svd(
     objective: Objective, settings: Settings, rng: np.random.Generator
 ) -> tuple[SolvedFactors, Run]:
-    matrix, progress = _Standardized(objective), Progress(1, settings.tol)
-    n_columns = objective.source.shape[1]
+    source, rank, progress = objective.source, settings.rank, Progress(1, settings.tol)
+    n_columns = source.shape[1]
     with serial_blas.lifted():
-        axes, squares, left = _decomposed(matrix, settings.rank, rng)
+        # Lanczos needs 2·rank + 1 vectors. Without room for those, the factors are as large as half
+        # of the matrix with its zeros.
+        if source.nonzeros is not None and 2 * rank + 1 < min(source.shape):
+            sparse = ShiftedSparse(source.nonzeros.entries, objective.standardization.scaling)
+            axes, squares, left = _from_nonzeros(sparse, rank, rng)
+        else:
+            axes, squares, left = _decomposed(_Standardized(objective), rank, rng)
     model = row_model(objective, Start(axes, np.sqrt(squares), np.zeros(n_columns)))
     scores = model.transform(objective.source, objective.source.weight_unit)
     gains = np.append(squares.sum() + left, squares)

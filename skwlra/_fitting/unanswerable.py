@@ -1,9 +1,6 @@
 """Warnings about training data that cannot answer what a fit asks of it."""
 
-from typing import Any
-
 import numpy as np
-from scipy.sparse import issparse
 
 from skwlra._data.kernels import link_columns
 from skwlra._data.source import Block, Source
@@ -11,8 +8,6 @@ from skwlra._data.standardization import Measured
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
-# Counts of events are mostly at their least value. Ratings and measurements are not.
-_COUNT_LIKE = 0.6
 _MOST_NAMED = 3
 # A column's size over that of the next, and the share of the hidden error that no fit removes.
 _RULING, _UNEXPLAINED = 50.0, 0.8
@@ -54,34 +49,6 @@ def warn_if_unconnected(source: Source) -> None:
         "itself, or add rows that have entries in several.",
         UserWarning,
     )
-
-
-def _least_value(block: Block) -> tuple[float, int]:
-    values = block.own_entries.values
-    least = values.min(initial=np.inf)
-    return float(least), int(np.count_nonzero(values == least))
-
-
-def warn_if_zeros_are_absent(X: Any, source: Source) -> None:
-    given_sparse = issparse(getattr(X, "_meta", X))
-    if not given_sparse or source.size == source.shape[0] * source.shape[1]:
-        return
-    values, counts = np.array(list(source.map(_least_value))).T
-    least = values.min()
-    share = counts[values == least].sum() / source.size
-    if (
-        least > 0
-        and least.is_integer()
-        and share >= _COUNT_LIKE
-        and source.size > max(source.shape)
-    ):
-        warn_caller(
-            f"X is sparse, {share:.0%} of its entries are {least:g}, and none is lower, as in a "
-            "table of clicks or counts. Its absent cells count as missing, not as zero, so the "
-            "fit will never predict a zero. For clicks, use ImplicitWLRA. If they are zeros, "
-            "pass X.toarray().",
-            UserWarning,
-        )
 
 
 def warn_if_one_column_rules(measured: Measured, hidden_errors: Array) -> None:

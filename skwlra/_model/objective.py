@@ -10,7 +10,7 @@ import numpy as np
 
 from skwlra._backend.regression import LARGEST_RIDGE, Regression
 from skwlra._data.scaling import with_offsets
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Standardization
 from skwlra._model.losses import Loss
 from skwlra._model.offsets import Offsets
@@ -49,12 +49,14 @@ def gram_and_leverages(scores: Array, whitening: Array | None) -> tuple[Array, A
     return wide.T @ wide, np.einsum("il,il->i", white, white)
 
 
+@skips_zeros()
 def _exact_pass(block: Block, regression: Regression, whitening: Array | None) -> tuple:
     scores = regression.solve(block)
     gram, leverage = gram_and_leverages(scores, whitening)
     return *regression.residual_sums(block, scores, leverage), gram, leverage.sum()
 
 
+@skips_zeros()
 def _rough_pass(
     block: Block,
     regression: Regression,

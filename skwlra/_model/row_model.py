@@ -8,7 +8,7 @@ import numpy as np
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT, make_scaling
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._model.left_out import Errors
 from skwlra._model.loadings import Loadings
 from skwlra._model.losses import Loss
@@ -105,6 +105,7 @@ class RowModel:
                 _checked(scores[part])
         return scores
 
+    @skips_zeros()
     def _transform_block(self, block: Block, regression: Regression) -> Array:
         return self.in_data_units(regression.solve(block))
 

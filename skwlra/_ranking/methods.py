@@ -34,14 +34,14 @@ class RankingMixin:
 
     def _owned(self, source: Source) -> Source:
         """What the rows already have."""
-        return source
+        return source.owned()
 
     def recommend(
         self: Any, rows: Any, n: int = 10, *, weights: Any = None, **arguments: Any
     ) -> Lists:
         """Each row's highest predictions, among the columns in which it has no entry.
 
-        The whole matrix is never formed.
+        With ``absent="zero"``, a zero is no entry here. The whole matrix is never formed.
 
         Parameters
         ----------

@@ -310,8 +310,7 @@ def test_a_dense_table_of_mostly_ones_is_not_taken_for_clicks():
     answers = np.where(rng.random((80, 6)) < 0.2, np.nan, 1.0 + (rng.random((80, 6)) < 0.2))
     filled = WLRAImputer(random_state=0).fit_transform(answers)
     assert filled[np.isnan(answers)].mean() == pytest.approx(np.nanmean(answers), abs=0.05)
-    with pytest.warns(UserWarning, match="table of clicks"):
-        WLRAImputer(random_state=0).fit(to_sparse(answers))
+    assert_array_equal(WLRAImputer(random_state=0).fit_transform(to_sparse(answers)), filled)
 
 
 def test_a_subclass_gets_the_data_and_weights_as_matrices():

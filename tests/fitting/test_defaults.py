@@ -115,10 +115,11 @@ def test_a_zero_weight_breaks_a_link_and_lone_lines_are_no_blocks():
         wlra().fit(X, weights=weights)
 
 
-def test_a_sparse_table_of_clicks_is_told_that_its_zeros_are_missing():
-    clicks = np.random.default_rng(0).random((60, 30)) < 0.3
-    with pytest.warns(UserWarning, match="absent cells count as missing, not as zero"):
-        model = wlra().fit(csr_array(clicks * 1.0))
+def test_a_sparse_table_of_clicks_has_to_say_that_its_zeros_are_missing():
+    clicks = csr_array(1.0 * (np.random.default_rng(0).random((60, 30)) < 0.3))
+    with pytest.raises(ValueError, match='absent="zero"'):
+        wlra().fit(clicks)
+    model = wlra(absent="missing").fit(clicks)
     assert_array_equal(fitted_matrix(model), 1.0)
 
 

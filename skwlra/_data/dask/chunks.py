@@ -13,7 +13,15 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from scipy import sparse
 
 from skwlra._data.entries import Entries
-from skwlra._data.input import check_weights_shape, is_lazy, read_entries, read_piece, read_whole
+from skwlra._data.input import (
+    check_weights_shape,
+    has_absent_cells,
+    is_lazy,
+    read_entries,
+    read_piece,
+    read_whole,
+)
+from skwlra._data.zero_filled import rows_per_part
 from skwlra._utils.typing import Array
 
 LARGEST_CHUNK_BYTES = 2**27
@@ -54,6 +62,14 @@ def _row_edges(X: da.Array) -> Array:
         count = min(X.numblocks[1], math.ceil(size / LARGEST_CHUNK_BYTES))
         edges += [start + (stop - start) * (part + 1) // count for part in range(count)]
     return np.unique(edges)
+
+
+def _edges_for_zeros(edges: Array, n_columns: int) -> Array:
+    """More, where a block with its zeros filled in would be too large."""
+    # A value, a weight, an index and what a pass makes of them take about 64 bytes.
+    height = max(LARGEST_CHUNK_BYTES // (64 * n_columns), rows_per_part(n_columns))
+    starts = [np.arange(start, stop, height) for start, stop in itertools.pairwise(edges)]
+    return np.append(np.concatenate(starts), edges[-1])
 
 
 def _join(name: str, start: int, stop: int, pieces: list[list[Piece]], chunks: list[list]) -> Any:
@@ -121,7 +137,13 @@ class Reader:
     """Checks what can be checked without reading, and then gives the tasks that read."""
 
     def __init__(
-        self, X: Any, weights: Any, dtype: Any, marker: float | None, limits: dict[str, Any]
+        self,
+        X: Any,
+        weights: Any,
+        dtype: Any,
+        marker: float | None,
+        limits: dict[str, Any],
+        absent: str | None,
     ) -> None:
         if not is_lazy(X):
             raise ValueError(
@@ -135,7 +157,10 @@ class Reader:
         self._limits = {name: _checked_beside(X, mask, name) for name, mask in limits.items()}
         self._weights, self.shape = weights, (int(X.shape[0]), int(X.shape[1]))
         self.dtype = np.dtype(dtype or (np.float32 if X.dtype.type is np.float32 else np.float64))
-        self.row_edges, self._marker = _row_edges(X), marker
+        self._options = {"dtype": self.dtype, "marker": marker, "absent": absent}
+        self.row_edges, self.fills_zeros = _row_edges(X), absent == "zero" and has_absent_cells(X)
+        if self.fills_zeros:
+            self.row_edges = _edges_for_zeros(self.row_edges, self.shape[1])
         self.is_weighted, self.has_limits = weights is not None, bool(limits)
 
     def entries(self) -> da.Array:
@@ -147,7 +172,7 @@ class Reader:
                 _rows_task(self._weights, "weights", *span),
             )
             masks = List(*(_rows_task(mask, side, *span) for side, mask in self._limits.items()))
-            options = {"dtype": self.dtype, "marker": self._marker, "first_row": span[0]}
+            options = self._options | {"first_row": span[0]}
             constants = DataNode(None, list(self._limits)), DataNode(None, options)
             tasks.append(Task((name, index), _read, X, weights, masks, *constants))
         return collection(name, tasks, [self._X, self._weights, *self._limits.values()])

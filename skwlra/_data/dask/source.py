@@ -88,8 +88,9 @@ def _transformed(parts: da.Array, function: Callable[..., Entries], *arguments: 
     return collection(name, tasks, [parts], call)
 
 
-def _kept(parts: da.Array) -> da.Array:
-    return parts.persist() if _has_cluster() else parts
+def _kept(parts: da.Array, reader: Reader) -> da.Array:
+    """Filled zeros are not kept, since all of them together would be the dense matrix."""
+    return parts.persist() if _has_cluster() and not reader.fills_zeros else parts
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,8 @@ class DaskSource(Source):
         return da.Array(graph, name, chunks, meta=np.empty((0, 0), dtype or self.dtype))
 
     def transformed(self, function: Callable[..., Entries], *arguments: Any) -> Source:
-        changed = replace(self, parts=_kept(_transformed(self.parts, function, *arguments)))
+        parts = _kept(_transformed(self.parts, function, *arguments), self.reader)
+        changed = replace(self, parts=parts)
         heights, widths, sizes, _ = changed.measure()
         name, keys = unique_name("keep"), changed.parts.__dask_keys__()
         left = [
@@ -247,26 +249,24 @@ def open_dask(
     weights: Any,
     threads: Threads,
     n_jobs: int | None,
-    dtype: Any,
-    marker: float | None,
     unit: float | None,
-    limits: dict[str, Any],
+    **reading: Any,
 ) -> Source:
     """Rows for a fitted model, whose weights are about `unit`, stay unread. None reads them.
 
     Training data is checked once, and a cluster then keeps it.
     """
-    reader = Reader(X, weights, dtype, marker, limits)
+    reader = Reader(X, weights, **reading)
     parts = reader.entries()
     source = DaskSource(reader, parts, reader.row_edges, reader.shape[1], 1.0, threads, n_jobs)
     if unit is not None:
         unit = 1.0 if weights is None else unit
         return replace(source, parts=_transformed(parts, Entries.in_unit, unit), unit=unit)
-    source = replace(source, parts=_kept(parts))
+    source = replace(source, parts=_kept(parts, reader))
     *_, sizes, units = source.measure()
     if not sizes.any():
         raise nothing_observed(("X", "weights"), weights is not None)
     unit, parts = float(units[sizes > 0].max()), source.parts
     if np.any(units[sizes > 0] != unit):
-        parts = _kept(_transformed(parts, Entries.in_unit, unit))
+        parts = _kept(_transformed(parts, Entries.in_unit, unit), reader)
     return replace(source, parts=parts, unit=unit, entry_edges=np.array(edges_of(sizes)))

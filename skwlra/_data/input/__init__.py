@@ -1,5 +1,6 @@
 """Reading what users pass. Nothing outside this package looks at their types."""
 
+from skwlra._data.input.absent import has_absent_cells
 from skwlra._data.input.bounds import read_bounds
 from skwlra._data.input.cells import read_cells, read_positions
 from skwlra._data.input.entries import nothing_observed, read_entries
@@ -23,6 +24,7 @@ __all__ = [
     "check_column_order",
     "check_weights_shape",
     "column_labels",
+    "has_absent_cells",
     "has_shape",
     "is_lazy",
     "nothing_observed",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skwlra._data.entries import Entries
+from skwlra._data.input.absent import read_nonzeros, with_zeros
 from skwlra._data.input.candidates import Candidates, Strip
 from skwlra._data.input.labels import Labels
 from skwlra._data.input.limits import with_limits
@@ -30,20 +31,24 @@ def read_entries(
     marker: float | None = None,
     first_row: int = 0,
     limits: dict[str, Any] | None = None,
+    absent: str | None = None,
 ) -> Entries:
     """The cells of X that have a value and a positive weight.
 
     The result is float32 if X is and float64 otherwise, unless `dtype` chooses between the two.
     It shares the arrays of the input that need no change. `names`, `estimator` and
     `first_row` serve the error messages only. Cells that equal `marker` are missing. `limits`
-    holds any of the masks "below" and "above".
+    holds any of the masks "below" and "above". With `absent` "zero", the result holds the zeros
+    that a sparse X leaves out.
     """
-    data = read_data(X, names[0], estimator, first_row)
+    data = (read_nonzeros if absent == "zero" else read_data)(X, names[0], estimator, first_row)
+    weights = None if weights is None else read_weights(weights, names[1], data, estimator)
+    if absent == "zero":
+        data = with_zeros(data, weights)
     if marker is not None:
         data = without_marker(data, X, marker)
     if dtype is None:
         dtype = np.float32 if data.numbers.dtype.type is np.float32 else np.float64
-    weights = None if weights is None else read_weights(weights, names[1], data, estimator)
     candidates = Candidates(data.numbers, None if weights is None else weights.numbers)
 
     size = sum(int(np.count_nonzero(strip.is_observed())) for strip in candidates.strips())
