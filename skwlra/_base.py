@@ -191,7 +191,7 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     @property
     def _is_robust(self) -> bool:
-        raise NotImplementedError
+        return False
 
     @property
     def _has_row_offsets(self) -> bool:
@@ -219,12 +219,6 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     @property
     def _n_features_out(self) -> int:
         return len(self.components_) + self._has_row_offsets
-
-    @property
-    def explained_variance_(self) -> Array:
-        """The variance of the fitted matrix along each component, as in PCA."""
-        check_is_fitted(self)
-        return self.singular_values_.astype(np.float64) ** 2 / max(self.n_samples_seen_ - 1, 1)
 
     @contextmanager
     def _new_rows(
@@ -456,6 +450,16 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         rows, cols = read_cells(rows, cols, shape)
         rows, embedding, offsets = loaded_rows(rows, embedding, offsets)
         return self._loadings.cells(embedding, offsets, rows, cols)
+
+
+class PrincipalAxesMixin:
+    """For a `LowRankModel` whose components are orthonormal, and have singular values."""
+
+    @property
+    def explained_variance_(self: Any) -> Array:
+        """The variance of the fitted matrix along each component, as in PCA."""
+        check_is_fitted(self)
+        return self.singular_values_.astype(np.float64) ** 2 / max(self.n_samples_seen_ - 1, 1)
 
 
 def stored_pattern(source: Source) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._backend.gaussians import Gaussians
-from skwlra._base import loaded_rows, stored_pattern
+from skwlra._base import PrincipalAxesMixin, loaded_rows, stored_pattern
 from skwlra._bayes.ascent import Ascent
 from skwlra._bayes.conclusion import conclude
 from skwlra._bayes.data import prepare
@@ -37,7 +37,7 @@ from skwlra._utils.warn import warn_caller
 from skwlra._warnings import usual_limits
 
 
-class BayesianWLRA(LimitedModel):
+class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     """Weighted low-rank completion with nothing to tune, and an error bar for every cell.
 
     Entry (i, j) is Gaussian about offsets plus u_i·v_j, with a variance of σ_j² / w_ij. The fit is

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from skwlra._base import LowRankModel
+from skwlra._base import LowRankModel, PrincipalAxesMixin
 from skwlra._clicks.confidence import Confidence, positive, split
 from skwlra._clicks.descent import Spectrum, descend, model_of
 from skwlra._clicks.model import ClickModel
@@ -46,7 +46,7 @@ def _weight_sums(block: Block) -> tuple[Array]:
     return (block.own_entries.column_sums(block.own_entries.user_weights()),)
 
 
-class ImplicitWLRA(LowRankModel):
+class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
     """Recommendations from clicks, plays or purchases, with nothing to tune.
 
     X holds counts, and a cell that is absent, zero or NaN means "not yet". With a confidence c for

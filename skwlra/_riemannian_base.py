@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._base import LowRankModel, stored_pattern
+from skwlra._base import LowRankModel, PrincipalAxesMixin, stored_pattern
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy
 from skwlra._data.source import Source
@@ -30,7 +30,7 @@ from skwlra._utils.warn import warn_caller
 _STORED_OF_MODEL = ("unit", "ridge", "row_ridge", "weight_factors")
 
 
-class RiemannianModel(LowRankModel):
+class RiemannianModel(PrincipalAxesMixin, LowRankModel):
     whiten: bool
 
     @property

@@ -84,7 +84,7 @@ def plot_fit(model: Any, X: Any, *, weights: Any = None, ax: Any = None) -> Arra
     check_model(model)
     import_matplotlib()
     axes = None if ax is None else check_panels(ax, 3)
-    entries = read_entries(X, weights, estimator=model)
+    entries = read_entries(X, weights, estimator=model, absent=model._absent)
     # `set_output` may make a frame of the scores.
     scores = np.asarray(model.transform(X, weights=weights))
     rows, columns = _choose_shown(entries)

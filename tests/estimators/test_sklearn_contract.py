@@ -1,7 +1,19 @@
+import inspect
+import pickle
+
+import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
-from skwlra import BayesianWLRA, ImplicitWLRA, RiemannianWLRA, WeightedNMF, WLRAImputer
+from skwlra import (
+    BayesianWLRA,
+    ImplicitWLRA,
+    RiemannianWLRA,
+    RiemannianWLRACV,
+    WeightedNMF,
+    WLRAImputer,
+)
 from tests.helpers import each_center, planted, wlra
 
 ROUGH = BayesianWLRA(2, tol=1e-2)  # conventions do not need a close fit
@@ -19,6 +31,7 @@ ESTIMATORS = {
     "fixed-implicit": ImplicitWLRA(2, lam=1.0, confidence=3.0),
     "nmf": WeightedNMF(),
     "rough-nmf": WeightedNMF(n_init=1, tol=1e-3),
+    "zeros": RiemannianWLRA(lam=0.1, absent="zero"),
 }
 SLOW = ("adaptive", "bayesian", "imputer", "student", "student-bayesian", "nmf", "implicit")
 
@@ -79,6 +92,29 @@ def test_estimator_checks(estimator, check):
 )
 def test_feature_name_and_output_checks(estimator, name):
     getattr(estimator_checks, name)(type(estimator).__name__, estimator)
+
+
+COUNTS = np.random.default_rng(0).poisson(1.0, (30, 8)).astype(float)
+FITS = {
+    "riemannian": lambda: wlra().fit(COUNTS),
+    "stream": lambda: wlra().partial_fit(COUNTS).partial_fit(COUNTS),
+    "cv": lambda: RiemannianWLRACV([1], lam=[0.1], cv=2).fit(COUNTS),
+    "bayesian": lambda: clone(ROUGH).fit(COUNTS),
+    "nmf": lambda: clone(ESTIMATORS["rough-nmf"]).fit(COUNTS),
+    "implicit": lambda: clone(ESTIMATORS["fixed-implicit"]).fit(COUNTS),
+    "imputer": lambda: WLRAImputer(ROUGH).fit(COUNTS),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fitted_model_can_be_shown_and_has_every_property_of_its_class(name):
+    fitted = FITS[name]()
+    for model in (fitted, pickle.loads(pickle.dumps(fitted))):
+        assert type(model).__name__ in model._repr_html_()
+        properties = inspect.getmembers(type(model), lambda member: isinstance(member, property))
+        for attribute in {*dir(model), *dict(properties)}:
+            if not attribute.startswith("_"):
+                getattr(model, attribute)
 
 
 @each_center

@@ -33,7 +33,7 @@ class Fit:
     def read(cls, model: Any, X: Any, weights: Any) -> "Fit":
         refuse_lazy(X, "X", "by check_fit")
         refuse_lazy(weights, "weights", "by check_fit")
-        entries = read_entries(X, weights, estimator=model)
+        entries = read_entries(X, weights, estimator=model, absent=model.absent)
         if entries.shape != (shape := (len(model.embedding_), model.n_features_in_)):
             raise ValueError(
                 f"X has shape {entries.shape}, but the model was fitted to {shape}. Pass the "

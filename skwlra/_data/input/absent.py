@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, issparse
 
 from skwlra._data.input.frames import unwrap_frame
 from skwlra._data.input.matrix import Matrix, is_lazy, read_data
+from skwlra._utils.memory import check_result_fits
 
 
 def has_absent_cells(X: Any) -> bool:
@@ -36,6 +37,7 @@ def with_zeros(X: Matrix, weights: Matrix | None) -> Matrix:
     if not issparse(X.numbers):
         return X
     if weights is None or not issparse(weights.numbers):
+        check_result_fits(X.numbers.shape, X.numbers.dtype.itemsize)
         return replace(X, numbers=X.numbers.toarray())
     cells, values = weights.numbers, np.empty(0, X.numbers.dtype)
     if cells.nnz:
