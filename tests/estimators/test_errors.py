@@ -42,6 +42,7 @@ def test_a_refused_fit_leaves_the_names_and_width(data, message):
 
 
 BAD_VALUES = {
+    "absent": ["zeros", 0, True],
     "n_components": [0, 0.0, 1.0, 1.5, -0.5, np.nan, True, "auto"],
     "lam": [-1, np.nan, np.inf, 10**400, None, "best", np.ones(2)],
     "penalty": ["l2", None],
