@@ -21,7 +21,7 @@ from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, moments_of, standardize
 from skwlra._data.transposition import transposed_source
 from skwlra._robust.weights import limit_weights
-from skwlra._robust.winsorizing import winsorized_columns
+from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._utils.typing import Array
 
 # With fewer entries than this in the average column, noise="auto" is common, unless some column
@@ -142,7 +142,9 @@ def prepare(
         )
     source = _with_all_gaps(source, robust) if low else source
     caps, mean_weights, rows, level = limit_weights(source.transformed(_without_empty_lines, seen))
-    level = winsorized_columns(level) if robust else level
+    if robust:
+        warn_if_mostly_tied(level)
+        level = winsorized_columns(level)
     measured = standardize(level, center and "columns", None)
     counts, centers = measured.counts, measured.center
     scale, unit = measured.scale, measured.unit

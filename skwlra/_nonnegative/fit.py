@@ -1,6 +1,7 @@
 """One fit: from the data to ordered profiles and their χ²."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from skwlra._model.losses import LOSSES, Squared
 from skwlra._model.reach import Reach
 from skwlra._nonnegative.descent import Descent, Factorization
 from skwlra._nonnegative.model import NonnegativeModel, last_pass
-from skwlra._nonnegative.pilot import tame
+from skwlra._nonnegative.pilot import Pilot
 from skwlra._nonnegative.starts import count_starts, random_start
 from skwlra._nonnegative.steep import stages
+from skwlra._robust.pilot import without_outliers
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -107,12 +109,14 @@ def _model(
 def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: ProgressBar) -> Fit:
     """Under a robust loss, the starts see a copy of the data without its wild values."""
     rank, limits, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
-    tamed = source if loss.is_squared else tame(source, rank, rng, bar)
-    measured = standardize(tamed, None, None)
-    _warn_if_negative(tamed, measured)
+    clean = (
+        source if loss.is_squared else without_outliers(source, partial(Pilot.of, rank, rng, bar))
+    )
+    measured = standardize(clean, None, None)
+    _warn_if_negative(clean, measured)
     lam = min(settings.lam / measured.unit, LARGEST_LAM)
     equal = measured.equal_weights and source.size == np.prod(source.shape)
-    sources = stages(tamed.coarse() if equal else tamed)
+    sources = stages(clean.coarse() if equal else clean)
     problem = Factorization(next(sources), measured.scaling, lam, Squared())
 
     count = settings.n_init or count_starts(source.size, rank, equal_weights=equal)

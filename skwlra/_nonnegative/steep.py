@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from skwlra._data.source import Block, Source
-from skwlra._robust.weights import capped, typical_weights
+from skwlra._robust.weights import levelled, typical_weights
 from skwlra._utils.typing import Array
 
 # In geometric means of the column's weights.
@@ -27,6 +27,6 @@ def stages(source: Source) -> Iterator[Source]:
         typical, cap = typical_weights(source), _FIRST_CAP
         steepest = max(source.map(_steepest, typical))
         while steepest > _STEEP and cap < steepest:
-            yield source.transformed(capped, cap * typical)
+            yield levelled(source, cap)
             cap *= _GROWTH
     yield source

@@ -16,7 +16,7 @@ from skwlra._utils.typing import Array
 _MOST_STEPS = 60
 # An exact solve ends once a step gains this share of a row's loss.
 _EXACT = {4: 1e-7, 8: 1e-12}
-_ROUGH = 1e-3
+ROUGH = 1e-3
 # A weight that stays positive in float32.
 _LEAST_FACTOR = 1e-20
 
@@ -108,7 +108,7 @@ class ReweightedRegression(Regression):
         """As the plain regression's, if that is non-negative."""
         assert isinstance(self.plain, NonnegativeRegression)
         entries = block.chosen_entries
-        settled = self._settle(entries, guess, _ROUGH * rough).astype(np.float64)
+        settled = self._settle(entries, guess, ROUGH * rough).astype(np.float64)
         found = self.plain.alternate(self.working(block, settled)[0], settled)
         loss = self.loss.values(self._squares(entries, found.scores)).sum()
         return found._replace(value=loss + np.sum(found.scores**2 @ self.ridge))

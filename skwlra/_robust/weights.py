@@ -37,6 +37,13 @@ def typical_weights(source: Source) -> Array:
     return geometric_mean_weights(source) * source.weight_unit
 
 
+def levelled(source: Source, ratio: float = WEIGHT_CAP) -> Source:
+    """With no weight above `ratio` times its column's typical one."""
+    if not source.is_weighted:
+        return source
+    return source.transformed(capped, ratio * typical_weights(source))
+
+
 class LimitedWeights(NamedTuple):
     caps: Array  # each column's greatest weight, in the user's unit
     means: Array  # each column's mean weight under its cap, likewise

@@ -1,21 +1,25 @@
-"""A copy of the data without its grossest values, for statistics that those would ruin."""
+"""Copies of the data whose wild values are moved in: towards their column, or towards a fit."""
 
-import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
-from skwlra._data.source import Source
+from skwlra._data.scaling import CENTER, FACTOR, OFFSET
+from skwlra._data.source import Block, Source
+from skwlra._robust.reweighting import ROUGH
+from skwlra._robust.scale import sampled_entries
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
-_SAMPLED_ENTRIES = 1_000_000
-# In median distances from the median. For normal data it is four deviations.
-_WIDTH = 6.0
+# In deviations. One normal value in 16,000 lies further out.
+_WILD = 4.0
+# The same in median distances from the median, each of which is two thirds of a deviation.
+_WIDTH = 1.5 * _WILD
 # A column with fewer entries may be narrow by chance.
 _FEW = 10
-_MOST_TIED = 0.5
 
 
 def column_medians(columns: Array, numbers: Array, n_columns: int) -> tuple[Array, Array]:
@@ -35,24 +39,38 @@ def _clipped(entries: Entries, lows: Array, highs: Array) -> Entries:
 
 def winsorized_columns(source: Source) -> Source:
     """With each value clipped to a few robust deviations about its column's median."""
-    n_rows, n_columns = source.shape
-    sample = source.some_rows(math.ceil(_SAMPLED_ENTRIES / source.size * n_rows)).entries
-    medians, counts = column_medians(sample.indices, sample.values, n_columns)
+    sample, n_columns = sampled_entries(source), source.shape[1]
+    medians = column_medians(sample.indices, sample.values, n_columns)[0]
     distances = np.abs(sample.values - medians[sample.indices])
     apart = distances > 0
-    widths, counts_apart = column_medians(sample.indices[apart], distances[apart], n_columns)
+    widths, counts = column_medians(sample.indices[apart], distances[apart], n_columns)
     if apart.any():
-        usual = np.nanmedian(widths)
-        widths = np.where(counts_apart < _FEW, np.fmax(widths, usual), widths)
-    many = counts >= _FEW
-    if (
-        0 < counts_apart[many].sum() < (1 - _MOST_TIED) * counts[many].sum()
-        and sample.sides is None
-    ):
+        widths = np.where(counts < _FEW, np.fmax(widths, np.nanmedian(widths)), widths)
+    return source.transformed(_clipped, medians - _WIDTH * widths, medians + _WIDTH * widths)
+
+
+def warn_if_mostly_tied(source: Source) -> None:
+    """For a model whose noise is learnt from all entries, and not by `NoiseScale`."""
+    sample = sampled_entries(source)
+    medians, counts = column_medians(sample.indices, sample.values, sample.n_columns)
+    apart = (sample.values != medians[sample.indices])[counts[sample.indices] >= _FEW]
+    if 0 < 2 * apart.sum() < len(apart) and sample.sides is None:
         warn_caller(
             "Most entries of X equal their column's median, as the zeros of a table of counts do. "
             "A robust loss may take all the others for outliers. If they are not, use "
             'loss="squared".',
             UserWarning,
         )
-    return source.transformed(_clipped, medians - _WIDTH * widths, medians + _WIDTH * widths)
+
+
+def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
+    """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
+    scores = regression.solve(Block.of(entries), ROUGH)
+    values, weights = standardized(entries, regression.scaling)
+    fitted = in_cells(entries, scores, regression.design)
+    usual = deviations[entries.indices] / np.sqrt(weights)
+    wild = np.flatnonzero(np.abs(values - fitted) > _WILD * usual)
+    scaling, moved = regression.scaling[entries.indices[wild]].T, entries.values.copy()
+    near = fitted[wild] + np.sign(values[wild] - fitted[wild]) * usual[wild]
+    moved[wild] = (near + scaling[OFFSET]) / scaling[FACTOR] + scaling[CENTER]
+    return replace(entries, values=moved)

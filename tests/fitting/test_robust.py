@@ -1,6 +1,7 @@
 """Robust losses, beside fits that are told which cells are wild."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from skwlra import RiemannianWLRA, RiemannianWLRACV
+from skwlra import RiemannianWLRA, RiemannianWLRACV, WeightedNMF
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, each_dtype, fitted_matrix, to_sparse, wlra
 from verification import check_fit
@@ -141,11 +142,44 @@ def test_rows_with_understated_error_bars_are_found_and_do_no_harm():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@each_model
-def test_a_table_of_mostly_zeros_gets_a_warning(make):
+def test_a_table_of_mostly_zeros_gets_a_warning_from_the_bayesian_model():
     X = np.random.default_rng(0).poisson(0.3, (40, 10))
     with pytest.warns(UserWarning, match="may take all the others for outliers"):
-        assert np.isfinite(make(max_iter=20).fit_transform(pd.DataFrame(X))).all()
+        assert np.isfinite(MODELS["bayesian"](max_iter=20).fit_transform(pd.DataFrame(X))).all()
+
+
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF])
+def test_counts_among_zeros_are_not_outliers(kind):
+    rng = np.random.default_rng(0)
+    rates = 0.3 * rng.gamma(0.5, size=(150, 2)) @ rng.gamma(1, size=(2, 30))
+    counts, spikes = rng.poisson(rates), rng.random(rates.shape) < 0.003
+    plain = kind(2, random_state=0).fit(counts)
+    robust = kind(2, loss="student", tol=1e-4, random_state=0).fit(counts + 200 * spikes)
+    assert error(robust, rates) < 1.15 * error(plain, rates)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF])
+def test_wild_values_with_the_heaviest_weights_stay_local_and_are_found(kind):
+    rng = np.random.default_rng(3)
+    truth = rng.gamma(2, size=(200, 3)) @ rng.gamma(1, size=(3, 20))
+    W = 100 * np.exp(rng.normal(0, 3, truth.shape))
+    X = rng.normal(truth, W**-0.5)
+    wild = (rng.random(X.shape) < 0.01) | (np.sort(W, axis=None)[-10] <= W)
+    make = partial(kind, 3, lam=1e-6, n_init=1, tol=1e-4, max_iter=200, random_state=0)
+    told = make().fit(np.where(wild, np.nan, X), weights=W)
+    model = make(loss="student").fit(X + 30 * wild, weights=W)
+    assert error(model, truth) < 1.3 * error(told, truth)
+    assert np.abs(model.residuals(X + 30 * wild, weights=W))[wild & (W > 1)].min() > 5
+
+
+def test_a_spare_component_does_not_adopt_wild_values():
+    truth, X, *_ = spoilt((80, 40))
+    wild = np.zeros(X.shape, bool)
+    wild[7, :4] = wild[np.arange(20, 30), np.arange(10, 20)] = True
+    X = np.where(wild, truth + 3, X)
+    model = wlra(5, loss="student").fit(X)
+    assert np.abs(fitted_matrix(model) - truth)[wild].max() < 1
 
 
 def test_what_needs_the_squared_loss_says_so():

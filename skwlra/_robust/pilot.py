@@ -1,0 +1,86 @@
+"""Finding the wild values, by rough fits under Student's loss at an ever smaller scale.
+
+The copy of the data that has them winsorised is then fitted under the squared loss like any other.
+That fit gives the scale of the noise, and the start of a last descent on the data itself.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from skwlra._data.source import Source
+from skwlra._robust.scale import NoiseScale
+from skwlra._robust.weights import levelled
+from skwlra._robust.winsorizing import winsorized_columns, winsorized_residuals
+from skwlra._utils.typing import Array
+
+# A round can divide the variance by about 30, so these reach the rounding error of float64.
+MOST_ROUNDS = 12
+# Enough for a fit to follow one fall of the scale.
+PASSES = 8
+# The annealing ends once a round takes less than a tenth off the noise's deviation.
+_SETTLED = 0.9**2
+
+
+class RoughFit(NamedTuple):
+    state: Any  # from which the model goes on
+    regression: Any  # of the rows, under Student's loss
+    scores: Array | None  # where they fit in memory
+
+
+class PilotModel(Protocol):
+    """A model of standardised data, whose mean square is one."""
+
+    @property
+    def unknowns(self) -> int: ...
+
+    def starts(self) -> Iterable[Any]: ...
+
+    def refit(self, source: Source, state: Any, scale: float, lam: float) -> RoughFit:
+        """`PASSES` passes from a start or a state, under Student's loss and a nuclear penalty."""
+
+
+class _Annealed(NamedTuple):
+    fit: RoughFit
+    variance: float
+    by_column: Array
+
+
+def _anneal(
+    model: PilotModel,
+    source: Source,
+    scale: NoiseScale,
+    strength: float,
+    state: Any,
+    variance: float,
+) -> _Annealed:
+    for number in range(MOST_ROUNDS):
+        before, deviation = variance, variance**0.5
+        fit = model.refit(source, state, deviation, strength * deviation)
+        state = fit.state
+        variance, by_column = scale.robust_variances(source, fit.regression, fit.scores)
+        if number and variance > _SETTLED * before:
+            break
+    return _Annealed(fit, variance, by_column)
+
+
+def without_outliers(source: Source, model_of: Callable[[Source], PilotModel]) -> Source:
+    """A copy whose wild values are winsorised.
+
+    `model_of` gets a copy without its grossest values, to standardise and to start from.
+    """
+    # A wild value with a heavy weight would hold any start, so the weights begin level.
+    level = levelled(source)
+    model = model_of(winsorized_columns(level))
+    scale = NoiseScale.of(source, model.unknowns)
+    # A component that fits a few wild values would hide them. The nuclear penalty charges for
+    # their size, and Student's loss only for its logarithm. At this many deviations, the penalty's
+    # bias is as large as the noise in the fitted values.
+    unit = np.sqrt(sum(source.size / count for count in source.filled_shape))
+    fits = (_anneal(model, level, scale, unit / 2, start, 1.0) for start in model.starts())
+    best = min(fits, key=lambda each: each.variance)
+    # The wild values have now lost their pull, so the weights may return and the bias may go.
+    best = _anneal(model, source, scale, unit / 8, best.fit.state, best.variance)
+    deviations = np.sqrt(np.maximum(best.by_column, best.variance))
+    return source.transformed(winsorized_residuals, best.fit.regression, deviations)
