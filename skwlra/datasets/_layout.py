@@ -9,7 +9,7 @@ from pathlib import Path
 from skwlra.datasets._delimited import Delimited, LineError, Record
 from skwlra.datasets._fields import is_number
 
-Columns = Mapping[str, str | int]
+Columns = Mapping[str, str | int | None]  # None is for the rating of a log of clicks
 
 _SEPARATORS = "::", "\t", ";", "|", ",", " "
 _SAMPLE_CHARACTERS, _SAMPLE_RECORDS = 2**17, 100
@@ -21,12 +21,13 @@ _SYNONYMS = {
     "weight": "weights",
     "timestamp": "timestamps",
 }
+_NO_RATING = "|(date|time)+(stamps?)?|ts"  # names that leave no doubt, as an index's is empty
 _LEAST_TIMESTAMP = 10**8  # 1973, in seconds
 _EXAMPLE = 'columns={"user": 0, "item": 1, "rating": 2}'
 
 
 def find_layout(
-    path: Path, text: str, sep: str | None, header: bool | str, columns: Columns
+    path: Path, text: str, sep: str | None, header: bool | str, columns: Columns, may_be_log: bool
 ) -> tuple[str, int, dict[str, int]]:
     """The separator, the line of the first rating, and the position of each column."""
     end = len(text) - len(text.lstrip("\n")) + _SAMPLE_CHARACTERS  # skipped lines do not count
@@ -34,17 +35,19 @@ def find_layout(
     samples = {each: _sample(Delimited(head, each)) for each in ([sep] if sep else _SEPARATORS)}
     if not any(samples.values()):
         raise ValueError(f"{path} holds no ratings.")
+    if may_be_log and "rating" not in columns and (of_log := _separator_of_log(samples, columns)):
+        sep, columns = of_log, {**columns, "rating": None}
     sep = sep or _choose_separator(samples, columns)
     records = samples[sep]
     names = _find_header(records, columns) if header else None
     if names is None:
-        records = list(dropwhile(_is_title, records)) or records
+        records = list(dropwhile(lambda record: _is_title(record, columns), records)) or records
         names = records[0] if header is True else None
     if names is None:
         positions = _positions_by_order(records, columns, header == "infer")
     else:
         positions = _positions_by_name(names, columns)
-        records = _below_header(records, names, positions["rating"])
+        records = _below_header(records, names, positions)
     line, fields = records[0]
     if max(positions.values()) >= len(fields) or len(set(positions.values())) < len(positions):
         reason = f"found {len(fields)} fields, but each of {positions} needs one of its own"
@@ -61,22 +64,60 @@ def _sample(source: Delimited) -> list[Record]:
     return records
 
 
-def _is_like_rating(fields: list[str]) -> bool:
-    return len(fields) >= len(_REQUIRED) and any(map(is_number, fields))
+def _required(columns: Columns) -> dict[str, int]:
+    return {name: at for name, at in _REQUIRED.items() if columns.get(name, name) is not None}
 
 
-def _is_title(record: Record) -> bool:
+def _simple(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _is_like_rating(fields: list[str], columns: Columns) -> bool:
+    return len(fields) >= len(_required(columns)) and any(map(is_number, fields))
+
+
+def _separator_of_log(samples: dict[str, list[Record]], columns: Columns) -> str | None:
+    """The separator, if the file has users and items, and no field that could be a rating."""
+    as_log = {**columns, "rating": None}
+    if any(_find_header(records, columns) for records in samples.values()):
+        return None
+    for sep, records in samples.items():
+        if header := _find_header(records, as_log):
+            used = [
+                at
+                for name in (*columns, "user", "item")
+                for at in _matches(header[1], name, as_log)
+            ]
+            rest = (_simple(name) for at, name in enumerate(header[1]) if at not in used)
+            return sep if all(re.fullmatch(_NO_RATING, name) for name in rest) else None
+    ratings = max(sum(_is_like_rating(f, {}) for _, f in records) for records in samples.values())
+    split = [sep for sep, records in samples.items() if records and len(records[-1][1]) > 1]
+    split = [sep for sep in split if sep != " "] or split  # spaces also occur in names
+    found = [sep for sep in split if len(samples[sep][-1][1]) == 2]
+    if len(found) != 1 or len(samples[found[0]]) <= 2 * ratings:
+        return None
+    has_fraction = any(re.fullmatch(r"\d+[.,]0*[1-9]\d*", f[-1]) for _, f in samples[found[0]])
+    return None if has_fraction else found[0]
+
+
+def _is_title(record: Record, columns: Columns) -> bool:
     """Without a header to mark the start, a title is only what cannot be a damaged rating."""
     first, *rest = fields = record[1]
     is_prose = re.match(r"[^\W\d]", first) and not re.search(r"[\t;|,:]\d+$", first)
-    return not any(rest) if is_prose else first.startswith("#") and not _is_like_rating(fields)
+    if is_prose:
+        return not any(rest)
+    is_click = "rating" not in _required(columns) and rest and not first.startswith("# ")
+    return first.startswith("#") and not (is_click or _is_like_rating(fields, {}))
 
 
 def _choose_separator(samples: dict[str, list[Record]], columns: Columns) -> str:
     for sep, records in samples.items():
         if _find_header(records, columns):
             return sep
-    votes = {sep: sum(_is_like_rating(f) for _, f in records) for sep, records in samples.items()}
+    votes = {
+        sep: sum(_is_like_rating(f, columns) for _, f in records)
+        for sep, records in samples.items()
+    }
     # Numbers alone are the best sign. Spaces also align fields and occur in names, so they yield.
     merit = {
         sep: (all(map(is_number, samples[sep][-1][1])), sep != " ")
@@ -95,8 +136,8 @@ def _matches(fields: list[str], name: str, columns: Columns) -> list[int]:
     """The positions in a header that could be the column. The closest spelling wins."""
     wanted = columns.get(name, name)
     if not isinstance(wanted, str):
-        return [wanted]
-    simple_wanted, *simple = (re.sub(r"[\W_]", "", text.casefold()) for text in [wanted, *fields])
+        return [] if wanted is None else [wanted]
+    simple_wanted, *simple = map(_simple, [wanted, *fields])
     found = [i for i, field in enumerate(fields) if field == wanted]
     found = found or [i for i, field in enumerate(simple) if field == simple_wanted]
     if found or name in columns:
@@ -109,7 +150,9 @@ def _find_header(records: list[Record], columns: Columns) -> Record | None:
     by_name = [name for name in _REQUIRED if isinstance(columns.get(name, name), str)]
     for line, fields in records:
         is_named = by_name and all(_matches(fields, name, columns) for name in by_name)
-        if is_named and (len(by_name) == len(_REQUIRED) or not _is_like_rating(fields)):
+        if is_named and (
+            by_name == list(_required(columns)) or not _is_like_rating(fields, columns)
+        ):
             return line, fields
     return None
 
@@ -118,6 +161,8 @@ def _positions_by_name(header: Record, columns: Columns) -> dict[str, int]:
     line, names = header
     positions: dict[str, int] = {}
     for name in {**_REQUIRED, **columns, **_SYNONYMS}:
+        if columns.get(name, name) is None:
+            continue
         found, is_needed = _matches(names, name, columns), name in _REQUIRED or name in columns
         if len(found) == 1 and (is_needed or found[0] not in positions.values()):
             positions[name] = found[0]
@@ -127,10 +172,11 @@ def _positions_by_name(header: Record, columns: Columns) -> dict[str, int]:
     return positions
 
 
-def _below_header(records: list[Record], header: Record, rating: int) -> list[Record]:
+def _below_header(records: list[Record], header: Record, positions: dict[str, int]) -> list[Record]:
     index, (top, names) = records.index(header), header
+    least, at = (3, positions["rating"]) if "rating" in positions else (2, positions["user"])
     for line, fields in records[:index]:
-        if sum(map(bool, fields)) >= 3 and any(map(is_number, fields[rating : rating + 1])):
+        if sum(map(bool, fields)) >= least and any(map(is_number, fields[at : at + 1])):
             reason = f"this looks like a rating, but the header is below it, on line {top}"
             raise LineError(line, f"{reason}. Move the header up, or pass skiprows=")
     if header == records[-1]:
@@ -142,11 +188,16 @@ def _below_header(records: list[Record], header: Record, rating: int) -> list[Re
     return records[index + 1 :]
 
 
-def _could_be_header(records: list[Record]) -> bool:
+def _could_be_header(records: list[Record], is_log: bool) -> bool:
     first, *rest = (fields for _, fields in records)
+    # A log may have no number. Its first line is a click if an id's form, such as u17, recurs.
+    forms = [[re.sub(r"\d+", "0", field) for field in fields] for fields in (first, *rest)]
+    recurs = is_log and any(
+        a == b for row in forms[1:] for a, b in zip(forms[0], row, strict=False)
+    )
     numbers_below = [is_number(field) for fields in rest for field in fields[:2]]
     return (
-        not any(map(is_number, first))
+        not (recurs or any(map(is_number, first)))
         or first == [str(position) for position in range(len(first))]  # pandas's default names
         or all(_matches(first, name, {}) for name in ("user", "item"))
         or (bool(rest) and all(numbers_below) and not any(map(is_number, first[:2])))
@@ -155,16 +206,19 @@ def _could_be_header(records: list[Record]) -> bool:
 
 def _positions_by_order(records: list[Record], columns: Columns, infer: bool) -> dict[str, int]:
     line, first = records[0]
-    given = {name: wanted for name, wanted in columns.items() if not isinstance(wanted, str)}
-    if given != columns or (infer and _could_be_header(records)):
+    given = {name: wanted for name, wanted in columns.items() if isinstance(wanted, int)}
+    is_log = "rating" not in _required(columns)
+    has_names = any(isinstance(wanted, str) for wanted in columns.values())
+    if has_names or (infer and _could_be_header(records, is_log)):
         raise LineError(
             line,
             f"cannot tell the user, item and rating from {first}. If this is a header, give "
-            f"their names or positions, as in {_EXAMPLE}, and header=True. If it is a rating, pass "
-            "header=False and no names. If it is a title, pass skiprows=",
+            f"their names or positions, as in {_EXAMPLE}, and header=True; a log of clicks has "
+            '"rating": None. If it is data, pass header=False and no names. If it is a title, '
+            "pass skiprows=",
         )
-    positions = _REQUIRED | given
-    if "rating" in given or len(first) <= 3:
+    positions = _required(columns) | given
+    if "rating" in columns or len(first) <= 3:
         return positions
     fourths = [(line, f[3]) for line, f in records if len(f) > 3 and is_number(f[3])]
     for line, text in fourths:

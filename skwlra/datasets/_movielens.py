@@ -56,7 +56,7 @@ def read_movielens(path: str | os.PathLike[str]) -> "pandas.DataFrame":
     """
     path = Path(path).expanduser()
     file = _find_file(path) if path.is_dir() else path
-    table = read_table(file, columns={}, integer_ids=True)
+    table = read_table(file, columns={}, integer_ids=True, may_be_log=False)
     if "timestamp" in table and table["timestamp"].dtype.kind not in "iuf":
         table["timestamp"] = _seconds(table["timestamp"], file)
     return table

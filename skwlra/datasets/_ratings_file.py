@@ -24,14 +24,15 @@ def read_ratings(
     *,
     sep: str | None = None,
     header: bool | Literal["infer"] = "infer",
-    columns: Mapping[str, str | int] | None = None,
+    columns: Mapping[str, str | int | None] | None = None,
     decimal: str | None = None,
     skiprows: int = 0,
     encoding: str = "utf-8",
 ) -> "pandas.DataFrame":
     r"""Read a text file with a line for each rating into a long table.
 
-    Titles above the header, blank rows and spaces around fields are skipped.
+    Titles above the header, blank rows and spaces around fields are skipped. A file with only
+    users, items and perhaps a named time is a log of clicks, and each line gets a rating of 1.
 
     Parameters
     ----------
@@ -47,7 +48,7 @@ def read_ratings(
         header, the fields are the user, the item, the rating and perhaps a Unix timestamp.
     columns : dict or None, default=None
         Maps "user", "item", "rating", or any further column to keep, to its name in the header
-        or its position from 0.
+        or its position from 0. ``{"rating": None}`` reads any file as a log of clicks.
     decimal : {".", ","} or None, default=None
         The decimal mark of ratings and weights. By default, the one that they use.
     skiprows : int, default=0
@@ -101,7 +102,9 @@ def _check_columns(columns: Any) -> Columns:
     if not isinstance(columns, Mapping):
         raise ValueError(f'columns must be a dict such as {{"user": "customer"}}, got {columns!r}.')
     return {
-        name: wanted if isinstance(wanted, str) else check_integer(f"columns[{name!r}]", wanted, 0)
+        name: wanted
+        if isinstance(wanted, str) or (name == "rating" and wanted is None)
+        else check_integer(f"columns[{name!r}]", wanted, 0)
         for name, wanted in columns.items()
     }
 
@@ -115,11 +118,12 @@ def read_table(
     skiprows: int = 0,
     encoding: str = "utf-8",
     integer_ids: bool = False,
+    may_be_log: bool = True,
 ) -> "pandas.DataFrame":
     pd = import_pandas()
     text = blank_above(read_text(path, encoding), skiprows + 1)
     try:
-        sep, first_line, positions = find_layout(path, text, sep, header, columns)
+        sep, first_line, positions = find_layout(path, text, sep, header, columns, may_be_log)
         text = blank_above(text, first_line)
         source = Delimited(text, sep)
         del text  # as large as the file
@@ -144,4 +148,5 @@ def read_table(
                 table[name] = Field(source, name, column).numbers(decimal)
     except LineError as error:
         raise ValueError("{}, line {}: {}.".format(path, *error.args)) from None
-    return pd.DataFrame(table, copy=False)
+    ids = {name: table[name] for name in _IDS}
+    return pd.DataFrame(ids | {"rating": 1.0} | table, copy=False)

@@ -157,6 +157,41 @@ def test_what_could_be_misread_is_refused(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "clicks"),
+    [
+        ("1,10\n2,10\n1,10\n", {}, [[1, 10], [2, 10], [1, 10]]),
+        ("1 10\n2  10\n", {}, [[1, 10], [2, 10]]),
+        ("1/10\n2/10\n", {"sep": "/"}, [[1, 10], [2, 10]]),
+        ("# An export\nu1\tp7\nu2\tp9\n", {}, [["u1", "p7"], ["u2", "p9"]]),
+        ("al,Up\nbo,Toy Story 2\nbo,Up\n", {}, [["al", "Up"], ["bo", "Toy Story 2"], ["bo", "Up"]]),
+        ("Clicks, 2024\nItem ID;User ID\n10;al\n", {}, [["al", 10]]),
+        (",user,item,date\n0,1,10,2024-01-31\n", {}, [[1, 10]]),
+        ("who,what\nal,Up\n", {"columns": {"user": "who", "item": "what"}}, [["al", "Up"]]),
+        ("user,page,item\n1,home,10\n", {"columns": {"rating": None}}, [[1, 10]]),
+        ("1,10,978300760\n", {"columns": {"rating": None}}, [[1, 10]]),
+    ],
+)
+def test_each_line_of_a_log_of_clicks_counts_as_one(read, text, options, clicks):
+    assert read(text, **options) == [[*click, 1] for click in clicks]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,item,grade\n" + BODY, 'line 1: cannot tell.*"rating": None'),
+        ("who,what\nal,Up\nbo,Heat\n", "line 1: cannot tell"),
+        ("item,rating\n10,4\n11,3\n", "line 1: cannot tell"),
+        ("10,4.5\n11,3\n", "line 1: "),
+        ("1,10\n2,10\n3,10,5\n4,10\n", "line 3: found 3 fields"),
+        ("1,10\nuser,item\n2,10\n", "line 1: .* the header is below it"),
+    ],
+)
+def test_what_may_be_no_log_of_clicks_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
 def test_skipped_lines_keep_their_numbers_and_may_hold_anything(read):
     notes = '"an open quote\n' + "1,2,3\n" * 2**17
     assert read(notes + BODY, skiprows=2**17 + 1) == ROWS
