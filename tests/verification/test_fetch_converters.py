@@ -85,8 +85,8 @@ def test_spectra_line_up_at_rest_even_at_a_shift_of_half_a_pixel(tmp_path):
     for row, file in enumerate(files):
         loglam = np.float32(1e-4 * (40_000 + row + np.arange(50)))
         masked = (flux == 0) | ((flux == 7) & (row == 0))
-        columns = [loglam, flux, np.full(50, 2.0), 1 * masked]
-        table = np.rec.fromarrays(columns, names="loglam,flux,ivar,and_mask")
+        columns = [loglam, flux, 2.0 * ~masked, 1 * (flux == 20)]  # a flag alone drops no pixel
+        table = np.rec.fromarrays(columns, names="LOGLAM,FLUX,IVAR,AND_MASK")
         z = 10 ** (1e-4 * (3000.4999 + row)) - 1
         quasar = np.array([(z, "QSO")], [("Z", "f8"), ("CLASS", "S6")])
         fits.HDUList([fits.PrimaryHDU(), *map(fits.BinTableHDU, (table, quasar))]).writeto(file)

@@ -115,7 +115,7 @@ def spectra(*files: Path) -> Arrays:
     X, W = np.zeros((2, len(files), len(grid)))
     for row, (table, at) in enumerate(zip(tables, pixels, strict=True)):
         columns = np.searchsorted(grid, at)
-        X[row, columns], W[row, columns] = table["flux"], table["ivar"] * (table["and_mask"] == 0)
+        X[row, columns], W[row, columns] = table["flux"], table["ivar"]
     kept = np.count_nonzero(W, axis=0) >= 10
     return {
         "X": np.where(W > 0, X, np.nan)[:, kept],
