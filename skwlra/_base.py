@@ -14,7 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._data.entries import Entries
 from skwlra._data.indicators import sign_of_zeros
-from skwlra._data.input import has_absent_cells, is_lazy, read_cells, read_sample_weight
+from skwlra._data.input import (
+    check_column_order,
+    column_labels,
+    has_absent_cells,
+    is_lazy,
+    read_cells,
+    read_sample_weight,
+)
 from skwlra._data.opening import open_source
 from skwlra._data.output import in_form_of, labelled_like
 from skwlra._data.source import Source
@@ -154,8 +161,9 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         loadings, rank = factors.loadings, len(factors.loadings.components)
         stale = set(_ROW_ATTRIBUTES)
         if X is None:
-            absent = self._state["absent"]
+            absent, labels = self._state["absent"], self._state.get("labels")
         else:
+            labels = column_labels(X)  # scikit-learn keeps only those that are strings
             # Sparse rows that come later are read as these were.
             absent = "missing" if has_absent_cells(X) and self._absent != "zero" else None
             names = LowRankModel()
@@ -175,7 +183,7 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             "components_": loadings.components,
             "mean_": loadings.mean,
             "scale_": loadings.scale,
-            "_state": {"format": _FORMAT, "absent": absent, **state},
+            "_state": {"format": _FORMAT, "absent": absent, "labels": labels, **state},
         }
         kept = {name: value for name, value in vars(self).items() if name not in stale}
         self.__dict__ = kept | attributes
@@ -231,6 +239,7 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         options |= {"limits": limits, "absent": self._absent}
         with open_source(X, weights, self.n_jobs, **options) as source:
             validate_data(self, X, reset=False, skip_check_array=True)
+            check_column_order(column_labels(X), self._state.get("labels"))
             self._check_absent(X, source, fitted=True)
             warn_if_limits_are_unmarked(source, self._state.get("limits"))
             yield source, self._weight_unit(source)
@@ -349,7 +358,7 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         with self._left_out(X, weights, **limits) as (source, left_out):
             shares = np.ones(1)
             if sample_weight is not None:
-                shares = read_sample_weight(sample_weight, source.shape[0])
+                shares = read_sample_weight(sample_weight, source.shape[0], X)
             cap = left_out.robust_cap(source) if self._is_robust else np.inf
             sums = source.stack_parts(2, left_out.sums, cap)
             error, mass = np.asarray((sums * (shares / shares.max())[:, None]).sum(axis=0))

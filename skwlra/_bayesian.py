@@ -393,7 +393,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         return_std = check_flag("return_std", return_std)
         given = {"below": below, "above": above, "row_features": row_features}
         with self._new_rows(X, weights, **given) as (source, weight_unit):
-            new_weights = read_new_weights(new_weights, "new_weights", source.shape)
+            new_weights = read_new_weights(new_weights, "new_weights", source.shape, X)
             posterior, n_columns = self._row_model, source.shape[1]
             call = posterior.reconstruct, weight_unit, return_std
             joined = source.stack_parts(n_columns * (1 + 2 * return_std), *call, dtype=float)

@@ -289,7 +289,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         with self._new_rows(X, weights) as (source, weight_unit):
             shares = np.ones(1)
             if sample_weight is not None:
-                shares = read_sample_weight(sample_weight, source.shape[0])
+                shares = read_sample_weight(sample_weight, source.shape[0], X)
             found = source.map_parts(
                 _graded, self._row_model, self._state["neighbours"], weight_unit
             )

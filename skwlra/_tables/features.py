@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
-from skwlra._data.input import column_labels, read_features
+from skwlra._data.input import column_labels, read_features, unlisted
 from skwlra._data.input.columns import columns_of
 from skwlra._data.source import Source
 from skwlra._tables.categories import Categories
@@ -95,5 +95,6 @@ def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, An
     name, place = ("row_features", "column_features")[axis], (X, axis, source.shape[axis])
     if source.is_lazy:
         raise ValueError(f"{name} needs X and its weights in memory, and not in Dask arrays.")
+    features = unlisted(features) if axis == 1 else features
     reader = FeatureReader.of(features, name, *place)
     return vars(reader), reader.read(features, *place)

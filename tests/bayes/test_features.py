@@ -87,6 +87,16 @@ def test_they_are_routed(model):
     assert scores.mean() > cross_val_score(bayesian(4, tol=1e-3), X, cv=2).mean()
 
 
+def test_a_list_keeps_column_features_whole_when_square_data_is_cut():
+    square, model = X[: X.shape[1]], bayesian(3, tol=1e-2)
+    options = {"cv": 2, "error_score": "raise"}
+    with pytest.raises(ValueError, match=r"X is square, pass column_features=\[features\]"):
+        cross_val_score(model, square, params={"column_features": COLUMNS}, **options)
+    scores = cross_val_score(model, square, params={"column_features": [COLUMNS]}, **options)
+    first, second = np.split(square, 2)
+    assert scores[0] == model.fit(second, column_features=COLUMNS).score(first)
+
+
 def test_wide_features_are_solved_and_priced_nearly_exactly():
     rng = np.random.default_rng(0)
     matrix, target = (

@@ -4,7 +4,7 @@ from skwlra._data.input.absent import has_absent_cells
 from skwlra._data.input.bounds import read_bounds
 from skwlra._data.input.cells import read_cells, read_positions
 from skwlra._data.input.entries import nothing_observed, read_entries
-from skwlra._data.input.features import read_features
+from skwlra._data.input.features import read_features, unlisted
 from skwlra._data.input.frames import axis_labels, check_column_order, column_labels
 from skwlra._data.input.limits import read_masks
 from skwlra._data.input.marker import read_marker
@@ -40,4 +40,5 @@ __all__ = [
     "read_sample_weight",
     "read_whole",
     "refuse_lazy",
+    "unlisted",
 ]

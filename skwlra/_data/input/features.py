@@ -5,25 +5,32 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from skwlra._data.input.frames import axis_labels
+from skwlra._data.input.frames import check_paired, frame_axes
 from skwlra._data.input.matrix import read_data, refuse_lazy
+
+
+def unlisted(features: Any) -> Any:
+    """The table itself, if it came in a list of its own, which cross-validation leaves whole."""
+    is_listed = isinstance(features, list) and len(features) == 1
+    return features[0] if is_listed and len(getattr(features[0], "shape", ())) == 2 else features
 
 
 def read_features(features: Any, name: str, X: Any, axis: int, length: int) -> Any:
     """In float64: a CSR array with zeros for what is absent, or an array with NaN for holes."""
     refuse_lazy(features, name, "as features")
-    line = ("row", "column")[axis]
-    if np.ndim(features) != 2 or np.shape(features)[0] != length:
+    shape = np.shape(features)
+    if len(shape) != 2 or shape[0] != length:
+        remedy = "Make a single feature a frame or a column."
+        if axis == 1 and len(shape) == 2 and shape[0] == np.shape(X)[0]:
+            remedy = (
+                "Cross-validation cuts any argument that is as long as X, so if X is square, pass "
+                f"{name}=[features], in a list of its own."
+            )
         raise ValueError(
-            f"{name} has shape {np.shape(features)}, and needs two dimensions, with a row for each "
-            f"of the {length} {line}s of X. Make a single feature a frame or a column."
+            f"{name} has shape {shape}, and needs two dimensions, with a row for each of the "
+            f"{length} {('row', 'column')[axis]}s of X. {remedy}"
         )
-    own, expected = axis_labels(features)[0], axis_labels(X)[axis]
-    if own is not None and expected is not None and list(own) != list(expected):
-        raise ValueError(
-            f"The index of {name} differs from the {line} labels of X. Put them in one order, as "
-            f"with {name}.loc[labels]."
-        )
+    check_paired(frame_axes(features)[0], name, X, axis)
     matrix = read_data(features, name, None)
     sparse = issparse(matrix.numbers)
     numbers = (

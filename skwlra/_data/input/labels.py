@@ -34,16 +34,21 @@ def check_same_labels(X: Labels, weights: Labels) -> None:
         # A lone row or column of weights serves all of X's, whatever it is called.
         if expected is None or found is None or len(found) == 1:
             continue
-        if hasattr(expected, "equals") and expected.equals(found):
-            continue
-        for index, (left, right) in enumerate(zip(expected, found, strict=True)):
-            if not _is_same_label(left, right):
-                raise ValueError(
-                    f"The {_AXES[axis]} labels of {weights.name} differ from those of {X.name}: "
-                    f"{_AXES[axis]} {index} is {weights.label(axis, index)!r} in {weights.name} "
-                    f"and {X.label(axis, index)!r} in {X.name}. Give both the same labels in the "
-                    f"same order, or pass {weights.name}.to_numpy() to pair them by position."
-                )
+        if (index := first_difference(expected, found)) is not None:
+            raise ValueError(
+                f"The {_AXES[axis]} labels of {weights.name} differ from those of {X.name}: "
+                f"{_AXES[axis]} {index} is {weights.label(axis, index)!r} in {weights.name} "
+                f"and {X.label(axis, index)!r} in {X.name}. Give both the same labels in the "
+                f"same order, or pass {weights.name}.to_numpy() to pair them by position."
+            )
+
+
+def first_difference(expected: Any, found: Any) -> int | None:
+    """The first position at which two sequences of labels of one length differ."""
+    if hasattr(expected, "equals") and expected.equals(found):
+        return None
+    pairs = enumerate(zip(expected, found, strict=True))
+    return next((index for index, pair in pairs if not _is_same_label(*pair)), None)
 
 
 def _is_same_label(left: Any, right: Any) -> bool:

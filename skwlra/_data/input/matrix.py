@@ -96,6 +96,8 @@ def refuse_lazy(data: Any, name: str, where: str = "here") -> None:
             "loaded whole. The estimators take Dask arrays in fit, transform and score. "
             f"If it fits in memory, pass {name}.compute()."
         )
+    if (polars := sys.modules.get("polars")) and isinstance(data, polars.LazyFrame):
+        raise ValueError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
 
 
 def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:

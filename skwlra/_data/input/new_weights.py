@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.input.dense import REAL_KINDS, as_array
+from skwlra._data.input.frames import check_paired, frame_axes
 from skwlra._utils.typing import Array
 
 
-def read_new_weights(weights: Any, name: str, shape: tuple[int, ...]) -> Array | None:
+def read_new_weights(
+    weights: Any, name: str, shape: tuple[int, ...], X: Any = None
+) -> Array | None:
     """Positive float64 weights, which may be infinite, and which broadcast to `shape`."""
     if weights is None:
         return None
@@ -26,4 +29,7 @@ def read_new_weights(weights: Any, name: str, shape: tuple[int, ...]) -> Array |
         raise ValueError(
             f"{name} has shape {array.shape}, which does not broadcast to the cells' {shape}."
         ) from None
+    index, columns = frame_axes(weights)
+    check_paired(index, name, X, 0 if array.ndim == 2 else 1)  # a Series runs along the columns
+    check_paired(columns, name, X, 1, "header")
     return array.astype(np.float64)

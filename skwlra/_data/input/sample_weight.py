@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.input.dense import REAL_KINDS, as_array, read_objects
+from skwlra._data.input.frames import check_paired, frame_axes
 from skwlra._utils.typing import Array
 
 
-def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+def read_sample_weight(sample_weight: Any, n_rows: int, X: Any = None) -> Array:
     """A new float64 array with one weight per row. None gives ones, and a masked weight is 0."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -18,6 +19,7 @@ def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
             f"sample_weight has shape {weights.shape}, but needs {(n_rows,)}: one number per "
             "row. Weights per entry go in `weights`."
         )
+    check_paired(frame_axes(sample_weight)[0], "sample_weight", X, 0)
     if weights.dtype == object:
         weights = read_objects(weights, "sample_weight", "row {}".format)
     if weights.dtype.kind not in REAL_KINDS:
