@@ -11,7 +11,7 @@ import numpy as np
 
 from skwlra._data.source import Source
 from skwlra._robust.scale import NoiseScale
-from skwlra._robust.weights import levelled
+from skwlra._robust.weights import WEIGHT_CAP, levelled
 from skwlra._robust.winsorizing import winsorized_columns, winsorized_residuals
 from skwlra._utils.typing import Array
 
@@ -21,6 +21,9 @@ MOST_ROUNDS = 12
 PASSES = 8
 # The annealing ends once a round takes less than a tenth off the noise's deviation.
 _SETTLED = 0.9**2
+# The nuclear lam, in deviations. A component that fitted a wild value would hide it. That costs
+# 2·lam for each unit of the value, and gains at most Student's steepest slope, which is 3·√w.
+_STRENGTH = 3 * WEIGHT_CAP**0.5 / 2
 
 
 class RoughFit(NamedTuple):
@@ -74,13 +77,13 @@ def without_outliers(source: Source, model_of: Callable[[Source], PilotModel]) -
     level = levelled(source)
     model = model_of(winsorized_columns(level))
     scale = NoiseScale.of(source, model.unknowns)
-    # A component that fits a few wild values would hide them. The nuclear penalty charges for
-    # their size, and Student's loss only for its logarithm. At this many deviations, the penalty's
-    # bias is as large as the noise in the fitted values.
-    unit = np.sqrt(sum(source.size / count for count in source.filled_shape))
-    fits = (_anneal(model, level, scale, unit / 2, start, 1.0) for start in model.starts())
+    # The penalty's bias stays below half of the noise in the fitted values.
+    strength = min(
+        _STRENGTH, np.sqrt(sum(source.size / count for count in source.filled_shape)) / 2
+    )
+    fits = (_anneal(model, level, scale, strength, start, 1.0) for start in model.starts())
     best = min(fits, key=lambda each: each.variance)
-    # The wild values have now lost their pull, so the weights may return and the bias may go.
-    best = _anneal(model, source, scale, unit / 8, best.fit.state, best.variance)
+    if level is not source:
+        best = _anneal(model, source, scale, strength, best.fit.state, best.variance)
     deviations = np.sqrt(np.maximum(best.by_column, best.variance))
     return source.transformed(winsorized_residuals, best.fit.regression, deviations)
