@@ -21,7 +21,7 @@ _SYNONYMS = {
     "weight": "weights",
     "timestamp": "timestamps",
 }
-_NO_RATING = "|(date|time)+(stamps?)?|ts"  # names that leave no doubt, as an index's is empty
+_TIME = "(date|time)+(stamps?)?|ts"
 _LEAST_TIMESTAMP = 10**8  # 1973, in seconds
 _EXAMPLE = 'columns={"user": 0, "item": 1, "rating": 2}'
 
@@ -76,6 +76,19 @@ def _is_like_rating(fields: list[str], columns: Columns) -> bool:
     return len(fields) >= len(_required(columns)) and any(map(is_number, fields))
 
 
+def _names_no_rating(records: list[Record], columns: Columns) -> bool:
+    """Whether each further column under a header is a time, an index or empty."""
+    names, *rows = (fields for _, fields in records)
+    used = [at for name in (*columns, "user", "item") for at in _matches(names, name, columns)]
+    return all(
+        re.fullmatch(_TIME, _simple(name))
+        if name
+        else at == 0 or not any(row[at] for row in rows if at < len(row))
+        for at, name in enumerate(names)
+        if at not in used
+    )
+
+
 def _separator_of_log(samples: dict[str, list[Record]], columns: Columns) -> str | None:
     """The separator, if the file has users and items, and no field that could be a rating."""
     as_log = {**columns, "rating": None}
@@ -83,17 +96,11 @@ def _separator_of_log(samples: dict[str, list[Record]], columns: Columns) -> str
         return None
     for sep, records in samples.items():
         if header := _find_header(records, as_log):
-            used = [
-                at
-                for name in (*columns, "user", "item")
-                for at in _matches(header[1], name, as_log)
-            ]
-            rest = (_simple(name) for at, name in enumerate(header[1]) if at not in used)
-            return sep if all(re.fullmatch(_NO_RATING, name) for name in rest) else None
+            return sep if _names_no_rating(records[records.index(header) :], as_log) else None
     ratings = max(sum(_is_like_rating(f, {}) for _, f in records) for records in samples.values())
     split = [sep for sep, records in samples.items() if records and len(records[-1][1]) > 1]
     split = [sep for sep in split if sep != " "] or split  # spaces also occur in names
-    found = [sep for sep in split if len(samples[sep][-1][1]) == 2]
+    found = [sep for sep in split if not any(samples[sep][-1][1][2:])]
     if len(found) != 1 or len(samples[found[0]]) <= 2 * ratings:
         return None
     has_fraction = any(re.fullmatch(r"\d+[.,]0*[1-9]\d*", f[-1]) for _, f in samples[found[0]])

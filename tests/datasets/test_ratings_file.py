@@ -162,6 +162,8 @@ def test_what_could_be_misread_is_refused(read, text, message):
     [
         ("1,10\n2,10\n1,10\n", {}, [[1, 10], [2, 10], [1, 10]]),
         ("1 10\n2  10\n", {}, [[1, 10], [2, 10]]),
+        ("user,item,\n1,10,\n", {}, [[1, 10]]),
+        ("u1,p7,\nu2,p9,\n", {}, [["u1", "p7"], ["u2", "p9"]]),
         ("1/10\n2/10\n", {"sep": "/"}, [[1, 10], [2, 10]]),
         ("# An export\nu1\tp7\nu2\tp9\n", {}, [["u1", "p7"], ["u2", "p9"]]),
         ("al,Up\nbo,Toy Story 2\nbo,Up\n", {}, [["al", "Up"], ["bo", "Toy Story 2"], ["bo", "Up"]]),
@@ -182,6 +184,7 @@ def test_each_line_of_a_log_of_clicks_counts_as_one(read, text, options, clicks)
         ("user,item,grade\n" + BODY, 'line 1: cannot tell.*"rating": None'),
         ("who,what\nal,Up\nbo,Heat\n", "line 1: cannot tell"),
         ("item,rating\n10,4\n11,3\n", "line 1: cannot tell"),
+        ("user,item,\n" + BODY, "line 1: cannot tell"),
         ("10,4.5\n11,3\n", "line 1: "),
         ("1,10\n2,10\n3,10,5\n4,10\n", "line 3: found 3 fields"),
         ("1,10\nuser,item\n2,10\n", "line 1: .* the header is below it"),
