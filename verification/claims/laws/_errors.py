@@ -64,13 +64,16 @@ class Gaps:
     power = 2
 
     def __init__(self, problem: Problem, rows: Rows, standardize: bool = False) -> None:
-        # Weights that follow the values would tell weighted means which gaps are going to count.
-        means = problem.train.means(problem.kind["weights"] not in ("by value", "relative"))
-        self.values, self.plain = rows.values, np.broadcast_to(means, rows.values.shape)
-        self.cells = ~rows.seen & np.isfinite(means)
+        self.values, self.cells = rows.values, ~rows.seen & problem.train.seen.any(axis=0)
         units = problem.spread**2 if standardize and rows.weights is None else 1.0
         self._weights = self.cells * rows.W / units
-        self._unit = self._squares(self.plain - self.values).sum()
+        means = [problem.train.means()]
+        if problem.kind["weights"] in ("by value", "relative"):
+            # Such weights tell the weighted means which gaps will count, and no model knows that.
+            means.append(problem.train.means(weighted=False))
+        losses = [self._squares(each - self.values).sum() for each in means]
+        self.plain = np.broadcast_to(means[np.argmax(losses)], rows.values.shape)
+        self._unit = max(losses)
         expected = self._weights * problem.spread**2
         if expected.sum() ** 2 < _FEW_CELLS * np.sum(expected**2):
             self._unit = max(self._unit, expected.sum())
