@@ -104,7 +104,7 @@ class DaskSource(Source):
     threads: Threads
     n_jobs: int | None
     entry_edges: Array | None = None  # known once the parts have been read
-    is_as_read: bool = True
+    steps: tuple[tuple, ...] = ()  # the calls of `transformed` since the rows were read
     rows: RowBatch | None = None
     hidden: list[Array] | None = None
 
@@ -191,8 +191,10 @@ class DaskSource(Source):
         self, width: int, function: Callable[..., Array], *arguments: Any, dtype: Any = None
     ) -> da.Array:
         # Read anew, so that the result neither holds on to the workers' memory nor needs them.
-        assert self.is_as_read
+        assert self.shape[0] == self.reader.shape[0]
         parts = _transformed(self.reader.entries(), Entries.in_unit, self.unit)
+        for step in self.steps:
+            parts = _transformed(parts, *step)
         name, call = unique_name("rows"), _call_node(function, arguments)
         layer: dict[Any, Any] = {call.key: call}
         for index, key in enumerate(parts.__dask_keys__()):
@@ -216,7 +218,7 @@ class DaskSource(Source):
             row_edges=np.array(edges_of(heights[heights > 0])),
             n_columns=int(widths[0]),
             entry_edges=np.array(edges_of(sizes[heights > 0])),
-            is_as_read=False,
+            steps=(*self.steps, (function, *arguments)),
         )
 
     def measure(self) -> Array:
