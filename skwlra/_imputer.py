@@ -30,15 +30,23 @@ from skwlra._data.opening import open_source
 from skwlra._data.source import Source
 from skwlra._implicit import ImplicitWLRA
 from skwlra._limited import ROUTED
+from skwlra._migration.imputer import migrated
+from skwlra._model.reach import Reach
 from skwlra._riemannian_base import RiemannianModel
 from skwlra._tables.categories import Categories
-from skwlra._tables.draws import draw
+from skwlra._tables.encoding import MOST_INDICATORS, Encoding
 from skwlra._tables.ensemble import Ensemble
 from skwlra._tables.filling import Filler
 from skwlra._tables.layout import Layout
 from skwlra._tables.linear import ROUGH_TOL, fit_model, refit
+from skwlra._tables.logarithms import Logarithms
+from skwlra._tables.prediction import Predictor
 from skwlra._tables.ranges import Ranges
-from skwlra._tables.selection import Linear, choose
+from skwlra._tables.replicates import with_replicates
+from skwlra._tables.sample import Sample
+from skwlra._tables.screening import Screened, screened
+from skwlra._tables.selection import choose
+from skwlra._tables.wild_values import Fences
 from skwlra._utils.checks import check_flag, check_integer, check_n_jobs
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
@@ -140,15 +148,13 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "estimator_" in state:
-            names = state.get("feature_names_in_")
-            labels = None if names is None else list(names)
-            # Early imputers lack these.
-            state = {"_labels": labels, "_empty_features": [], "_reach": None} | state
-            state = {"_layout": None, "_ensemble": None, "mixture_weight_": 0.0} | state
-            if state["random_state"] is None:  # or every worker would repeat the same draws
-                state["_draw"] = [secrets.randbits(63), 0]
-        super().__setstate__({"n_clusters": "auto"} | state)
+        state = migrated(state)
+        if "estimator_" in state and state["random_state"] is None:
+            state["_draw"] = [
+                secrets.randbits(63),
+                0,
+            ]  # or every worker would repeat the same draws
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -216,7 +222,8 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         indicate = check_flag("add_indicator", self.add_indicator)
         keep_empty = check_flag("keep_empty_features", self.keep_empty_features)
         n_clusters, rng = self._check_clusters(estimator), make_generator(self.random_state)
-        seed, categories = int(rng.integers(2**63)), Categories.of(columns_of(X))
+        seed, marker = int(rng.integers(2**63)), read_marker(self.missing_values)
+        categories = Categories.of(columns_of(X), marker=marker)
         limits = {"below": below, "above": above}
         with self._opened(X, weights, estimator, categories, None, **limits) as source:
             validate_data(names, X, skip_check_array=True)
@@ -224,11 +231,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
             estimator._check_absent(X, source)
-            low = getattr(estimator, "missingness", None) == "low"
-            layout = Layout.learnt(
-                categories, Ranges.of(source, faint_is_missing=low), columns_of(X)
-            )
-            reach, ensemble = self._fit_models(estimator, source, layout, n_clusters, rng)
+            learnt = self._fit_models(estimator, source, categories, X, n_clusters, rng)
         fitted = {name: value for name, value in vars(names).items() if name.endswith("_")} | {
             "estimator_": estimator,
             "indicator_features_": np.flatnonzero(
@@ -237,32 +240,57 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "_kept_features": np.flatnonzero(keep_empty | (counts > 0)),
             "_empty_features": np.flatnonzero(counts == 0),
             "_labels": labels,
-            "_reach": reach,
             # The seed of the next draw. Its last element counts the draws.
             "_draw": [seed, 0],
-            "_layout": layout.stored,
-            "_ensemble": ensemble and ensemble.stored,
-            "mixture_weight_": sum(vote.weight for vote in ensemble.votes) if ensemble else 0.0,
         }
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
-        self.__dict__ = kept | fitted
+        self.__dict__ = kept | fitted | learnt
         return self
 
     def _fit_models(
-        self, model: LowRankModel, source: Source, layout: Layout, n_clusters: int | None, rng: Any
-    ) -> tuple[dict[str, Array] | None, Ensemble | None]:
-        if layout.categories.positions:
-            source = source.transformed(layout.encoding.expanded)
-        if self.estimator is None and layout.encoding.is_nominal.any():
+        self,
+        model: LowRankModel,
+        source: Source,
+        categories: Categories,
+        X: Any,
+        n_clusters: int | None,
+        rng: np.random.Generator,
+    ) -> dict[str, Any]:
+        """Fit `model`, and return the rest of the fitted state.
+
+        Screening and blending need a posterior in which a hole says nothing of its value.
+        """
+        missingness, ensemble = getattr(model, "missingness", None), None
+        blends = isinstance(model, BayesianWLRA) and missingness == "random"
+        most = MOST_INDICATORS if blends else None
+        encoding = Encoding.of(categories, source.shape[1], most)
+        if categories.levels:
+            check_result_fits((source.shape[0], len(encoding.owners)), source.dtype.itemsize)
+        data = screened(source, encoding) if blends else Screened(source, source, None, None)
+        ranges = Ranges.of(data.values, faint_is_missing=missingness == "low")
+        layout = Layout.learnt(categories, ranges, most, columns_of(X))
+        expanded = (
+            data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled
+        )
+        if self.estimator is None and encoding.is_nominal.any():
             model.set_params(tol=ROUGH_TOL)  # indicators are far from Gaussian anyway
-        fit_model(model, source)
-        if isinstance(model, RiemannianModel):  # the others keep their own reach, or need none
-            return vars(model._reach_in(source)), None
-        if not isinstance(model, BayesianWLRA) or model.missingness == "low":
-            return None, None
-        linear = Linear(model._row_model, partial(refit, model))
-        with ProgressBar(model.verbose) as bar:
-            return None, choose(source, linear, layout, n_clusters, self.sample_posterior, rng, bar)
+        fit_model(model, expanded)
+        if blends:
+            sample = Sample(data.modelled, model._row_model, layout)
+            with ProgressBar(model.verbose) as bar:
+                ensemble = choose(sample, partial(refit, model), n_clusters, rng, bar)
+            ensemble = with_replicates(ensemble, sample, rng) if self.sample_posterior else ensemble
+        return {
+            # The other models keep their own reach, or need none.
+            "_reach": vars(model._reach_in(expanded))
+            if isinstance(model, RiemannianModel)
+            else None,
+            "_layout": layout.stored,
+            "_logarithms": data.logarithms and vars(data.logarithms),
+            "_fences": data.fences and vars(data.fences),
+            "_ensemble": ensemble and ensemble.stored,
+            "mixture_weight_": min(float(ensemble.weights.mean()), 1.0) if ensemble else 0.0,
+        }
 
     def transform(
         self, X: Any, *, weights: Any = None, below: Any = None, above: Any = None
@@ -286,7 +314,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         model, columns = self.estimator_, columns_of(X)
-        layout = Layout.of(self._layout, self.n_features_in_)
+        layout = Layout.of(self._layout)
         limits = {"below": below, "above": above}
         check_column_order(column_labels(X), self._labels)
         if columns and len(columns.frame.columns) == self.n_features_in_:
@@ -305,8 +333,6 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             bounds, sampling = layout.bounds(*given), self._check_sampling(model)
             filler = Filler(
                 self._predictor(source, layout, bounds),
-                layout.encoding,
-                self._reach,
                 bounds,
                 layout.whole(columns, sampling=sampling),
                 self._empty_features,
@@ -352,24 +378,27 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _predictor(
         self, source: Source, layout: Layout, bounds: list[Array]
     ) -> Callable[[Source], Array]:
-        """Of every cell of a part, in the model's columns."""
-        model, ensemble = self.estimator_, self._ensemble and Ensemble.of(self._ensemble)
+        """Of every cell of a part."""
+        model = self.estimator_
+        predictor = Predictor(
+            layout.encoding,
+            model._row_model,
+            model._weight_unit(source),
+            self._reach and Reach(**self._reach),
+            self._logarithms and Logarithms(**self._logarithms),
+            self._fences and Fences(**self._fences),
+            self._ensemble and Ensemble.of(self._ensemble),
+        )
         if (limits := model._state.get("limits")) is not None:
-            warn_if_limits_are_unmarked(source.transformed(layout.encoding.expanded), limits)
-        row_model, unit = model._row_model, model._weight_unit(source)
+            warn_if_limits_are_unmarked(predictor.modelled(source), limits)
         if not self.sample_posterior:
-            reconstruct = (
-                partial(ensemble.reconstruct, posterior=row_model)
-                if ensemble
-                else row_model.reconstruct
-            )
-            return partial(reconstruct, weight_unit=unit)
+            return predictor.expected
         self._draw[-1] += 1
         forks = _FORK_SEEDS if self.random_state is None else []
         turn = self._draw[0] + sum(forks) + self._draw[-1]
-        known = ensemble, turn, unit, layout.model_bounds(bounds), layout.choices()
+        known = turn, layout.drawn_bounds(bounds), layout.choices()
         rng = np.random.default_rng(self._draw + forks)
-        return lambda part: draw(part, row_model, *known, rng)
+        return lambda part: predictor.drawn(part, *known, rng)
 
     def fit_transform(
         self, X: Any, y: Any = None, *, weights: Any = None, below: Any = None, above: Any = None

@@ -28,6 +28,12 @@ class Cells(NamedTuple):
     def take(self, rows: Array | slice) -> "Cells":
         return Cells(self.values[rows], self.sites[rows])
 
+    def columns(self, columns: Array | slice) -> "Cells":
+        return Cells(self.values[:, columns], self.sites[:, columns])
+
+    def without(self, holes: Array) -> "Cells":
+        return Cells(self.values * ~holes, np.where(holes, 0.0, self.sites))
+
 
 def _in_groups(numbers: Array, spare: Array | float) -> Array:
     """From a row for each cluster to a row for each group, which `spare` clusters fill up."""

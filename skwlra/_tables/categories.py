@@ -4,7 +4,7 @@ Each label becomes its position among the column's *levels*. The frame is then r
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from skwlra._data.input.columns import Columns, Labelled
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
-# Each level of an unordered column costs a column of the model. Rarer labels are never filled in.
-_MOST_LEVELS, _LEAST_COVERED = 64, 0.5
 # With more distinct labels than this for each value, a column holds identifiers or free text.
 _MOST_DISTINCT, _FEW_LABELS = 0.8, 4
 _MOSTLY = 0.8
@@ -22,19 +20,28 @@ _MOSTLY = 0.8
 FOREIGN = -1
 
 
-def _is_number(label: Any) -> bool:
+def _number(label: Any) -> float:
     try:
-        return math.isfinite(float(label))
+        return float(label)
     except (TypeError, ValueError):
-        return False
+        return math.nan
+
+
+def _labelled(columns: Columns, at: int, marker: float | None) -> Labelled:
+    """A label that spells the `marker` is a hole."""
+    column = columns.labelled(at)
+    if marker is None:
+        return column
+    is_hole = np.array([*(_number(label) == marker for label in column.labels), True])
+    return column._replace(codes=np.where(is_hole[column.codes], -1, column.codes))
 
 
 def _levels(column: Labelled, name: Any, argument: str) -> list[Any] | None:
     counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.labels))
-    if column.is_ordered:
-        return column.labels if counts.any() else None
     used = [column.labels[at] for at in np.flatnonzero(counts)]
-    text = [label for label in used[:1000] if not _is_number(label)]
+    if column.is_ordered:
+        return used
+    text = [label for label in used if not math.isfinite(_number(label))]
     if 0 < len(text) <= min(_FEW_LABELS, (1 - _MOSTLY) * len(used) - 1):
         raise ValueError(
             f"Column {name!r} of {argument} holds numbers, and text such as {text[0]!r}. If "
@@ -45,9 +52,7 @@ def _levels(column: Labelled, name: Any, argument: str) -> list[Any] | None:
         return None
     # Ties go by name, so that the order of the rows and the kind of frame do not matter.
     ranked = sorted(np.flatnonzero(counts), key=lambda at: (-counts[at], str(column.labels[at])))
-    common = ranked[:_MOST_LEVELS]
-    covered = counts[common].sum() > _LEAST_COVERED * counts.sum()
-    return [column.labels[at] for at in common] if covered else None
+    return [column.labels[at] for at in ranked]
 
 
 @dataclass(frozen=True)
@@ -56,24 +61,28 @@ class Categories:
 
     levels: dict[int, list[Any]]  # the most common first, unless they are ordered
     ordered: list[int]
-    skipped: list[int]  # those that cannot be modelled
+    skipped: list[int]  # those that are never filled
+    dates: list[int] = field(default_factory=list)  # those of them that still inform their rows
 
     @classmethod
-    def of(cls, columns: Columns | None, argument: str = "X") -> "Categories":
+    def of(
+        cls, columns: Columns | None, argument: str = "X", marker: float | None = None
+    ) -> "Categories":
         found, names = cls({}, [], []), list(columns.frame.columns) if columns else []
         for at, name in enumerate(names):
             assert columns is not None
-            if (kind := columns.kind(at)) in ("labels", "other"):
-                column = columns.labelled(at) if kind == "labels" else None
+            if (kind := columns.kind(at)) not in ("real", "whole"):
+                column = _labelled(columns, at, marker) if kind == "labels" else None
                 if column and (levels := _levels(column, name, argument)):
                     found.levels[at] = levels
                     found.ordered.extend([at] * column.is_ordered)
                 else:
                     found.skipped.append(at)
+                    found.dates.extend([at] * (kind == "dates"))
         if names and len(found.skipped) == len(names):
             raise ValueError(
                 f"{argument} has no column of numbers or categories. Dates, free text and "
-                "identifiers cannot be modelled."
+                "identifiers cannot be filled."
             )
         return found
 
@@ -93,8 +102,10 @@ class Categories:
                 f"held no numbers. Got {type(X).__name__}."
             )
         numbers = {at: np.where(columns.holes(at), np.nan, FOREIGN) for at in self.skipped}
+        numbers |= {at: columns.seconds(at) for at in self.dates}
         for at, levels in self.levels.items():
-            column, places = columns.labelled(at), {x: place for place, x in enumerate(levels)}
+            column = _labelled(columns, at, marker)
+            places = {label: place for place, label in enumerate(levels)}
             codes = np.array([*(places.get(label, FOREIGN) for label in column.labels), np.nan])
             numbers[at] = codes[column.codes]
         fraction = 0.25 if marker is not None and marker % 1 == 0.5 else 0.5
@@ -109,8 +120,7 @@ class Categories:
         if columns.holes(at).any():
             warn_caller(
                 f"Column {columns.frame.columns[at]!r} keeps its holes. Dates, free text, "
-                "identifiers, Arrow decimals and columns that had no label in fit cannot be "
-                "filled.",
+                "identifiers and columns that had no label in fit cannot be filled.",
                 UserWarning,
             )
         return columns.unchanged(at)

@@ -10,8 +10,8 @@ from skwlra._bayes.posterior import Posterior
 from skwlra._bayes.truncation import truncated
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._tables.encoding import level_shares
-from skwlra._tables.ensemble import Ensemble, Vote
+from skwlra._tables.encoding import Encoding, Rare, level_shares
+from skwlra._tables.ensemble import Ensemble, Replicate
 from skwlra._utils.typing import Array
 
 # More choices than this are drawn in a few batches, and not each given all the earlier ones.
@@ -26,31 +26,67 @@ class Choice(NamedTuple):
     high: float
 
     def drawn(self, means: Array, rng: np.random.Generator) -> Array:
-        ends = level_shares((means - self.low) / (self.high - self.low)).cumsum(axis=1)
-        levels = np.sum(ends[:, :-1] < rng.random((len(ends), 1)), axis=1, keepdims=True)
-        return np.where(levels == 1 + np.arange(means.shape[1]), self.high, self.low)
+        levels = _levels(level_shares((means - self.low) / (self.high - self.low)), rng)
+        return np.where(levels[:, None] == 1 + np.arange(means.shape[1]), self.high, self.low)
+
+
+def _levels(chances: Array, rng: np.random.Generator) -> Array:
+    return np.sum(chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1)), axis=1)
+
+
+def draw_by_effects(
+    ensemble: Ensemble, cells: Cells, codes: Array, encoding: Encoding, rng: np.random.Generator
+) -> tuple[Array, dict[int, Rare]]:
+    """The holes that the random effects draw, with NaN elsewhere, and the rare levels among them.
+
+    They draw the categories with rare levels, and each number as often as its weight asks.
+    """
+    effects, units, codes = ensemble.effects, ensemble.units, codes.copy()
+    assert effects is not None
+    scores, rare = ensemble.warp.forward(cells).columns(encoding.numbers), {}
+    draws, taken = np.zeros(cells.values.shape), ensemble.effect_weights > rng.random()
+    indicators = np.zeros(draws.shape)
+    for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
+        span, width = encoding.span(at), encoding.widths[at]
+        taken[span] = encoding.has_rare_levels[at]
+        if encoding.has_rare_levels[at]:
+            for rows, chances in effects.chances(scores, codes, place):
+                codes[rows, place] = _levels(chances, rng)
+            indicators[:, span] = np.minimum(codes[:, [place]], width) == 1 + np.arange(width)
+            rare[at] = Rare(codes[:, place], *np.ones((2, len(codes))))
+    draws[:, encoding.numbers] = effects.draw(scores, codes, rng)
+    draws = units.centers + units.scales * ensemble.warp.backward(draws)
+    draws = np.where(encoding.is_nominal[encoding.owners], indicators, draws)
+    return np.where(taken & (cells.sites == 0), draws, np.nan), rare
 
 
 def draw(
     part: Source,
     posterior: Posterior,
     ensemble: Ensemble | None,
+    first: Array,
     turn: int,
     weight_unit: float | Array,
     bounds: list[Array],
     choices: list[Choice],
     rng: np.random.Generator,
 ) -> Array:
-    """Cells with a limit are drawn from the linear model, as are all if there are no replicates."""
+    """Cells with a limit are drawn from the linear model, as are all if there are no replicates.
+
+    `first` holds the cells that are drawn already, and NaN elsewhere.
+    """
     if ensemble is None or not ensemble.replicates:
         draws = draw_rows(posterior, part, weight_unit, bounds, rng)
         means = posterior.reconstruct(part, weight_unit) if choices else draws
         for choice in choices:
             draws[:, choice.span] = choice.drawn(means[:, choice.span], rng)
-        return draws
+        return np.where(np.isnan(first), draws, first)
     vote = ensemble.replicates[turn % len(ensemble.replicates)]
     cells = ensemble.units.cells(part, posterior, weight_unit)
-    draws = _from_replicate(ensemble, vote, cells, bounds, choices, rng)
+    units, is_open = ensemble.units, np.isnan(first)
+    values = np.where(is_open, cells.values, (first - units.centers) / units.scales)
+    cells = Cells(values, np.where(is_open, cells.sites, np.inf))
+    draws = np.where(is_open, _from_replicate(ensemble, vote, cells, bounds, choices, rng), first)
     if part.has_limits:
         seen = as_dense(part.entries, np.ones(part.size, bool), False)
         draws[seen] = draw_rows(posterior, part, weight_unit, bounds, rng)[seen]
@@ -59,7 +95,7 @@ def draw(
 
 def _from_replicate(
     ensemble: Ensemble,
-    vote: Vote,
+    vote: Replicate,
     cells: Cells,
     bounds: list[Array],
     choices: list[Choice],
@@ -79,10 +115,12 @@ def _from_replicate(
             chosen[rows[open_], span] = values = choice.drawn(means[open_, span], rng)
             cells.values[rows[open_], span] = (values - centers[span]) / scales[span]
             cells.sites[rows[open_], span] = np.inf
-    draws = centers + scales * warp.backward(vote.member.draw(cells, rng))
-    draws = np.where(np.isnan(chosen), draws, chosen)
+    draws = warp.backward(scores := vote.member.draw(cells, rng))
+    for at, knots in vote.margins.items():
+        draws[:, at] = np.interp(scores[:, at], *knots)
+    draws = np.where(np.isnan(chosen), centers + scales * draws, chosen)
     outside = holes & ((draws < bounds[0]) | (draws > bounds[1]))
-    outside[:, list(warp.knots)] = False  # those lie within the observed range, and are clipped
+    outside[:, [*warp.knots, *vote.margins]] = False  # those lie within the observed range
     if outside.any():
         rows, (_, j) = outside.any(axis=1), np.nonzero(outside)
         means, variances = vote.member.predict(cells.take(rows), variances=True)

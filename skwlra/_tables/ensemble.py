@@ -1,6 +1,6 @@
-"""A weighted average of the linear model and of mixtures, on raw values and on normal scores."""
+"""Each column's weighted average of its mean, the linear model, mixtures and random effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,12 @@ import numpy as np
 from skwlra._backend.clusters import Cells
 from skwlra._backend.gaussians import spans
 from skwlra._bayes.posterior import Posterior
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
+from skwlra._tables.effects import Effects
+from skwlra._tables.encoding import Encoding, Rare
 from skwlra._tables.local import LocalModels
 from skwlra._tables.mixture import Mixture
 from skwlra._tables.warp import Warp
@@ -72,60 +76,132 @@ def predict(member: Member, warp: Warp, cells: Cells) -> Array:
     return means if variances is None else warp.expected(means, variances, cells.sites == 0)
 
 
+def predict_by_effects(
+    effects: Effects, scores: Cells, codes: Array, encoding: Encoding, units: Units, warp: Warp
+) -> tuple[Array, dict[int, Rare]]:
+    """The same for the random effects, and what they say of each category's rare levels."""
+    numbers, found, rare = scores.columns(encoding.numbers), np.zeros((2, *scores.values.shape)), {}
+    found[:, :, encoding.numbers] = effects.predict(numbers, codes)
+    matrix = warp.expected(found[0], found[1], scores.sites == 0)
+    for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
+        span, width, own = encoding.span(at), encoding.widths[at], Rare(*np.zeros((3, len(codes))))
+        for rows, chances in effects.chances(numbers, codes, place):
+            classes = encoding.classes(at, chances)
+            matrix[rows, span] = (classes - units.centers[span]) / units.scales[span]
+            if encoding.has_rare_levels[at]:
+                own.codes[rows] = width + chances[:, width:].argmax(axis=1)
+                own.chances[rows], own.totals[rows] = chances[:, width:].max(axis=1), classes[:, -1]
+                rare[at] = own
+    return matrix, rare
+
+
 class Vote(NamedTuple):
-    weight: float
+    weight: Array  # in each column
+    is_warped: bool
+    member: Member
+
+
+class Replicate(NamedTuple):
+    margins: dict[int, Array]  # for some columns, knots from the member's draws to values
     is_warped: bool
     member: Member
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The linear model has what the votes' weights lack of one."""
+    """Its arrays have a number for each column. The linear model has the remaining weight."""
 
     units: Units
     warp: Warp
     votes: list[Vote]
-    replicates: list[Vote]  # for draws, each from another bootstrap of the rows
+    plain_weights: Array
+    effect_weights: Array
+    linear_merit: Array  # how far the linear model may extrapolate for those on normal scores
+    effects: Effects | None = None
+    modal: list[int] = field(default_factory=list)  # the categories that nothing predicts
+    replicates: list[Replicate] = field(default_factory=list)
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Ensemble":
-        def restored(name: str) -> list[Vote]:
+        def restored(name: str, kind: type) -> list[Any]:
             return [
-                Vote(weight, warped, (LocalModels if "parts" in fields else Mixture)(**fields))
-                for weight, warped, fields in stored[name]
+                kind(first, warped, (LocalModels if "parts" in fields else Mixture)(**fields))
+                for first, warped, fields in stored[name]
             ]
 
-        votes = restored("votes"), restored("replicates")
-        return cls(Units(**stored["units"]), Warp(stored["knots"]), *votes)
+        parts = {
+            "units": Units(**stored["units"]),
+            "warp": Warp(stored["warp"]),
+            "votes": restored("votes", Vote),
+            "replicates": restored("replicates", Replicate),
+            "effects": stored["effects"] and Effects.of(stored["effects"]),
+        }
+        return cls(**stored | parts)
 
     @property
     def stored(self) -> dict[str, Any]:
-        votes = {"votes": self.votes, "replicates": self.replicates}
-        plain = {name: [(*v[:2], v.member.stored) for v in own] for name, own in votes.items()}
-        return plain | {"units": vars(self.units), "knots": self.warp.knots}
+        return vars(self) | {
+            "units": vars(self.units),
+            "warp": self.warp.knots,
+            "votes": [(*each[:2], each.member.stored) for each in self.votes],
+            "replicates": [(*each[:2], each.member.stored) for each in self.replicates],
+            "effects": self.effects and self.effects.stored,
+        }
 
-    def warp_of(self, vote: Vote) -> Warp:
+    @property
+    def weights(self) -> Array:
+        """Of all but the linear model."""
+        return sum((vote.weight for vote in self.votes), self.plain_weights + self.effect_weights)
+
+    def warp_of(self, vote: Vote | Replicate) -> Warp:
         return self.warp if vote.is_warped else Warp({})
 
-    def reconstruct(self, part: Source, posterior: Posterior, weight_unit: float | Array) -> Array:
+    def reconstruct(
+        self,
+        part: Source,
+        codes: Array,
+        encoding: Encoding,
+        posterior: Posterior,
+        weight_unit: float | Array,
+    ) -> tuple[Array, dict[int, Rare]]:
         """Only the holes are changed from what the linear model says."""
         matrix, units = posterior.reconstruct(part, weight_unit), self.units
         holes = as_dense(part.entries, np.zeros(part.size, bool), True)
-        rows, width = np.flatnonzero(holes.any(axis=1)), matrix.shape[1]
-        if not (self.votes and len(rows)):
-            return matrix
+        rows, weights, rare = np.flatnonzero(holes.any(axis=1)), self.weights, {}
+        if not (len(rows) and (weights.any() or self.effects)):
+            return matrix, {}
         cells = units.cells(part, posterior, weight_unit)
-        linear = 1 - sum(vote.weight for vote in self.votes)
+        views, total = (cells, self.warp.forward(cells)), np.zeros(matrix.shape)
+        if self.effects:
+            total, rare = predict_by_effects(
+                self.effects, views[1], codes, encoding, units, self.warp
+            )
+            total *= self.effect_weights
 
-        def blend(span: slice) -> None:
-            own, total = rows[span], 0.0
-            views = {False: cells.take(own)}
-            if any(vote.is_warped for vote in self.votes):
-                views[True] = self.warp.forward(views[False])
+        def add_votes(span: slice) -> None:
             for vote in self.votes:
-                found = predict(vote.member, self.warp_of(vote), views[vote.is_warped])
-                total = total + vote.weight * (units.centers + units.scales * found)
-            matrix[own] = np.where(holes[own], linear * matrix[own] + total, matrix[own])
+                own = views[vote.is_warped].take(rows[span])
+                total[rows[span]] += vote.weight * predict(vote.member, self.warp_of(vote), own)
 
-        list(part.threads.map(blend, spans(len(rows), width, least=1024)))
-        return matrix
+        list(part.threads.map(add_votes, spans(len(rows), matrix.shape[1], least=1024)))
+        blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
+        blend += self._extrapolation(part.entries, matrix, posterior, weight_unit)
+        return np.where(holes, blend, matrix), rare
+
+    def _extrapolation(
+        self, entries: Entries, linear: Array, posterior: Posterior, weight_unit: float | Array
+    ) -> Array:
+        """Normal scores end at the training range. The linear model says what lying beyond adds."""
+        warped = sum((vote.weight for vote in self.votes if vote.is_warped), self.effect_weights)
+        ends = self.units.centers + self.units.scales * self.warp.ends(len(warped))
+        inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
+        if entries.sides is not None:
+            inside = np.where(entries.sides == 0, inside, entries.values)
+        rows, added = (
+            np.unique(entries.row_indices()[inside != entries.values]),
+            np.zeros(linear.shape),
+        )
+        if len(rows) and np.any(shares := warped * self.linear_merit):
+            clipped = source_of(replace(entries, values=inside).take_rows(rows))
+            added[rows] = shares * (linear[rows] - posterior.reconstruct(clipped, weight_unit))
+        return added

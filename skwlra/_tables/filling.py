@@ -8,8 +8,6 @@ import numpy as np
 from skwlra._data.entries import Entries
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._model.reach import Reach
-from skwlra._tables.encoding import Encoding
 from skwlra._tables.ranges import rounded
 from skwlra._utils.typing import Array
 
@@ -24,9 +22,7 @@ def holes_of(entries: Entries) -> Array:
 class Filler:
     """It is small, since the workers of a lazy source get copies. Its last arrays list columns."""
 
-    predict: Callable[[Source], Array]  # of every cell, in the model's columns
-    encoding: Encoding
-    reach: dict[str, Array] | None  # the fields of a `Reach`
+    predict: Callable[[Source], Array]  # of every cell
     bounds: list[Array]
     whole: Array
     empty: Array
@@ -35,9 +31,7 @@ class Filler:
 
     def completed(self, part: Source) -> Array:
         entries, (lows, highs), whole = part.entries, self.bounds, self.whole
-        part = part.transformed(self.encoding.expanded)
-        filled = self.predict(part.transformed(Reach(**self.reach).within) if self.reach else part)
-        filled = self.encoding.collapsed(filled)
+        filled = self.predict(part)
         filled[:, self.empty] = 0
         filled = np.clip(filled, lows, highs)
         filled[:, whole] = rounded(filled[:, whole], lows[whole], highs[whole])

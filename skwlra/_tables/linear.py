@@ -13,6 +13,8 @@ from skwlra._data.source import Source
 from skwlra._utils.typing import Array
 
 ROUGH_TOL = 1e-4
+# A pilot only has to tell a half of a great distance from none of it.
+_PILOT_RANK, _PILOT_SWEEPS, _PILOT_TOL = 16, 15, 1e-3
 
 
 def fit_model(model: Any, source: Source) -> None:
@@ -29,6 +31,13 @@ def fit_model(model: Any, source: Source) -> None:
     if entries.sides is not None:
         arguments |= {"below": matrix(entries.sides < 0), "above": matrix(entries.sides > 0)}
     model.fit(matrix(entries.values), **arguments)
+
+
+def pilot(source: Source) -> Posterior:
+    rank = min(_PILOT_RANK, *source.shape)
+    return rough_posterior(
+        source, "columns", rank, np.random.default_rng(0), _PILOT_SWEEPS, _PILOT_TOL
+    )
 
 
 def refit(model: Any, source: Source) -> Posterior:

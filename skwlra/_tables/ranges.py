@@ -10,8 +10,12 @@ from skwlra._utils.typing import Array
 
 # Fewer entries may all be positive, or whole, by chance.
 _LEAST_ENTRIES = 5
-# A value that holds this share of the entries, at an end of their range, is a floor or a ceiling.
-_PILE, _LEAST_PILE = 0.05, 5
+# An end of the range is a floor or a ceiling if this share of the entries lies within this many
+# standard deviations of it. That is 17 times the density of a uniform column.
+PILE, _LEAST_PILE, _NEAR = 0.05, 5, 0.01
+# Rounding a best guess adds at most 1/4 to its squared error. From this variance on, that is under
+# a tenth of the squared error of the column's mean.
+_LEAST_ROUNDED_VARIANCE = 2.5
 # Answers on a scale of up to so many steps are filled with their expected values.
 _MOST_STEPS = 10
 
@@ -26,10 +30,19 @@ def _extremes(block: Block) -> Array:
     return found
 
 
-def _at_ends(block: Block, least: Array, greatest: Array) -> tuple[Array, ...]:
+def _moments(block: Block, least: Array, spans: Array) -> tuple[Array, ...]:
+    """The sums of the values and of their squares, with each column scaled from 0 to 1."""
     entries = block.own_entries
-    ends = least, greatest
-    return tuple(entries.column_sums(entries.values == end[entries.indices]) for end in ends)
+    values = (entries.values - least[entries.indices]) / spans[entries.indices]
+    return entries.column_sums(values), entries.column_sums(values**2)
+
+
+def _near_ends(block: Block, ends: Array, margins: Array) -> tuple[Array, ...]:
+    """For each end, how many entries are at it, and then how many are within the margin."""
+    entries = block.own_entries
+    distances = np.abs(entries.values - ends[:, entries.indices])
+    marks = np.vstack([distances == 0, distances <= margins[entries.indices]])
+    return tuple(map(entries.column_sums, marks))
 
 
 @dataclass(frozen=True)
@@ -46,26 +59,23 @@ class Ranges:
     def of(cls, source: Source, *, faint_is_missing: bool) -> "Ranges":
         minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(_extremes))
         least, counts = -minus_least, source.column_counts
-        at_ends, known = np.array(source.sum(_at_ends, least, greatest)), counts >= _LEAST_ENTRIES
+        spans, known = np.where(least < greatest, greatest - least, 1.0), counts >= _LEAST_ENTRIES
+        means, squares = source.sum(_moments, least, spans) / np.maximum(counts, 1)
+        stds = spans * np.sqrt(np.maximum(squares - means**2, 0))
+        found = source.sum(_near_ends, np.stack([least, greatest]), _NEAR * stds)
+        at_ends, near_ends = np.split(np.array(found), 2)
         varies, exact = known & (least < greatest), (limited <= 0) & (not faint_is_missing)
-        floor, ceiling = exact & (at_ends >= np.maximum(_PILE * counts, _LEAST_PILE))
+        floor, ceiling = exact & (near_ends >= np.maximum(PILE * counts, _LEAST_PILE))
         is_binary = varies & exact & (at_ends.sum(axis=0) == counts) & (counts >= 2 * _LEAST_PILE)
         is_whole = known & exact & (fraction == 0)
 
         lows = np.where(known & (least >= 0), least / 10, -np.inf)
         lows = np.where(floor | is_binary, least, np.where(is_whole, np.ceil(lows), lows))
         highs = np.where(known & (greatest <= 0), greatest / 10, np.inf)
-        for whole in (100.0, 1.0):  # per cent, and shares
-            is_share = varies & (least >= 0) & (greatest <= whole) & (greatest > 0.9 * whole)
-            highs = np.where(is_share, whole, highs)
         highs = np.where(ceiling | is_binary, greatest, np.where(is_whole, np.floor(highs), highs))
         is_scale = is_binary | (ceiling & (greatest - least <= _MOST_STEPS))
-        return cls(lows, highs, is_whole, is_whole & ~is_scale, is_binary)
-
-    @classmethod
-    def unlimited(cls, n_columns: int) -> "Ranges":
-        infinite = np.full(n_columns, np.inf)
-        return cls(-infinite, infinite, *np.zeros((3, n_columns), bool))
+        is_rounded = is_whole & ~is_scale & (stds >= _LEAST_ROUNDED_VARIANCE**0.5)
+        return cls(lows, highs, is_whole, is_rounded, is_binary)
 
     def within(self, lows: Array, highs: Array) -> list[Array]:
         """The user's bounds where they are finite, and elsewhere these, unless the two clash."""

@@ -1,136 +1,182 @@
-"""Which mixtures suit a table, and the ensemble that is made of them."""
+"""Which models suit a table, and the ensemble that is made of them."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 
 import numpy as np
 
-from skwlra._backend.clusters import Cells
 from skwlra._bayes.posterior import Posterior
 from skwlra._data.source import Source
-from skwlra._tables.ensemble import Ensemble, Member, Units, Vote
-from skwlra._tables.layout import Layout
-from skwlra._tables.local import LocalModels
-from skwlra._tables.mixture import Mixture
-from skwlra._tables.trial import Trial, contest
-from skwlra._tables.warp import Warp, skewness
+from skwlra._selection.holdout import SHARE, folds, scattered_folds
+from skwlra._selection.search import Search
+from skwlra._tables.blending import LINEAR, PLAIN, Blend, Hidden
+from skwlra._tables.ensemble import Ensemble, Vote
+from skwlra._tables.sample import Sample
+from skwlra._tables.trial import Kind, Trial
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import child_generators
+from skwlra._utils.typing import Array
 
-# Of the sample. The work of a step of EM is about the rows times the squared columns.
-_MOST_ROWS, _MOST_WORK, _LEAST_SAMPLED = 20_000, 15_000_000, 1000
-_LEAST_ROWS, _LEAST_DENSITY = 40, 0.25
-# A full covariance for each cluster is affordable up to this width, and known from so many rows.
-_MOST_COLUMNS, _ROWS_PER_COLUMN = 128, 3
-_ROWS_PER_CLUSTER, _FEWEST_CLUSTERS, _MOST_CLUSTERS = 20, 3, 16
-_ROWS_PER_LOCAL_MODEL, _MOST_LOCAL_MODELS = 40, 12
-# Small tables gain more from averaging, and can afford it.
-_MEMBERS, _MEMBERS_IF_SMALL, _SMALL = 4, 8, 20_000
-# The share of a wide table's columns that have to be skewed. In a narrow one, any will do.
-_SKEWED, _SKEWED_SHARE = 0.75, 0.2
-# With so many rows for each column, having seen the hidden entries hardly helps the linear model.
-_TALL = 100
-_REPLICATES, _LOCAL_REPLICATES, _ROWS_PER_DRAWN_COLUMN = 40, 8, 5
+# Folds are added until so many cells are hidden, which gives a mean squared error to 3%.
+_ENOUGH_HIDDEN, _MOST_FOLDS = 2000, 4
+# The rows that a cluster needs, and the most clusters, for a Gaussian and for a low-rank model.
+_ROWS_PER_CLUSTER, _MOST_CLUSTERS = {True: 20, False: 40}, {True: 16, False: 12}
+# The fits that are averaged in a mixture's fill, at least. They differ in their start and size.
+_MEMBERS = 4
+# A candidate with this mean weight is worth further members.
+_PROMISING = 0.1
+_EFFECTS = Kind("effects", True)
 
 
-class Linear(NamedTuple):
-    """The fitted linear model, and what fits its like to other entries."""
+def _trials(sample: Sample, rng: np.random.Generator) -> Iterator[Trial]:
+    """Later rows may have holes anywhere, so scattered folds grade what the gaps' shape misses."""
+    shaped = folds(sample.table, rng, _MOST_FOLDS)
+    scattered = scattered_folds(sample.table, child_generators(rng, 1)[0], _MOST_FOLDS, SHARE)
+    columns, counts = sample.table.entries.indices, sample.table.column_counts
+    hidden, is_even = np.zeros(len(counts)), True
+    for done in range(1, _MOST_FOLDS + 1):
+        if (fold := next(shaped if is_even else scattered, None)) is None:
+            return
+        if (trial := Trial(sample, fold)).graded.any():
+            yield trial
+        hidden += np.bincount(columns[fold], minlength=len(counts))
+        # Each column has a quarter of its share, within two standard errors.
+        expected = done * SHARE * counts / 4
+        is_even = bool(np.all(hidden >= expected - 2 * np.sqrt(expected)))
+        if is_even and hidden.sum() >= _ENOUGH_HIDDEN:
+            return
 
-    posterior: Posterior
-    refit: Callable[[Source], Posterior]
 
-
-def _counts(n_rows: int, width: int, is_narrow: bool, asked: int | None) -> list[int]:
-    """The number of clusters of each member, with those of the first trial first."""
-    most = min(n_rows // _ROWS_PER_CLUSTER, _MOST_CLUSTERS)
-    least, members = _FEWEST_CLUSTERS, _MEMBERS_IF_SMALL if n_rows * width <= _SMALL else _MEMBERS
-    if not is_narrow:
-        most = min(n_rows // _ROWS_PER_LOCAL_MODEL, _MOST_LOCAL_MODELS)
-        least, members = 2, _MEMBERS
+def _cluster_counts(sample: Sample, asked: int | None, members: int) -> list[int]:
+    """The number of clusters of each member, with a middling one first."""
     if asked:
-        return [min(asked, n_rows)] * members
-    counts = np.geomspace(min(max(least, most / 3), max(most, 1)), max(most, 1), members).round()
-    counts = counts if is_narrow else np.unique(counts)
-    return [] if most < 2 else [int(count) for count in np.roll(counts, members // 2)]
+        return [min(asked, sample.n_rows)] * members * (asked > 1)
+    most = min(
+        sample.n_rows // _ROWS_PER_CLUSTER[sample.is_narrow], _MOST_CLUSTERS[sample.is_narrow]
+    )
+    if most < 2:
+        return []
+    counts = np.geomspace(max(2, most / 3) if sample.is_narrow else 2, most, members).round()
+    return [int(count) for count in np.roll(counts, members // 2)]
 
 
-class _Sample:
-    """Some rows as standardised cells, on raw values and on any normal scores."""
+class _Contest:
+    """Candidates are added in stages, each only if the one before shows promise."""
 
-    def __init__(self, source: Source, posterior: Posterior, layout: Layout, *, warp: bool) -> None:
-        self.width, is_level = source.shape[1], layout.is_level
-        most = int(np.clip(_MOST_WORK // self.width**2, _LEAST_SAMPLED, _MOST_ROWS))
-        self.source, self._owners = source.some_rows(most), layout.encoding.owners
-        self.n_rows, self.units = self.source.shape[0], Units.of(self.source, posterior)
-        self.is_narrow = self.width <= min(_MOST_COLUMNS, self.n_rows / _ROWS_PER_COLUMN)
-        self._is_tall = source.shape[0] >= _TALL * self.width
-        cells = self.units.cells(self.source, posterior, self.source.weight_unit)
-        skewed = np.sum((np.abs(skewness(cells)) > _SKEWED) & ~is_level)
-        enough = skewed > (0 if self.is_narrow else _SKEWED_SHARE * np.sum(~is_level))
-        self.warp = Warp.of(cells) if warp and enough else Warp({})
-        self._views = cells, self.warp.forward(cells)
-        self._single: Callable[[Cells], Member] = partial(Mixture.single, is_level=is_level)
-        if not self.is_narrow:
-            self._single = partial(LocalModels.single, noise=self.units.noise)
+    def __init__(
+        self, sample: Sample, trials: list[Trial], rng: np.random.Generator, bar: ProgressBar
+    ) -> None:
+        self.sample, self.trials, self._rng, self._bar = sample, trials, rng, bar
+        self.kinds: list[Kind] = []
 
-    def votes(
-        self, linear: Linear, asked: int | None, rng: np.random.Generator, bar: ProgressBar
-    ) -> list[Vote]:
-        """A number of clusters that is `asked` for leaves the linear model out."""
-        trial = Trial(self.source, self._views[0], self._owners, self.warp, rng)
-        counts, fills = _counts(self.n_rows, self.width, self.is_narrow, asked), None
-        if not asked:
-            if not (trial.hidden.any() and (counts or self.warp.knots)):
-                return []
-            judged = linear.posterior if self._is_tall else linear.refit(trial.source)
-            matrix = judged.reconstruct(trial.source, self.source.weight_unit)
-            fills = ((matrix - self.units.centers) / self.units.scales)[trial.hidden]
-        bar.begin("trying mixtures", None, " mixtures")
+    def grow(self, kind: Kind, counts: list[int]) -> None:
+        """The trials take turns to fit a member with each number of clusters."""
+        self.kinds += [kind] * (kind not in self.kinds)
+        threads = self.sample.table.threads
+        list(threads.map(lambda trial: trial.single(kind.is_warped), self.trials))
+        jobs = list(zip(cycle(self.trials), counts, child_generators(self._rng, len(counts))))
+        fitted = threads.map(lambda job: job[0].fitted(kind, *job[1:]), jobs)
+        for job, found in zip(jobs, fitted, strict=True):
+            job[0].add(kind, *found)
+            self._bar.advance("")
+
+    def blend(self) -> Blend:
+        parts = zip(*(trial.hidden(self.kinds) for trial in self.trials), strict=True)
+        return Blend(Hidden(*map(np.concatenate, parts)), self.sample.encoding.widths)
+
+    def promising(self, blend: Blend) -> list[Kind]:
+        shares = blend.weights[self.sample.encoding.widths > 0].mean(axis=0)
+        return [kind for kind, share in zip(self.kinds, shares, strict=True) if share >= _PROMISING]
+
+    def add_models(self, asked: int | None) -> Blend:
+        sample, count = self.sample, len(self.trials)
+        counts = _cluster_counts(sample, asked, count * max(2, -(-_MEMBERS // count)))
+        views = [False, True] if sample.warp.knots else [False]
+        if not asked:  # a wide table's single model of the values is the linear one
+            for is_warped in views[not sample.is_narrow :]:
+                self.grow(Kind("single", is_warped), [1] * count)
+            if not any(kind.is_warped for kind in self.promising(self.blend())):
+                views = [False]
+        for is_warped in views if counts else ():
+            self.grow(Kind("mixture", is_warped), counts[:count])
+        blend = self.blend()
+        more = [kind for kind in self.promising(blend) if kind.name == "mixture"]
+        if not (more and (asked or blend.is_needed().any())):
+            return blend
+        for kind in more:
+            self.grow(kind, counts[count:])
+        return self.blend()
+
+    def is_modal(self, at: int, weights: Array) -> bool:
+        """Whether a category's hidden labels are missed less often by its most common level."""
+        found = np.hstack([trial.mistakes(at, self.kinds, weights) for trial in self.trials])
+        differ = (found[0] != found[1]).any()
+        return bool(differ) and Search([found.__getitem__]).simplest([0, 1]) == 0
+
+    def votes(self, weights: Array) -> list[Vote]:
+        """The members that have any weight, after they have seen all entries."""
+        votes = []
+        for kind, own in zip(self.kinds, weights.T, strict=True):
+            members = [each for trial in self.trials for each in trial.members[kind]]
+            members = members if kind.name == "mixture" else members[:1]
+            if own.any():
+                votes += [Vote(own / len(members), kind.is_warped, each) for each in members]
 
         def refined(vote: Vote) -> Vote:
-            return vote._replace(member=vote.member.refined(self._views[vote.is_warped]))
+            return vote._replace(member=vote.member.refined(self.sample.views[vote.is_warped]))
 
-        chosen = contest(trial, fills, self._single, counts, self.is_narrow, rng, bar)
-        return list(self.source.threads.map(refined, chosen))
-
-    def replicates(self, votes: list[Vote], rng: np.random.Generator) -> list[Vote]:
-        """In a random order, with each vote as often as its weight asks.
-
-        A full covariance stands in for the linear model, whose low rank leaves out weak
-        correlations. That would bias what is computed from the draws.
-        """
-        rest = max(1 - sum(vote.weight for vote in votes), 0.0)
-        votes = [*votes, Vote(rest, False, self._single(self._views[0]))]
-        count = _REPLICATES if self.is_narrow else _LOCAL_REPLICATES
-        ends = np.cumsum([vote.weight for vote in votes])
-        picks = np.searchsorted(ends, ends[-1] * (rng.permutation(count) + 0.5) / count)
-
-        def replicate(job: tuple[int, np.random.Generator]) -> Vote:
-            vote = votes[job[0]]
-            return vote._replace(member=vote.member.resampled(self._views[vote.is_warped], job[1]))
-
-        jobs = list(zip(picks, child_generators(rng, count), strict=True))
-        return list(self.source.threads.map(replicate, jobs))
+        return list(self.sample.table.threads.map(refined, votes))
 
 
 def choose(
-    source: Source,
-    linear: Linear,
-    layout: Layout,
+    sample: Sample,
+    refit: Callable[[Source], Posterior],
     n_clusters: int | None,
-    sampling: bool,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> Ensemble | None:
-    """None where the linear model is all that is needed."""
-    n_rows, width = source.shape
-    dense = source.size >= _LEAST_DENSITY * n_rows * width
-    mixes = n_clusters > 1 if n_clusters else dense and n_rows >= _LEAST_ROWS
-    resamples = sampling and dense and width <= min(_MOST_COLUMNS, n_rows / _ROWS_PER_DRAWN_COLUMN)
-    if not (mixes or resamples):
+    """None where the linear model is all that is needed. `refit` fits its like to other entries.
+
+    More than one cluster is asked for in the place of the linear model and the plain answer.
+    """
+    encoding, mixes = sample.encoding, (n_clusters or 0) > 1
+    if n_clusters == 1 and not encoding.has_rare_levels.any():
         return None
-    sample = _Sample(source, linear.posterior, layout, warp=mixes)
-    votes = sample.votes(linear, n_clusters, rng, bar) if mixes else []
-    replicates = sample.replicates(votes, rng) if resamples or (sampling and votes) else []
-    return Ensemble(sample.units, sample.warp, votes, replicates) if votes or replicates else None
+    if not (trials := list(islice(_trials(sample, rng), 2 if mixes else None))):
+        return None
+    bar.begin("trying mixtures", None, " mixtures")
+    contest = _Contest(sample, trials, rng, bar)
+    if not mixes:
+        contest.kinds += [Kind("plain"), Kind("linear")]
+        for trial in trials:
+            trial.add_linear(refit)
+    if encoding.is_nominal.any():
+        contest.kinds.append(_EFFECTS)
+        for trial in trials:
+            trial.add_effects()
+    blend = contest.add_models(n_clusters)
+    weights, merit = blend.weights.copy(), np.ones(len(encoding.widths))
+    if not mixes:
+        weights[~blend.is_needed()], merit = (
+            np.eye(len(contest.kinds))[LINEAR],
+            blend.linear_merit(),
+        )
+    modal = [
+        at
+        for at in np.flatnonzero(encoding.is_nominal).tolist()
+        if contest.is_modal(at, weights[at])
+    ]
+    weights, none = weights[encoding.owners], np.zeros(sample.width)
+    if not (mixes or modal or encoding.has_rare_levels.any() or np.any(weights[:, LINEAR] < 1)):
+        return None
+    of_effects = weights[:, contest.kinds.index(_EFFECTS)] if _EFFECTS in contest.kinds else none
+    return Ensemble(
+        sample.units,
+        sample.warp,
+        contest.votes(weights),
+        plain_weights=none if mixes else weights[:, PLAIN],
+        effect_weights=of_effects,
+        linear_merit=merit[encoding.owners],
+        effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
+        modal=modal,
+    )

@@ -1,142 +1,103 @@
-"""Candidate models, and the blend of them that fills hidden entries best."""
+"""A sample with one fold of its entries hidden, and the candidates' fills of those."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
-from skwlra._backend.clusters import Cells
+from skwlra._bayes.posterior import Posterior
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._tables.ensemble import Member, Vote, predict
+from skwlra._selection.holdout import split
+from skwlra._tables.blending import Hidden
+from skwlra._tables.encoding import Rare, level_shares, likeliest
+from skwlra._tables.ensemble import Member, predict, predict_by_effects
+from skwlra._tables.sample import Sample
 from skwlra._tables.warp import Warp
-from skwlra._utils.progress_bar import ProgressBar
-from skwlra._utils.random import child_generators
 from skwlra._utils.typing import Array
 
-_HIDDEN_SHARE = 0.15
-# The blend's ridge, in hidden entries, and the standard errors by which it has to win.
-_RIDGE, _SIGNIFICANT = 3.0, 1.5
-_LEAST_WEIGHT, _PROMISING, _LEAST_GAIN = 0.05, 0.1, 0.005
-# Where rows times squared columns are this many, the first trial has to promise more.
-_DEAR, _LEAST_DEAR_GAIN = 1e7, 0.02
-# An error of this many deviations counts half, so that a few cells cannot decide.
-_LARGE_ERROR = 3.0
 
+class Kind(NamedTuple):
+    """A candidate. Its fill is the mean of those of its members."""
 
-@dataclass
-class _Candidate:
-    """Models of one kind, whose fills are averaged."""
-
-    is_warped: bool
-    is_mixture: bool
-    members: list[Member] = field(default_factory=list)
-    fills: list[Array] = field(default_factory=list)
+    name: str  # "plain", "linear", "effects", "single" or "mixture"
+    is_warped: bool = False
 
 
 class Trial:
-    """The sample with some of its entries hidden."""
+    def __init__(self, sample: Sample, fold: Array) -> None:
+        self._sample, encoding = sample, sample.encoding
+        self._kept, hidden = split(sample.table.entries, fold)
+        self._marks = as_dense(hidden, np.ones(hidden.size, bool), False)
+        self._codes, exact = encoding.codes(hidden), hidden.exact()
+        self.graded = as_dense(exact, np.ones(exact.size, bool), False)[:, encoding.owners]
+        self.graded &= sample.cells.sites > 0
+        self._views = [view.without(self._marks[:, encoding.owners]) for view in sample.views]
+        self._singles: dict[bool, Member] = {}
+        self._rare: dict[int, Rare] = {}
+        self.members: dict[Kind, list[Member]] = defaultdict(list)
+        self._fills: dict[Kind, list[Array]] = defaultdict(list)
+        self._fills[Kind("plain")].append(np.zeros(self.graded.sum()))
 
-    def __init__(
-        self, sample: Source, cells: Cells, owners: Array, warp: Warp, rng: np.random.Generator
-    ) -> None:
-        entries, self.threads = sample.entries, sample.threads
-        exact = as_dense(entries.exact(), np.ones(entries.exact().size, bool), False)
-        drawn = rng.random((sample.shape[0], owners[-1] + 1))[:, owners] < _HIDDEN_SHARE
-        self.hidden = drawn & exact & (cells.sites > 0)
-        self.hidden &= self.hidden.sum(axis=0) < np.sum(cells.sites > 0, axis=0)
-        self.source = sample.transformed(
-            lambda own: own.at(np.flatnonzero(~self.hidden[own.row_indices(), own.indices]))
-        )
-        kept = Cells(cells.values * ~self.hidden, np.where(self.hidden, 0.0, cells.sites))
-        self.warps, self.views = (Warp({}), warp), (kept, warp.forward(kept))
-        self._truth, (self._rows, columns) = cells.values[self.hidden], np.nonzero(self.hidden)
-        seen = cells.sites > 0
-        ends = (
-            cells.values.min(0, where=seen, initial=0),
-            cells.values.max(0, where=seen, initial=0),
-        )
-        self._ends = [end[columns] for end in ends]
-        # A category counts for as much as one number.
-        self._weights = 1 / (1 + 1 / cells.sites[self.hidden])
-        self._weights /= np.bincount(owners)[owners[columns]]
+    def add_linear(self, fit: Callable[[Source], Posterior]) -> None:
+        table, units = self._sample.table, self._sample.units
+        source = table.transformed(lambda _: self._sample.encoding.expanded(self._kept))
+        matrix = fit(source).reconstruct(source, table.weight_unit)
+        self._fills[Kind("linear")].append(((matrix - units.centers) / units.scales)[self.graded])
 
-    def add(self, candidate: _Candidate, members: list[Member]) -> None:
-        view = self.warps[candidate.is_warped], self.views[candidate.is_warped]
-        candidate.members += members
-        candidate.fills += self.threads.map(lambda one: predict(one, *view)[self.hidden], members)
+    def add_effects(self) -> None:
+        sample, codes = self._sample, self._sample.encoding.codes(self._kept)
+        scales = sample.encoding, sample.units, sample.warp
+        found = predict_by_effects(sample.effects(self._marks), self._views[1], codes, *scales)
+        self._fills[Kind("effects", True)].append(found[0][self.graded])
+        self._rare = found[1]
 
-    def blend(self, fills: list[Array]) -> tuple[Array, Array]:
-        """The best weights that sum to one, and by how much they beat the first fill in each row.
+    def single(self, is_warped: bool) -> Member:
+        if is_warped not in self._singles:
+            self._singles[is_warped] = self._sample.single(self._views[is_warped])
+        return self._singles[is_warped]
 
-        The gains are shares of the first's whole error.
-        """
-        errors = np.clip(fills, *self._ends) - self._truth
-        weights = self._weights / (1 + (np.abs(errors).min(axis=0) / _LARGE_ERROR) ** 2)
-        design = (errors * np.sqrt(weights)).T
-        design /= max(np.linalg.norm(design, axis=0).min(), 1e-150)
-        # The ridge spreads the weight over fills that the entries cannot tell apart.
-        ridge = np.sqrt(_RIDGE / len(design)) * np.eye(len(fills))
-        system = np.vstack([np.linalg.qr(design).R, ridge, np.ones(len(fills))])
-        shares = nnls(system, np.arange(len(system)) == len(system) - 1)[0]
-        shares *= shares >= _LEAST_WEIGHT * shares.sum()
-        shares /= shares.sum()
-        gains = design[:, 0] ** 2 - (design @ shares) ** 2
-        return shares, np.bincount(self._rows, gains) / max(design[:, 0] @ design[:, 0], 1e-300)
+    def fitted(self, kind: Kind, count: int, rng: np.random.Generator) -> tuple[Member, Array]:
+        """A member with `count` clusters, and its fills, for `add`."""
+        member, view = self.single(kind.is_warped), self._views[kind.is_warped]
+        member = member.split(view, count, rng) if kind.name == "mixture" else member
+        warp = self._sample.warp if kind.is_warped else Warp({})
+        return member, predict(member, warp, view)[self.graded]
 
+    def add(self, kind: Kind, member: Member, fills: Array) -> None:
+        self.members[kind].append(member)
+        self._fills[kind].append(fills)
 
-def _is_real(gains: Array) -> bool:
-    return bool(gains.sum() > max(_SIGNIFICANT * gains.std() * np.sqrt(len(gains)), _LEAST_GAIN))
+    def _table(self, kinds: list[Kind]) -> Array:
+        return np.column_stack([np.mean(self._fills[kind], axis=0) for kind in kinds])
 
+    @cached_property
+    def _cells(self) -> tuple[Array, ...]:
+        return np.nonzero(self.graded)
 
-def contest(
-    trial: Trial,
-    linear: Array | None,
-    single: Callable[[Cells], Member],
-    counts: list[int],
-    is_narrow: bool,
-    rng: np.random.Generator,
-    bar: ProgressBar,
-) -> list[Vote]:
-    """One member of each mixture shows whether the rest are worth fitting."""
-    kinds = (False, True) if trial.warps[1].knots else (False,)
-    singles = list(trial.threads.map(lambda warped: single(trial.views[warped]), kinds))
-    candidates = [_Candidate(warped, True) for warped in kinds if counts]
+    def hidden(self, kinds: list[Kind]) -> Hidden:
+        sample, (rows, columns), fills = self._sample, self._cells, self._table(kinds)
+        owners, variances = sample.encoding.owners, sample.units.scales**2
+        # A category counts for as much as one number, by its Brier score.
+        shares = variances / np.bincount(owners, variances)[owners]
+        weights = shares[columns] / (1 + 1 / sample.cells.sites[self.graded])
+        # Weights that followed the hidden values would favour fills that are too small.
+        guesses = np.zeros(self.graded.shape)
+        warped = [kind.is_warped for kind in kinds]
+        guesses[self.graded] = fills[:, warped].mean(axis=1) if any(warped) else 0.0
+        slopes = sample.warp.slopes(guesses)[self.graded]
+        errors = fills - sample.cells.values[self.graded][:, None]
+        return Hidden(rows, owners[columns], weights, slopes, errors)
 
-    def grow(candidate: _Candidate, more: list[int]) -> None:
-        view, start = trial.views[candidate.is_warped], singles[candidate.is_warped]
-        jobs = list(zip(more, child_generators(rng, len(more)), strict=True))
-        for member in trial.threads.map(lambda job: start.split(view, *job), jobs):
-            trial.add(candidate, [member])
-            bar.advance("")
-
-    def weigh() -> tuple[Array, Array | None]:
-        fills = [np.mean(candidate.fills, axis=0) for candidate in candidates]
-        if not trial.hidden.any():
-            return np.arange(len(fills)) == 0, None
-        if linear is None:
-            return trial.blend(fills)[0], None
-        shares, gains = trial.blend([linear, *fills])
-        return shares[1:], gains
-
-    for candidate in candidates:
-        grow(candidate, counts[:1])
-    for warped in kinds[not is_narrow :] if linear is not None else ():
-        candidates.append(_Candidate(warped, False))
-        trial.add(candidates[-1], [singles[warped]])
-    shares, gains = weigh()
-    is_dear = trial.hidden.size * trial.hidden.shape[1] > _DEAR
-    if is_dear and gains is not None and gains.sum() < _LEAST_DEAR_GAIN:
-        return []
-    for candidate, share in zip(candidates, shares, strict=True):
-        if candidate.is_mixture and share >= _PROMISING:
-            grow(candidate, counts[1:])
-    shares, gains = weigh()
-    is_better = gains is None or _is_real(gains)
-    return [
-        Vote(float(share) / len(candidate.members), candidate.is_warped, member)
-        for candidate, share in zip(candidates, shares, strict=True)
-        for member in candidate.members
-        if share and is_better
-    ]
+    def mistakes(self, at: int, kinds: list[Kind], weights: Array) -> Array:
+        """Which hidden labels of a category its most common level misses, and which a blend."""
+        encoding, units = self._sample.encoding, self._sample.units
+        span, own = encoding.span(at), encoding.owners[self._cells[1]] == at
+        rows = self._cells[0][own][:: encoding.widths[at]]
+        blended = (self._table(kinds)[own] @ weights).reshape(len(rows), encoding.widths[at])
+        rare = Rare(*(each[rows] for each in self._rare[at])) if at in self._rare else None
+        guesses = likeliest(level_shares(units.centers[span] + units.scales[span] * blended), rare)
+        truth = self._codes[rows, encoding.is_nominal[:at].sum()]
+        return 1.0 * np.stack([truth != 0, truth != guesses])

@@ -14,12 +14,6 @@ _NODES, _NODE_WEIGHTS = hermegauss(9)
 _WIDEST = 10.0
 
 
-def skewness(cells: Cells) -> Array:
-    """Of standardised cells."""
-    seen = cells.sites > 0
-    return np.sum(seen * cells.values**3, axis=0) / np.maximum(seen.sum(axis=0), 1)
-
-
 @dataclass(frozen=True)
 class Warp:
     """Straight between its knots. Columns that are not listed stay as they are. Stored by field."""
@@ -58,6 +52,23 @@ class Warp:
         for at, knots in self.knots.items():
             values[:, at] = np.interp(scores[:, at], *knots[::-1])
         return values
+
+    def slopes(self, values: Array) -> Array:
+        """How much the values change over one unit of the scores, about each of `values`."""
+        slopes = np.ones(values.shape)
+        for at, knots in self.knots.items():
+            scores = np.interp(values[:, at], *knots)
+            low, high = (np.clip(scores + half, *knots[1, [0, -1]]) for half in (-0.5, 0.5))
+            rises = np.interp(high, *knots[::-1]) - np.interp(low, *knots[::-1])
+            slopes[:, at] = np.maximum(rises / (high - low), 1e-12)
+        return slopes
+
+    def ends(self, width: int) -> Array:
+        """The least and the greatest value that each column's scores tell apart."""
+        ends = np.outer([-np.inf, np.inf], np.ones(width))
+        for at, knots in self.knots.items():
+            ends[:, at] = knots[0, [0, -1]]
+        return ends
 
     def expected(self, means: Array, variances: Array, wanted: Array) -> Array:
         """The mean value of each `wanted` cell, whose score is Gaussian."""

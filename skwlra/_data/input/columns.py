@@ -1,7 +1,10 @@
 """Single columns of pandas and polars frames: what they hold, and copies without holes."""
 
 import sys
+from contextlib import suppress
+from decimal import Decimal
 from importlib import import_module
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +13,10 @@ from skwlra._utils.typing import Array
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 _LABELS = ("string", "boolean", "mixed", "mixed-integer", "bytes")
+_DATES = ("date", "datetime", "datetime64", "timedelta", "timedelta64", "period")
+# What a library picks when it is given bare values, as for a row that arrives as a dict.
+_PANDAS_INFERRED = ("object", "str", "float64", "int64", "bool")
+_POLARS_INFERRED = ("Null", "String", "Float64", "Int64", "Boolean")
 
 
 class Labelled(NamedTuple):
@@ -28,15 +35,28 @@ class PandasColumns:
         self._dtypes = list(frame.dtypes)
 
     def _series(self, at: int) -> Any:
-        return self.frame.iloc[:, at]
+        series = self.frame.iloc[:, at]
+        if _needs_objects(series.dtype):
+            values = series.array.__arrow_array__().to_pylist()
+            return self._pandas.Series(values, series.index, object)
+        return series
+
+    def _in_own_type(self, at: int, array: Any) -> Any:
+        dtype = self._dtypes[at]
+        if not _needs_objects(dtype):
+            return array
+        arrow = sys.modules["pyarrow"].array(np.asarray(array), dtype.pyarrow_dtype)
+        return self._pandas.arrays.ArrowExtensionArray(arrow)
 
     def kind(self, at: int) -> str:
-        """One of "real", "whole", "labels" and "other"."""
+        """One of "real", "whole", "labels", "dates" and "other"."""
         dtype, types = self._dtypes[at], self._pandas.api.types
+        if _needs_objects(dtype):
+            return "real" if str(dtype).startswith("decimal") else "labels"
         if dtype.kind in "biuf":
             return "real" if dtype.kind == "f" else "whole"
-        if dtype.kind in "mMc":
-            return "other"
+        if dtype.kind in "mM" or isinstance(dtype, self._pandas.PeriodDtype):
+            return "dates"
         if dtype.type is not np.object_:
             arrow = str(dtype).startswith("dictionary")
             return (
@@ -44,11 +64,54 @@ class PandasColumns:
                 if dtype == "category" or arrow or types.is_string_dtype(dtype)
                 else "other"
             )
-        held = types.infer_dtype(self._series(at), skipna=True)
-        if held in _NUMBERS or self.holes(at).all():
-            return "real"
-        hashable = held in _LABELS and all(map(types.is_hashable, self._series(at)))
-        return "labels" if hashable else "other"
+        values = self._series(at).dropna()
+        held = types.infer_dtype(values)
+        if held == "mixed" and all(isinstance(x, Decimal | Real) for x in values):
+            held = "decimal"
+        if held in _NUMBERS:
+            # Objects have no dtype to say what they may hold, so their values say it.
+            is_whole = held != "empty" and all(x == x // 1 for x in values)
+            return "whole" if is_whole and held != "decimal" else "real"
+        if held in _DATES:
+            return "dates"
+        return "labels" if held in _LABELS and all(map(types.is_hashable, values)) else "other"
+
+    def seconds(self, at: int) -> Array:
+        """Of dates since 1970, or of durations. Anything else is NaN."""
+        series, pandas = self._series(at), self._pandas
+        held = pandas.api.types.infer_dtype(series, skipna=True)
+        if series.dtype.kind == "m" or held.startswith("timedelta"):
+            return pandas.to_timedelta(series).dt.total_seconds().to_numpy(float, na_value=np.nan)
+        if held == "period":
+            series = pandas.PeriodIndex(series).to_timestamp().to_series()
+        elif self.kind(at) not in ("dates", "labels"):
+            return np.full(len(series), np.nan)
+        dates = pandas.to_datetime(series, errors="coerce", utc=True, format="ISO8601")
+        since = dates.astype("datetime64[us, UTC]").dt.tz_localize(None).to_numpy()
+        return (since - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+
+    def type_of(self, at: int) -> Any:
+        """The dtype in builtins: its name, or a category's labels and whether they are ordered."""
+        dtype = self._dtypes[at]
+        if isinstance(dtype, self._pandas.CategoricalDtype):
+            return dtype.categories.tolist(), bool(dtype.ordered)
+        return str(dtype)
+
+    def in_type(self, at: int, array: Any, wanted: Any) -> Any:
+        """The filled column in a `type_of`, if its own was inferred and no given value changes."""
+        if str(self._dtypes[at]) not in _PANDAS_INFERRED or wanted == str(array.dtype):
+            return array
+        series = self._pandas.Series(array, dtype=array.dtype)
+        with suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+            if not isinstance(wanted, str):
+                labels = list(dict.fromkeys([*wanted[0], *series.dropna()]))
+                wanted = self._pandas.CategoricalDtype(labels, wanted[1])
+            with np.errstate(all="ignore"):
+                cast = series.astype(wanted)
+            given = ~self.holes(at)
+            if cast[given].tolist() == series[given].tolist() and cast.isna().equals(series.isna()):
+                return cast.array
+        return array
 
     def holes(self, at: int) -> Array:
         return self._series(at).isna().to_numpy()
@@ -69,13 +132,17 @@ class PandasColumns:
         return frame
 
     def unchanged(self, at: int) -> Any:
-        return self._series(at).array.copy()
+        return self.frame.iloc[:, at].array.copy()
 
     def with_values(self, at: int, holes: Array, values: Array) -> Any:
         """`values` has one for every row."""
         series, dtype = self._series(at), self._dtypes[at]
-        if dtype.kind not in "biuf":  # objects, unless there are none to keep
-            return values if holes.all() else series.mask(holes, values.astype(object)).array
+        if dtype.kind not in "biuf":
+            if holes.all() and not _needs_objects(dtype):  # there are no objects to keep
+                return values
+            objects = series.to_numpy(object, copy=True)
+            objects[holes] = _like(values[holes], objects[~holes], dtype)
+            return self._in_own_type(at, objects)
         dense = getattr(dtype, "subtype", dtype)
         array = series.astype(dense).array.copy()
         array[holes] = _in_type(values[holes], np.dtype(getattr(dense, "numpy_dtype", dense)))
@@ -93,7 +160,7 @@ class PandasColumns:
         array = series.array.copy()
         if holes.any():
             array[holes] = fills
-        return array
+        return self._in_own_type(at, array)
 
     def joined(self, arrays: list[Any], names: list[str]) -> Any:
         pandas, index = self._pandas, self.frame.index
@@ -122,7 +189,40 @@ class PolarsColumns:
             return "whole"
         if dtype.is_numeric() or dtype == polars.Null:
             return "real"
+        if dtype in (polars.Date, polars.Datetime, polars.Duration):
+            return "dates"
         return "labels" if dtype in (polars.String, polars.Categorical, polars.Enum) else "other"
+
+    def seconds(self, at: int) -> Array:
+        series, polars = self.frame.to_series(at), self._polars
+        if series.dtype == polars.String:
+            with suppress(polars.exceptions.ComputeError):
+                series = series.str.to_datetime(strict=False)
+        if series.dtype == polars.Duration:
+            return series.dt.total_microseconds().to_numpy() / 1e6
+        if series.dtype in (polars.Date, polars.Datetime):
+            return series.dt.epoch("us").to_numpy() / 1e6
+        return np.full(len(series), np.nan)
+
+    def type_of(self, at: int) -> Any:
+        dtype = self._dtypes[at]
+        if dtype == self._polars.Enum:
+            return dtype.categories.to_list(), True
+        return "Categorical" if dtype == self._polars.Categorical else str(dtype)
+
+    def in_type(self, at: int, array: Any, wanted: Any) -> Any:
+        polars = self._polars
+        if str(self._dtypes[at]) not in _POLARS_INFERRED or wanted == str(array.dtype):
+            return array
+        with suppress(AttributeError, TypeError, polars.exceptions.PolarsError):
+            if isinstance(wanted, str):
+                cast = array.cast(getattr(polars, wanted))
+            else:
+                cast = array.cast(polars.Enum([*dict.fromkeys([*wanted[0], *array.drop_nulls()])]))
+            given = polars.Series(~self.holes(at))
+            if cast.filter(given).to_list() == array.filter(given).to_list():
+                return cast
+        return array
 
     def holes(self, at: int) -> Array:
         series = self.frame.to_series(at)
@@ -153,8 +253,17 @@ class PolarsColumns:
         series, polars = self.frame.to_series(at), self._polars
         if series.dtype == polars.Null:
             return polars.Series(values)
-        if self.kind(at) == "whole":
+        if str(series.dtype).endswith("128"):  # NumPy has no such integers
+            values = np.maximum(
+                np.rint(values), 0 if series.dtype.is_unsigned_integer() else -np.inf
+            )
+        elif self.kind(at) == "whole":
             values = _in_type(values, series.head(0).to_numpy().dtype)
+        elif series.dtype == polars.Decimal:
+            places, digits = series.dtype.scale, series.dtype.precision
+            fills = polars.Series(_decimals(values[holes], places, digits), dtype=series.dtype)
+            spread = fills.extend_constant(None, 1).gather(np.where(holes, holes.cumsum() - 1, -1))
+            return self._merged(series, holes, spread)
         return self._merged(series, holes, polars.Series(values))
 
     def with_labels(self, at: int, holes: Array, labels: list[Any], codes: Array) -> Any:
@@ -183,6 +292,27 @@ class PolarsColumns:
 
 
 Columns = PandasColumns | PolarsColumns
+
+
+def _needs_objects(dtype: Any) -> bool:
+    """pandas can hold these types of Arrow's, but hardly work with them."""
+    return str(dtype).startswith(("decimal", "string_view"))
+
+
+def _decimals(values: Array, places: int, digits: int | None = None) -> list[Decimal]:
+    most = np.inf if digits is None else 10.0 ** (digits - places) * (1 - 10.0 ** -min(digits, 15))
+    return [Decimal(f"{x:.{max(places, 0)}f}") for x in np.clip(values, -most, most)]
+
+
+def _like(values: Array, objects: Array, dtype: Any) -> list[Any]:
+    """Numbers in the type of a column's other objects."""
+    if _needs_objects(dtype):
+        return _decimals(values, dtype.pyarrow_dtype.scale, dtype.pyarrow_dtype.precision)
+    if all(isinstance(x, Decimal) for x in objects):
+        return _decimals(values, max(-x.as_tuple().exponent for x in objects))
+    if all(isinstance(x, Integral) for x in objects) and np.all(values % 1 == 0):
+        return [round(x) for x in values.tolist()]
+    return values.tolist()
 
 
 def _in_type(values: Array, dtype: np.dtype) -> Array:

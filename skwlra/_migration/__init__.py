@@ -1,0 +1,1 @@
+"""Turning the state of models that earlier releases stored into today's."""

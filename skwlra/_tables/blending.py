@@ -1,0 +1,111 @@
+"""Each column's weights on several models' fills, learnt from hidden cells (stacking)."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import ndtr, ndtri
+
+from skwlra._selection.search import CLEAR, Search
+from skwlra._utils.typing import Array
+
+# The first two candidates are always these.
+PLAIN, LINEAR = 0, 1
+# The prior precision of a weight: that of a uniform distribution from 0 to 1.
+_PRECISION = 12.0
+# A smaller weight changes the squared error by under 1% at the optimum, and is not worth a model.
+_LEAST_WEIGHT = 0.05
+# An error of this many deviations counts half, as under Student's loss, so a few cannot decide.
+_LARGE_ERROR = 3.0
+# The weights are themselves graded by cross-validation, with this many parts.
+_PARTS = 5
+
+
+class Hidden(NamedTuple):
+    """Standardised cells that the candidates did not see."""
+
+    rows: Array
+    owners: Array  # their columns in the table
+    weights: Array
+    slopes: Array  # the cell's value for each unit of its normal score, near its fill
+    errors: Array  # a column for each candidate
+
+
+def _on_simplex(gram: Array, count: float, prior: Array) -> Array:
+    """The most probable weights that sum to one, given the Gram matrix of `count` cells' errors."""
+    moves = np.eye(len(prior)) - prior[:, None]
+    noise = max(np.diag(gram).min() / max(count, 1), 1e-24)
+    gram = gram + _PRECISION * noise * moves.T @ moves
+    sizes = np.sqrt(np.diag(gram) + noise)
+    root = np.linalg.cholesky(gram / np.outer(sizes, sizes) + 1e-10 * np.eye(len(prior))).T
+    found = nnls(np.vstack([root, sizes.min() / sizes]), np.append(0 * prior, 1))[0] / sizes
+    return found / found.sum()
+
+
+class Blend:
+    """The weights of each of the table's columns, shrunk towards those of all columns together.
+
+    An error counts on the scale of the values and on that of their normal scores. In a skewed
+    column the first sees only the greatest values, and the second guards the small ones.
+    """
+
+    def __init__(self, hidden: Hidden, widths: Array) -> None:
+        self._hidden, least = hidden, np.abs(hidden.errors).min(axis=1)
+        weights = sum(1 / (scale**2 + (least / _LARGE_ERROR) ** 2) for scale in (1, hidden.slopes))
+        self._errors = hidden.errors * np.sqrt(weights * hidden.weights)[:, None]
+        self._parts, self._n_columns = hidden.rows % _PARTS, len(widths)
+        keys, length = self._parts * len(widths) + hidden.owners, _PARTS * len(widths)
+        products = [
+            [np.bincount(keys, a * b, length) for a in self._errors.T] for b in self._errors.T
+        ]
+        self._grams = np.transpose(products).reshape(_PARTS, len(widths), len(products), -1)
+        self._counts = np.bincount(keys, None, length).reshape(_PARTS, -1) / np.maximum(widths, 1)
+        self.weights = self._fitted(np.ones(_PARTS, bool))
+
+    def _fitted(self, parts: Array) -> Array:
+        grams, counts = self._grams[parts].sum(axis=0), self._counts[parts].sum(axis=0)
+        pooled = _on_simplex(
+            grams.sum(axis=0), counts.sum(), np.full(len(grams[0]), 1 / len(grams[0]))
+        )
+        found = np.array([_on_simplex(*own, pooled) for own in zip(grams, counts, strict=True)])
+        found *= found >= _LEAST_WEIGHT
+        return found / found.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _losses(self) -> dict[str, Array]:
+        weights = np.array([self._fitted(np.arange(_PARTS) != part) for part in range(_PARTS)])
+        blended = np.sum(self._errors * weights[self._parts, self._hidden.owners], axis=1)
+        errors = {"plain": self._errors[:, PLAIN], "linear": self._errors[:, LINEAR]}
+        # Student's loss. Under squares, one huge error would make any difference look like chance.
+        owners = self._hidden.owners
+        usual = np.bincount(owners, blended**2)[owners] / np.bincount(owners)[owners]
+        large = np.maximum(_LARGE_ERROR**2 * usual, 1e-24)
+        errors["blend"] = blended
+        return {name: large * np.log1p(own**2 / large) for name, own in errors.items()}
+
+    def _search(self, cells: Array | slice) -> Search[str]:
+        rows = np.unique(self._hidden.rows[cells], return_inverse=True)[1]
+        return Search([lambda name: np.bincount(rows, self._losses[name][cells])])
+
+    def is_needed(self) -> Array:
+        """The columns in which the linear model alone will not do."""
+        if self._search(np.s_[:]).simplest(["linear", "blend"], CLEAR) == "blend":
+            return np.ones(self._n_columns, bool)
+        needed, order = np.zeros(self._n_columns, bool), np.argsort(self._hidden.owners)
+        # Bonferroni's correction, so that all columns together are as sure as one.
+        margin = -ndtri(ndtr(-CLEAR) / self._n_columns)
+        for cells in np.split(order, np.flatnonzero(np.diff(self._hidden.owners[order])) + 1):
+            search = self._search(cells)
+            needed[self._hidden.owners[cells[0]]] = len(search.losses("blend")) > margin**2 and (
+                search.simplest(["linear", "blend"], margin) == "blend"
+                or search.simplest(["linear", "plain"]) == "plain"
+            )
+        return needed
+
+    def linear_merit(self) -> Array:
+        """One where the linear model has at most twice the blend's loss, and then falling."""
+        grams = self._grams.sum(axis=0)
+        doubled = 2 * np.einsum("ja,jab,jb->j", self.weights, grams, self.weights)
+        linear = grams[:, LINEAR, LINEAR]
+        return np.divide(doubled, linear, out=np.ones(len(linear)), where=linear > np.abs(doubled))
