@@ -21,6 +21,7 @@ NAMES = (
     "limits",
     "sources",
     "tables",
+    "rtables",
     "clicks",
     "features",
     "selection",
