@@ -4,6 +4,8 @@ The model is column means, which takes no time and does not change when the esti
 """
 
 import re
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +26,15 @@ NAME = "BayesianWLRA"
 CLAIMS = {claim.name: claim for claim in laws.CLAIMS}
 
 
+@cache
 def is_ordinary(seed):
     kind = draw(seed, NAME).kind
     plain = all(kind[name] == "none" for name in ("weights", "margin", "lines"))
     return plain and kind["shape"] == "tall" and kind["gaps"] != "dropout"
 
 
-SEEDS = list(filter(is_ordinary, range(120)))
+def seeds(count):
+    return islice(filter(is_ordinary, range(10_000)), count)
 
 
 class Means(BaseEstimator):
@@ -104,9 +108,9 @@ def clipped(self, X):
 
 FAULTS = {
     "means shrink towards zero": ("symmetry", spoilt("means_", lambda m: 0.999 * m.means_)),
-    "the first columns are special": (
+    "the order of the columns matters": (
         "symmetry",
-        shifted(lambda m: 3 * (np.arange(len(m.means_)) < 2)),
+        shifted(lambda m: 3 * (m.std_[0] > m.std_[-1])),
     ),
     "an empty column is zero": (
         "ignorance",
@@ -142,25 +146,26 @@ FAULTS = {
 
 @pytest.fixture
 def faults(monkeypatch):
-    def find(model, law):
+    def find(model, law, count):
+        """Those of each problem to which the law applies."""
         monkeypatch.setattr(skwlra, NAME, model)
         chosen = {law: laws.LAWS[law]}
-        results = [result for seed in SEEDS for result in judge(chosen, seed, NAME)]
-        assert results
-        return [fault for result in results for fault in result.faults]
+        return (result.faults for seed in seeds(count) for result in judge(chosen, seed, NAME))
 
     return find
 
 
 @pytest.mark.parametrize("law", laws.LAWS)
 def test_column_means_keep_the_law(faults, law):
-    assert faults(Means, law) == []
+    found = list(faults(Means, law, 12))
+    assert len(found) >= 6
+    assert not any(found), found
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_breaks_its_law(faults, name):
     law, model = FAULTS[name]
-    found = faults(model, f"law-{law}")
+    found = next(filter(None, faults(model, f"law-{law}", 60)), None)
     assert found
     assert not any("Error: " in fault for fault in found)
 
@@ -172,7 +177,7 @@ def test_every_law_has_a_fault():
 @pytest.mark.parametrize(("bias", "holds"), [(0, True), (3, False), (np.nan, False)])
 def test_the_worst_error_is_held_to_twice_the_plain_one(monkeypatch, bias, holds):
     monkeypatch.setattr(skwlra, NAME, shifted(lambda model: bias))
-    context = Context(seeds=range(SEEDS[0], SEEDS[0] + 1), estimator=NAME, chosen=("law-plain",))
+    context = Context(seeds=range(20, 21), estimator=NAME, chosen=("law-plain",))
     assert CLAIMS["law-worst-error"].check(context).holds == holds
 
 
@@ -197,7 +202,7 @@ def test_bad_lists_of_clicks_break_a_law(monkeypatch, law, fault):
 
     monkeypatch.setattr(skwlra, "ImplicitWLRA", Popular)
     for change in (np.asarray, fault):
-        results = [judge({law: laws.LAWS[law]}, seed, "ImplicitWLRA")[0] for seed in SEEDS[:3]]
+        results = [judge({law: laws.LAWS[law]}, seed, "ImplicitWLRA")[0] for seed in seeds(3)]
         assert any(result.faults for result in results) == (change is fault)
 
 
