@@ -7,6 +7,11 @@ import numpy as np
 from verification._literal import Array, Point, dense_measures, project, qf
 
 
+def _signs(vectors: Array) -> Array:
+    """Those of each column's largest element. LAPACK's own signs may depend on the processor."""
+    return np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
+
+
 @dataclass(frozen=True)
 class LowRank:
     """An instance of Problem 3.3. W sums to 1, and is 0 in the missing cells."""
@@ -53,7 +58,8 @@ class LowRank:
             return qf(X + 0.85 * qf(away))
 
         U, x, Vt = np.linalg.svd(self.A, full_matrices=False)
-        return tilt(U[:, : self.k]), x[: self.k], tilt(Vt[: self.k].T)
+        signs = _signs(Vt[: self.k].T)
+        return tilt(U[:, : self.k] * signs), x[: self.k], tilt(Vt[: self.k].T * signs)
 
     def samples(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         return np.divmod(rng.choice(self.W.size, count, p=self.W.ravel()), self.W.shape[1])
@@ -94,6 +100,7 @@ class PrincipalAxis:
         rows = rows @ qf(rng.standard_normal((size, size)))
         covariance = rows.T @ rows / count
         axes = np.linalg.eigh(covariance)[1]
+        axes *= _signs(axes)
         return cls(rows, covariance, (axes[:, -1] + axes[:, 0]) / np.sqrt(2))
 
     def cost(self, x: Array) -> float:
