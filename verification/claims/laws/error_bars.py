@@ -19,6 +19,9 @@ def check(trial: Trial, rng: np.random.Generator) -> Iterator[Reading]:
     kind, train = trial.problem.kind, trial.problem.train
     if kind.get("margin") in ("many zeros", "ratings"):  # among ties, no interval need hold 90%
         return
+    # The law names other gaps. Here all rows share the error in how distant columns are related.
+    if kind.get("gaps") in ("forms", "banded") and not trial.problem.is_served:
+        return
     if trial.estimator == "BayesianWLRA":
         held = _held_by_error_bars(trial)
     elif trial.is_imputer and train.weights is None:  # a draw is not told its gap's weight

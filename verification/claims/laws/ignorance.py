@@ -25,7 +25,7 @@ def check(trial: Trial, rng: np.random.Generator) -> Iterator[Reading]:
     long = np.flatnonzero(counts >= min(_LONG, counts.max()))
     like = long[np.argsort(problem.spread[long])[len(long) // 2]]
     # A model without offsets cannot fit a far constant but by changing the rows that hold it.
-    distance = 30 * rng.integers(2) * trial.has_offsets
+    distance = 30 * int(rng.integers(2)) * trial.has_offsets
     fit = trial.fit(_with_poor_lines(trial, like, distance, rng))
     others = fit.answer[: len(trial.base.answer), :n]
     yield trial.same_error("with short and empty lines", others, trial.base.answer, A_LITTLE)

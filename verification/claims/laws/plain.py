@@ -16,6 +16,6 @@ def check(trial: Trial, rng: np.random.Generator) -> Iterator[Reading]:
         assert rows.labelled is not None
         mode = np.bincount(train.labels[train.labelled]).argmax()
         ours = trial.base.wrong_labels(rows)[~rows.labelled]
-        plain = (rows.labels != mode)[~rows.labelled]
+        plain = np.not_equal(rows.labels, mode)[~rows.labelled]
         text = f"{ours.sum()} levels are wrong, and {plain.sum()} by the most common one"
         yield Reading(not is_clearly_positive(ours - (1 + NOTHING) * plain), text)
