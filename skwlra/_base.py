@@ -197,6 +197,10 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """As `LeftOut` needs it."""
         raise NotImplementedError
 
+    def _residual_errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
+        """The same for finding outliers, which may set aside what outlying rows taught the fit."""
+        return self._errors_of()
+
     @property
     def _is_robust(self) -> bool:
         return False
@@ -350,12 +354,15 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         return self._score(X, weights, sample_weight)
 
     @contextmanager
-    def _left_out(self, X: Any, weights: Any, **limits: Any) -> Iterator[tuple[Source, LeftOut]]:
+    def _left_out(
+        self, X: Any, weights: Any, *, scoring: bool = False, **limits: Any
+    ) -> Iterator[tuple[Source, LeftOut]]:
         with self._new_rows(X, weights, np.float64, **limits) as (source, weight_unit):
-            yield source, LeftOut(self._errors_of(), weight_unit)
+            errors_of = self._errors_of() if scoring else self._residual_errors_of()
+            yield source, LeftOut(errors_of, weight_unit)
 
     def _score(self, X: Any, weights: Any, sample_weight: Any, **limits: Any) -> float:
-        with self._left_out(X, weights, **limits) as (source, left_out):
+        with self._left_out(X, weights, scoring=True, **limits) as (source, left_out):
             shares = np.ones(1)
             if sample_weight is not None:
                 shares = read_sample_weight(sample_weight, source.shape[0], X)

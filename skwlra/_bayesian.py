@@ -1,6 +1,8 @@
 """The Bayesian estimator."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,15 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from skwlra._backend.gaussians import Gaussians
 from skwlra._base import PrincipalAxesMixin, loaded_rows, stored_pattern
-from skwlra._bayes.ascent import Ascent
+from skwlra._bayes.ascent import ascend
+from skwlra._bayes.calibration import calibrate
 from skwlra._bayes.conclusion import conclude
 from skwlra._bayes.data import prepare
+from skwlra._bayes.error_bars import Calibration
 from skwlra._bayes.memory import most_rank
 from skwlra._bayes.posterior import Posterior
 from skwlra._data.entries import Entries, find_keys
 from skwlra._data.input import is_lazy, read_cells, read_new_weights, refuse_lazy
 from skwlra._limited import LimitedModel
+from skwlra._migration.bayesian import migrated
 from skwlra._model.left_out import Errors
+from skwlra._solvers.monitor import Monitor
 from skwlra._tables.features import read_side
 from skwlra._utils.checks import (
     check_choice,
@@ -131,6 +137,9 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     >>> value, std = model.predict_entries(0, 0, return_std=True)
     """
 
+    # An estimator that wraps this one, and asks for no error bar, may turn it off.
+    _calibrates = True
+
     def __init__(
         self,
         n_components: int | Literal["auto"] = "auto",
@@ -140,7 +149,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         loss: Literal["squared", "student"] = "squared",
         missingness: Literal["random", "low"] = "random",
         max_iter: int = 500,
-        tol: float = 1e-5,
+        tol: float = 1e-4,
         absent: Literal["missing", "zero"] | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -219,11 +228,12 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
                 source, center, noise, robust=robust, low=low, features=(of_rows, of_columns)
             )
             bar.begin("fitting", max_iter)
-            ascent = Ascent(data, bound, max_iter, rng, bar)
-            ascent.run(tol)
-            state = ascent.state
+            monitor = Monitor(max_iter, tol)
+            state = ascend(data, bound, monitor, rng, bar)
+            calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
             found = conclude(source, data, state, rank or max(state.rank, 1))
-            posterior, limits = found.posterior, usual_limits(source)
+            posterior = replace(found.posterior, calibration=tuple(calibration))
+            limits = usual_limits(source)
         with np.errstate(over="ignore"):
             noise_variance = posterior.scale**2 / posterior.weight_factors
         self._adopt(
@@ -239,18 +249,19 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
                 "pattern": stored_pattern(source),
             },
             n_active_components_=state.rank,
-            noise_="columns" if data.per_column else "common",
+            noise_="common" if state.noise.is_common else "columns",
             noise_variance_=noise_variance,
             row_noise_=found.row_noise,
             elbo_=float(state.elbo),
-            n_iter_=ascent.n_iter,
-            converged_=ascent.converged,
-            history_=ascent.history(),
+            n_iter_=monitor.n_iter,
+            converged_=monitor.converged,
+            history_=monitor.history(),
         )
-        if not ascent.converged:
+        if not monitor.converged:
             warn_caller(
-                f"BayesianWLRA did not converge in max_iter={max_iter} sweeps: the bound last rose "
-                f"by {ascent.gain:.1e} for each entry, against tol={tol:g}. Raise max_iter or tol.",
+                f"BayesianWLRA did not converge in max_iter={max_iter} sweeps: the bound may still "
+                f"rise by {monitor.remaining:.1e} for each entry, against tol={tol:g}. Raise "
+                "max_iter or tol.",
                 ConvergenceWarning,
             )
         return self
@@ -262,16 +273,17 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "embedding_" in state:  # early models lack it
-            state = {"row_noise_": np.ones(len(state["embedding_"]))} | state
-        super().__setstate__(state)
+        super().__setstate__(migrated(state))
 
     @property
     def _is_robust(self) -> bool:
-        return "tails" in (self._state["posterior"].get("likelihood") or {})
+        return "tails" in (self._state["posterior"]["likelihood"] or {})
 
     def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
         return self._row_model.errors_of
+
+    def _residual_errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
+        return partial(self._row_model.errors_of, ordinary=self._row_model.ordinary)
 
     @property
     def _row_model(self) -> Any:
@@ -318,8 +330,8 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         """
         values = super().predict_entries(rows, cols)
         weights = read_new_weights(weights, "weights", values.shape)
-        return_std, limited = check_flag("return_std", return_std), self._state.get("limited")
-        if limited and len(limited["keys"]):
+        return_std, limited = check_flag("return_std", return_std), self._state["limited"]
+        if len(limited["keys"]):
             for name, positions in (("rows", rows), ("cols", cols)):
                 refuse_lazy(positions, name, "for a model that was fitted with limits")
             i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))

@@ -274,6 +274,8 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
         if self.estimator is None and encoding.is_nominal.any():
             model.set_params(tol=ROUGH_TOL)  # indicators are far from Gaussian anyway
+        if isinstance(model, BayesianWLRA):
+            model._calibrates = bool(self.sample_posterior)  # only draws use the error bars
         fit_model(model, expanded)
         if blends:
             sample = Sample(data.modelled, model._row_model, layout)

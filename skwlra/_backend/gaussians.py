@@ -84,11 +84,11 @@ class Gaussians:
         covariances[:, moved_places(self.size, at, constants.shape[1])] = self.covariances
         return Gaussians(means, covariances)
 
-    def sample(self, rng: np.random.Generator) -> Array:
+    def sample(self, rng: np.random.Generator, *, symmetric: bool = True) -> Array:
+        """By the symmetric root, which is unique. The eigenvectors alone hang on rounding."""
         draws = rng.standard_normal(self.means.shape)
         for span in spans(len(draws), self.size**2):
             values, vectors = np.linalg.eigh(unpack(self.covariances[span], self.size))
-            # The symmetric root is unique. The eigenvectors' signs and order hang on rounding.
-            turned = np.einsum("iab,ia->ib", vectors, draws[span])
+            turned = np.einsum("iab,ia->ib", vectors, draws[span]) if symmetric else draws[span]
             draws[span] = np.einsum("iab,ib->ia", vectors, np.sqrt(np.abs(values)) * turned)
         return self.means + draws

@@ -1,6 +1,5 @@
 """Sweeps until the bound stops rising, with bolder moves that are kept only if it rises."""
 
-import time
 from dataclasses import replace
 from itertools import islice
 
@@ -18,16 +17,13 @@ from skwlra._bayes.components import (
 from skwlra._bayes.data import Data
 from skwlra._bayes.refactoring import refactorings
 from skwlra._bayes.sweep import State, sweep
+from skwlra._solvers.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
-from skwlra._utils.typing import Array
 
-# More components than this are only added once the first have proved their worth.
-_MOST_AT_FIRST = 32
-# Nor does a fit start with more unknowns than this for each entry.
-_MOST_UNKNOWNS = 4
-# Where entries are many and yet sparse, a spare component is dear and unlikely to be needed. Such a
-# fit starts with as many as have several entries for each unknown.
-_DEAR, _SPARSE, _ENTRIES_PER_UNKNOWN, _LEAST_AT_FIRST = 50_000, 0.15, 3, 8
+# Pruning from many components finds weak ones that adding would miss, so a fit starts with up to
+# 32, and at most four unknowns an entry. In sparse data spare ones are dear and seldom needed: it
+# starts with one for each percent of the cells that it has, or with three entries an unknown.
+_LEAST_AT_FIRST, _MOST_AT_FIRST, _MOST_UNKNOWNS, _ENTRIES_PER_UNKNOWN = 8, 32, 4, 3
 # Reliabilities: of a component on its way to zero, which sweeps alone would only creep towards,
 # and of one that has to earn its place. Stronger ones stay, since the bound undervalues them.
 _DYING, _DOUBTFUL = 0.01, 0.3
@@ -39,76 +35,99 @@ _MOST_MOMENTUM = 0.9
 _CALM = 3e-4
 # The pattern of entries is tried sooner, since it may save components that would be dropped.
 _READY, _PATTERN_SWEEPS = 3e-3, 4
-# Regressions on features go on creeping long after the predictions have settled.
-_SIDE_TOL = 5
 _DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _DISOWNING_SWEEPS = 3, 8, 8, 12
 
 
 def _first_rank(data: Data) -> int:
     (m, n), size = data.rows.shape, data.rows.size
-    rank = min(_MOST_AT_FIRST, _MOST_UNKNOWNS * size // (m + n))
-    if _DEAR <= size < _SPARSE * m * n:
-        rank = min(rank, max(size // (_ENTRIES_PER_UNKNOWN * (m + n)), _LEAST_AT_FIRST))
-    return rank
+    wanted = max(100 * size // (m * n), size // (_ENTRIES_PER_UNKNOWN * (m + n)), _LEAST_AT_FIRST)
+    return min(wanted, _MOST_AT_FIRST, _MOST_UNKNOWNS * size // (m + n))
 
 
-class Ascent:
-    """The best state so far. The history has a row for each sweep, even one that was undone."""
+def ascend(
+    data: Data, most_rank: int, monitor: Monitor, rng: np.random.Generator, bar: ProgressBar
+) -> State:
+    """The best state that is found. The history has a row for each sweep, even an undone one."""
+    most_rank = min(most_rank, *data.rows.shape)
+    state = first_state(data, min(most_rank, _first_rank(data)), rng)
+    return _RankSearch(data, state, monitor, bar, most_rank, rng).run()
 
-    def __init__(
-        self, data: Data, most_rank: int, max_iter: int, rng: np.random.Generator, bar: ProgressBar
-    ) -> None:
-        shape = data.rows.shape
-        self._data, self._most_rank, self._max_iter = data, min(most_rank, *shape), max_iter
-        self._rng, self._bar = rng, bar
-        self._rows: list[tuple[float, int, float]] = []
-        self._started = time.perf_counter()
-        self._refused_rank = self._added_from = self._disowned_at = -1
-        self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
-        self.state = first_state(data, min(self._most_rank, _first_rank(data)), rng)
-        self.converged = False
+
+def resume(data: Data, state: State, monitor: Monitor) -> State:
+    """From the fit of other entries in the same columns, at its rank."""
+    return _Ascent(data, replace(state, elbo=-np.inf, locals_=None), monitor, ProgressBar(0)).run()
+
+
+class _Ascent:
+    """Sweeps with momentum. For the monitor, the size of a log density is the number of entries."""
+
+    def __init__(self, data: Data, state: State, monitor: Monitor, bar: ProgressBar) -> None:
+        self._data, self.state, self._monitor, self._bar = data, state, monitor, bar
         self.gain = np.inf  # of the latest ordinary sweep, for each entry
 
-    @property
-    def n_iter(self) -> int:
-        return len(self._rows)
-
-    def history(self) -> dict[str, Array]:
-        names, columns = ("elbo", "n_active_components", "seconds"), zip(*self._rows, strict=True)
-        return {name: np.array(column) for name, column in zip(names, columns, strict=True)}
-
-    def run(self, tol: float) -> None:
-        earlier, streak = self.state, 0
-        while self.n_iter < self._max_iter and not self.converged:
+    def run(self) -> State:
+        data, monitor, earlier, streak = self._data, self._monitor, self.state, 0
+        while monitor.running:
             state, momentum = self.state, min(_MOST_MOMENTUM, max(streak - 1, 0) / (streak + 2))
-            if momentum:
-                rose = self._try(_extrapolated(state, earlier, momentum))
-            else:
-                rose = self._try(state, regardless=self._data.has_sites)
-            earlier, streak = state, streak + 1 if rose else 0
-            if momentum and not rose:
+            proposal = sweep(data, _extrapolated(state, earlier, momentum) if momentum else state)
+            rose = bool(proposal.elbo >= state.elbo)
+            if rose or (data.has_sites and not momentum):
+                self.state = proposal
+            earlier, streak, undone = state, streak + 1 if rose else 0, momentum and not rose
+            self._log(in_trend=not undone)
+            if undone:
                 continue
-            self.gain = abs(self.state.elbo - state.elbo) / self._data.rows.size
-            has_side = self.state.row_side or self.state.column_side
-            settled = bool(self.gain <= tol * (_SIDE_TOL if has_side else 1))
-            moves = self._use_pattern, self._disown, self._refactor, self._drop, self._add
-            if any(move(settled) for move in moves):
-                streak = 0
-            else:
-                self.converged = settled
+            self.gain = abs(self.state.elbo - state.elbo) / data.rows.size
+            # A trend that is still short cannot show what the momentum will yet gain.
+            left = max(
+                monitor.extrapolated_gain(), self.gain * data.rows.size / (1 - _MOST_MOMENTUM)
+            )
+            if self.state is state:  # a plain sweep has met rounding, and would fail again
+                left = 0.0
+            monitor.stop_if_below(left, data.rows.size)
+            if self._jump(monitor.converged):
+                monitor.forget_trend()
+                monitor.converged, streak = False, 0
+        return self.state
 
-    def _try(
-        self, proposal: State, sweeps: int = 1, least_fit: float = -np.inf, regardless: bool = False
-    ) -> bool:
+    def _log(self, *, in_trend: bool) -> None:
+        elbo, rank = self.state.elbo, self.state.rank
+        self._monitor.log(-elbo if in_trend else None, elbo=elbo, n_active_components=rank)
+        self._bar.advance(f"elbo={elbo:.8g}, {rank} components")
+
+    def _jump(self, settled: bool) -> bool:
+        """Whether a bolder move has replaced the state."""
+        return False
+
+
+class _RankSearch(_Ascent):
+    def __init__(
+        self,
+        data: Data,
+        state: State,
+        monitor: Monitor,
+        bar: ProgressBar,
+        most_rank: int,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(data, state, monitor, bar)
+        self._most_rank, self._rng = most_rank, rng
+        self._refused_rank = self._added_from = self._disowned_at = -1
+        self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
+
+    def _jump(self, settled: bool) -> bool:
+        moves = self._use_pattern, self._disown, self._refactor, self._drop, self._add
+        return any(move(settled) for move in moves)
+
+    def _try(self, proposal: State, sweeps: int, least_fit: float = -np.inf) -> bool:
         """Sweep from a proposal, and adopt the first result that beats the present state."""
-        for left in range(min(sweeps, self._max_iter - self.n_iter) - 1, -1, -1):
+        for left in range(min(sweeps, self._monitor.passes_left) - 1, -1, -1):
             before, proposal = proposal.elbo, sweep(self._data, proposal)
             lack = max(self.state.elbo - proposal.elbo, least_fit - proposal.fit)
-            if (better := bool(lack <= 0)) or regardless:
+            if better := bool(lack <= 0):
                 self.state = proposal
             state = self.state
-            self._rows.append((state.elbo, state.rank, time.perf_counter() - self._started))
-            self._bar.advance(f"elbo={state.elbo:.8g}, {state.rank} components")
+            self._log(in_trend=better)
             if better or not left:
                 return better
             kept = int(np.sum(reliabilities(proposal) >= _DYING))
@@ -177,6 +196,8 @@ def _extrapolated(state: State, earlier: State, momentum: float) -> State:
     row_side, column_side = (now and old and now.pushed(old, momentum) for now, old in sides)
     return replace(
         state,
+        row_prior=state.row_prior.pushed(earlier.row_prior, momentum),
+        column_prior=state.column_prior.pushed(earlier.column_prior, momentum),
         row_side=row_side,
         column_side=column_side,
         columns=Gaussians(means, state.columns.covariances),

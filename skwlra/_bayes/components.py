@@ -35,7 +35,7 @@ _OWNER, _MOST_ROWS = 0.8, 5000
 def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
     (row_offsets, column_offsets), counts = map(int, data.offsets), data.standardization.counts
     shifts = data.shifts
-    trend = np.zeros_like(counts) if data.per_column else data.trend
+    trend = data.trend * (data.noise == "common")
     offsets_alone = State(
         rank=0,
         columns=Gaussians(*np.zeros((2, len(counts), column_offsets))),

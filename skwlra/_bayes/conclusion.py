@@ -11,6 +11,8 @@ from skwlra._backend.regression import Regression
 from skwlra._bayes.components import keep_components
 from skwlra._bayes.data import Data
 from skwlra._bayes.inferred import LimitedCells
+from skwlra._bayes.likelihood.dropout import Dropout
+from skwlra._bayes.outlying import are_outlying, moments, ordinary_prior
 from skwlra._bayes.posterior import Posterior
 from skwlra._bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._bayes.side.prior import Side
@@ -55,9 +57,9 @@ def _losses(block: Block, regression: Regression, scores: Array) -> tuple[Array]
     return (regression.truncated_losses(block, scores[block.rows]),)
 
 
-def _summary(part: Source, posterior: Posterior, unit: float) -> tuple:
+def _summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
     """The R of the rows' factors, the weighted residual without and with the components, the
-    number of rows, and the limited cells."""
+    number of rows, the limited cells, and whether any of all `n_rows` is outlying."""
     inferred, rank = posterior.infer(part, part.weight_unit, covariances=False), posterior.rank
     means, working = inferred.rows.means, inferred.working
     # Any row offset comes first, and a model without any unknown still needs one coordinate.
@@ -74,7 +76,14 @@ def _summary(part: Source, posterior: Posterior, unit: float) -> tuple:
         losses[[first, -1]],
         len(means),
         inferred.limited_cells(),
+        are_outlying(means, posterior.row_variances, n_rows).any(),
     )
+
+
+def _ordinary_moments(part: Source, posterior: Posterior, n_rows: int) -> tuple:
+    rows = posterior.rows(part, part.weight_unit)
+    outlying = are_outlying(rows.means, posterior.row_variances, n_rows)
+    return moments(rows.take(~outlying & (np.diff(part.entries.indptr) > 0)))
 
 
 def _joined_rows(part: Source, posterior: Posterior) -> Array:
@@ -121,33 +130,42 @@ def _row_side(data: Data, state: State, side: Side) -> RowSide:
     return found
 
 
+def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array]:
+    """The means and the covariance of columns without entries, at the median centre and `scale`."""
+    prior, columns, rank = state.column_prior, state.columns, state.rank
+    if data.features[1] is not None and state.column_side:
+        means = columns.means - prior.mean
+        means[:, rank:] += data.shifts[:, None]
+        linear, covariance = cold_prior(state.column_side, means, columns.covariances.sum(axis=0))
+        if linear.coefficients.any():
+            return prior.mean + linear(data.features[1][~data.seen]), pack(covariance)
+    # Nothing says which way such a column loads, so it keeps only the prior's size.
+    loadings, mean = prior.mean[:rank], np.zeros(columns.size)
+    covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
+    if columns.size > rank:  # its level is any other column's, in the user's unit
+        centers, sizes = data.standardization.center, scale / np.median(scale)
+        levels = (centers - np.median(centers)) / np.median(scale) + sizes * columns.means[:, -1]
+        mean[-1] = np.median(levels)
+        squares = (levels - mean[-1]) ** 2 + sizes**2 * columns.covariances[:, -1]
+        covariance = block_diag(covariance, squares.mean())
+    return mean, pack(covariance)
+
+
 def posterior_of(data: Data, state: State) -> Posterior:
     """Its `to_scores` and `reach` are still to be found."""
     state = keep_components(data, state, state.rank)
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
-    # Nothing says which way a column without entries loads, so it keeps only the prior's size.
-    prior, is_loading = state.column_prior, np.arange(state.columns.size) < state.rank
-    loadings = prior.mean * is_loading
-    spread = pack(prior.covariance + np.outer(loadings, loadings))
-    likelihood = state.likelihood
+    scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     if likelihood and (dropout := likelihood.dropout):
         intercepts = _widened(data, dropout.intercepts, np.array(np.nan))
-        likelihood = replace(likelihood, dropout=replace(dropout, intercepts=intercepts))
-    unseen = prior.mean - loadings
-    if data.features[1] is not None and state.column_side:
-        means = state.columns.means - prior.mean
-        means[:, state.rank :] += data.shifts[:, None]
-        linear, covariance = cold_prior(
-            state.column_side, means, state.columns.covariances.sum(axis=0)
-        )
-        if linear.coefficients.any():
-            unseen, spread = prior.mean + linear(data.features[1][~data.seen]), pack(covariance)
+        likelihood = replace(likelihood, dropout=Dropout(intercepts, dropout.slope))
+    unseen, spread = _empty_columns(data, state, scale)
     return Posterior(
         rank=state.rank,
         row_offsets=row_offsets,
         column_offsets=column_offsets,
         center=_widened(data, standardization.center),
-        scale=_widened(data, standardization.scale * standardization.unit),
+        scale=_widened(data, scale),
         weight_factors=_widened(data, standardization.weight_factors * state.noise.precisions),
         usual_weights=_widened(data, data.mean_weights),
         weight_caps=_widened(data, data.weight_caps),
@@ -173,7 +191,13 @@ def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion
     posterior, dtype, unit = posterior_of(data, state), source.dtype, data.standardization.unit
     if data.features[0] is not None:
         source = posterior.with_features(source, data.features[0])
-    triangles, losses, *by_part = zip(*source.map_parts(_summary, posterior, unit), strict=True)
+    n_rows = data.rows.shape[0]
+    summaries = source.map_parts(_summary, posterior, unit, n_rows)
+    triangles, losses, *by_part, outlying = zip(*summaries, strict=True)
+    if any(outlying):
+        sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
+        if sums[0] > n_rows / 2:
+            posterior = replace(posterior, ordinary=ordinary_prior(posterior.row_variances, *sums))
     loadings = posterior.column_means[:, : state.rank] * (posterior.scale / unit)[:, None]
     components, values, to_scores = _principal_axes(
         np.vstack(triangles), loadings, data.seen, width

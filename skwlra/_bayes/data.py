@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from skwlra._bayes.borrowing import borrowing, effective_counts
 from skwlra._bayes.likelihood import Likelihood
-from skwlra._bayes.likelihood.dropout import Dropout, with_gaps
+from skwlra._bayes.likelihood.dropout import Dropout, with_gaps, without_gaps
 from skwlra._bayes.likelihood.tails import Tails
-from skwlra._bayes.noise import column_noise
 from skwlra._bayes.pieces import Piece, pieces_of
 from skwlra._bayes.side.features import Features, pattern_features
 from skwlra._data.entries import Entries
@@ -22,15 +22,8 @@ from skwlra._data.standardization import Measured, moments_of, standardize
 from skwlra._data.transposition import transposed_source
 from skwlra._robust.weights import limit_weights
 from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
+from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
-
-# With fewer entries than this in the average column, noise="auto" is common, unless some column
-# is so many times the usual size that it must be in another unit.
-_LEAST_ENTRIES, _OTHER_UNIT = 10, 10.0
-_LEAST_APART = 30
-# A column is taken to be small by chance only up to these odds against it.
-_GREATEST_ODDS = 1e6
-_LEAST_FOR_PATTERN, _SPARSE = 5000, 0.5
 
 
 @dataclass(frozen=True)
@@ -43,9 +36,10 @@ class Data:
     mean_weights: Array  # of each column, in the user's unit
     weight_caps: Array
     center: str | None
-    per_column: bool
-    # Each column's centre, from zero or the median centre. The prior is about this plus μ.
+    noise: str  # "common", "columns", or "auto" for whichever has the greater evidence
+    # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
     shifts: Array
+    own_variances: Array
     # The logarithm of each column's noise variance, up to a constant, if one level fits all.
     trend: Array
     log_constant: float  # what the bound lacks of a log density in the user's units
@@ -72,10 +66,10 @@ class Data:
 
     @property
     def may_use_pattern(self) -> bool:
-        """For ratings in memory, where who rated what may say something of their tastes."""
-        rows = self.rows
-        sparse = _LEAST_FOR_PATTERN <= rows.size < _SPARSE * np.prod(rows.shape)
-        return self.center == "both" and bool(sparse) and not (rows.is_lazy or self.has_sites)
+        """Who rated what may say something of their tastes, unless it is all chance."""
+        if self.center != "both" or self.rows.is_lazy or self.has_sites:
+            return False
+        return gaps_have_shape(self.rows.entries)
 
     def pattern_groups(self) -> list[list[Features]]:
         ones = np.ones(self.rows.shape[1])
@@ -89,22 +83,6 @@ class Data:
         """If they can be kept."""
         scaling = self.standardization.scaling
         return None if self.rows.is_lazy else list(pieces_of(self.rows, scaling))
-
-
-def _column_scales(measured: Measured, centered: bool) -> Array:
-    """Each column's size over `unit`, shrunk towards the others' where it has few entries."""
-    freedom = np.maximum(measured.counts - centered, 0)
-    sizes = np.maximum(measured.sizes / measured.unit, 1e-120)
-    usable = (freedom > 0) & (measured.sizes > 0)
-    if not usable.any():
-        return np.ones_like(sizes)
-    squares = np.where(usable, measured.counts * sizes**2, 0.0)
-    precisions = column_noise(freedom * usable, squares, np.zeros_like(sizes), None).precisions
-    # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
-    scales = np.minimum(
-        precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(freedom, 1))
-    )
-    return np.where(usable, scales, np.median(scales[usable]))
 
 
 def _without_empty_lines(entries: Entries, seen: Array) -> Entries:
@@ -134,33 +112,32 @@ def prepare(
     features: tuple[Any, Any] = (None, None),
 ) -> Data:
     """`robust` asks for Student's noise, and `low` for gaps that low values cause."""
-    seen, likelihood = source.column_counts > 0, None
-    if robust or low or source.has_limits:
-        missing = 1 - source.column_counts[seen] / source.shape[0]
-        likelihood = Likelihood(
-            Tails() if robust else None, Dropout.first(missing) if low else None
-        )
+    seen = source.column_counts > 0
+    missing = 1 - source.column_counts[seen] / source.shape[0]
     source = _with_all_gaps(source, robust) if low else source
     caps, mean_weights, rows, level = limit_weights(source.transformed(_without_empty_lines, seen))
     if robust:
         warn_if_mostly_tied(level)
         level = winsorized_columns(level)
     measured = standardize(level, center and "columns", None)
-    counts, centers = measured.counts, measured.center
-    scale, unit = measured.scale, measured.unit
-    if noise != "common" and center != "both":  # a row's offset is in one unit for all its columns
-        scale = _column_scales(measured, center is not None)
-    differ = counts.mean() >= _LEAST_ENTRIES or scale.max() > _OTHER_UNIT * np.median(scale)
-    per_column = noise == "columns" or (noise == "auto" and differ)
-    scale = scale if per_column else measured.scale
-    # Long columns need no help from the others' sizes, and the fit then knows nothing of units.
-    # Wide weighted tables, such as spectra, are in one unit, and gain from saying so.
-    is_spectra = rows.is_weighted and rows.shape[1] > rows.shape[0]
-    apart = per_column and center != "both" and counts.mean() >= _LEAST_APART and not is_spectra
-    if apart:
-        scale = np.where(measured.sizes > 0, measured.sizes / unit, scale)
-    shifts = (centers - (0.0 if apart else np.median(centers))) / (scale * unit)
-    shifts = np.where(apart & (measured.sizes == 0), 0.0, np.clip(shifts, -1e8, 1e8))
+    counts, centers, unit = measured.counts, measured.center, measured.unit
+    known, weighed = measured, rows
+    if low:  # the gaps' stand-ins are no evidence of a column's size
+        known = standardize(level.transformed(without_gaps), center and "columns", None)
+        known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
+    scale, levels, shifts, own_variances, pooling = borrowing(
+        known,
+        effective_counts(weighed),
+        centered=center is not None,
+        one_unit=noise == "common" or center == "both",  # a row's offset is in one unit
+        explained=features[1] is not None,
+        truncated=low,
+    )
+    likelihood = None
+    if robust or low or source.has_limits:
+        likelihood = Likelihood(
+            Tails() if robust else None, Dropout.first(missing, levels) if low else None
+        )
     typical_weights = measured.mean_weights / rows.weight_unit
     scaling = make_scaling(centers, 1 / (scale * unit), 1 / typical_weights)
 
@@ -182,9 +159,10 @@ def prepare(
         mean_weights=mean_weights,
         weight_caps=caps,
         center=center,
-        per_column=bool(per_column),
+        noise="columns" if noise == "auto" and pooling < 1 else noise,
         shifts=shifts,
-        trend=(trend - np.median(trend)) * (rows.is_weighted or not apart),
+        own_variances=own_variances,
+        trend=(trend - np.median(trend)) * (1.0 if rows.is_weighted else pooling),
         log_constant=float(log_densities / 2),
         likelihood=likelihood,
         features=features,

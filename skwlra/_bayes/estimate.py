@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from skwlra._bayes.ascent import Ascent
+from skwlra._bayes.ascent import ascend
 from skwlra._bayes.conclusion import posterior_of
 from skwlra._bayes.data import prepare
 from skwlra._bayes.posterior import Posterior
 from skwlra._data.source import Source
+from skwlra._solvers.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
-_MAX_ITER, _TOL = 100, 1e-4
+_MAX_ITER, _TOL = 100, 1e-3
 
 
 def rough_posterior(
@@ -25,9 +26,7 @@ def rough_posterior(
     robust: bool = False,
 ) -> Posterior:
     data = prepare(source, center, noise, robust=robust)
-    ascent = Ascent(data, most_rank, max_iter, rng, ProgressBar(0))
-    ascent.run(tol)
-    return posterior_of(data, ascent.state)
+    return posterior_of(data, ascend(data, most_rank, Monitor(max_iter, tol), rng, ProgressBar(0)))
 
 
 def posterior_mean(

@@ -21,13 +21,14 @@ class Noise:
     parameters: Array  # log a, level and slope
     precisions: Array  # the posterior means
     evidence: float  # Σ_j log E[τ_j^(count_j / 2)·exp(−τ_j·squares_j / 2)]
+    is_common: bool = False
 
 
 def common_noise(counts: Array, squares: Array, trend: Array) -> Noise:
     """The one best level, with a slope of one and no spread about the trend."""
     level = np.log(squares @ np.exp(-trend) / counts.sum())
     evidence = -counts @ (level + trend + 1) / 2
-    return Noise(np.array([2.0, level, 1.0]), np.exp(-level - trend), float(evidence))
+    return Noise(np.array([2.0, level, 1.0]), np.exp(-level - trend), float(evidence), True)
 
 
 def column_noise(

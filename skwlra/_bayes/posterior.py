@@ -9,9 +9,11 @@ import numpy as np
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, spans, triangle
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
+from skwlra._bayes.error_bars import Calibration, prior_variances
 from skwlra._bayes.inferred import Inferred
 from skwlra._bayes.likelihood import Likelihood, Step
 from skwlra._bayes.likelihood.dropout import with_gaps
+from skwlra._bayes.outlying import as_ordinary
 from skwlra._bayes.prior import Prior
 from skwlra._bayes.side.fitted import RowSide
 from skwlra._data.entries import Entries
@@ -45,9 +47,12 @@ class Posterior:
     column_means: Array
     column_covariances: Array
     to_scores: Array  # from a row's unknowns to what `transform` returns
-    reach: dict[str, Array] | None = None  # the fields of a `Reach`, which early models lack
+    reach: dict[str, Array] | None = None  # the fields of a `Reach`
     likelihood: dict[str, Any] | None = None  # what `Likelihood.stored` is
     side: dict[str, Any] | None = None  # the fields of a `RowSide`
+    calibration: tuple[float, ...] = (1.0, 1.0)  # the fields of a `Calibration`
+    ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
+    symmetric_draws: bool = True  # false keeps the seeded draws of a model of format 1 or 2
 
     @property
     def _columns(self) -> Gaussians:
@@ -137,7 +142,9 @@ class Posterior:
     def _transform_part(self, part: Source, weight_unit: float | Array) -> Array:
         return self.scores(self.rows(part, weight_unit, covariances=False), part.dtype)
 
-    def errors_of(self, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+    def errors_of(
+        self, weight_unit: float | Array, ordinary: tuple[Array, Array] | None = None
+    ) -> Callable[[Entries], Errors]:
         """For `LeftOut`. The deviations leave out a row's own level, so that a noisy row shows."""
         common, likelihood = self._problem(weight_unit), Likelihood.of(self.likelihood)
         design = common.design()
@@ -145,6 +152,8 @@ class Posterior:
         def errors(entries: Entries) -> Errors:
             problem = self._under(side := self._side_for(entries), common)
             entries = side.shifted(entries) if side else entries
+            if ordinary is not None:
+                problem, entries = as_ordinary(problem, entries, *ordinary)
             entries = capped(self._with_gaps(entries), self.weight_caps)
             exact = np.ones(entries.size, bool) if entries.sides is None else entries.sides == 0
             nominal, used = standardized(entries, problem.scaling)[1], entries.new_weights()
@@ -183,11 +192,22 @@ class Posterior:
         variances.flat[keys], factors.flat[keys] = own_variances, 0.0
         return np.hstack([means, variances, factors])
 
-    def noise_variances(self, columns: Array, weights: Array | None) -> Array:
-        """Of new observations, for the scaled data."""
+    def _fitted_noise(self, columns: Array, weights: Array | None) -> Array:
         weights = self.usual_weights[columns] if weights is None else weights
         with np.errstate(over="ignore"):
             return 1 / (self.weight_factors[columns] * weights)
+
+    def noise_variances(self, columns: Array, weights: Array | None) -> Array:
+        """Of new observations, for the scaled data."""
+        return Calibration(*self.calibration).noise * self._fitted_noise(columns, weights)
+
+    def _calibrated(self, variances: Array, columns: Array | slice) -> Array:
+        variances, calibration = np.maximum(variances, 0.0), Calibration(*self.calibration)
+        if calibration.signal == 1:
+            return variances
+        prior = Prior(np.zeros_like(self.row_variances), np.diag(self.row_variances))
+        ceilings = prior_variances(prior, self._columns, self.rank)
+        return calibration.of_signal(variances, ceilings[columns])
 
     def _variance_terms(self, rows: Gaussians, columns: Gaussians) -> tuple[Array, Array]:
         """Vectors for the rows and the columns, whose dot product is a cell's variance."""
@@ -200,12 +220,15 @@ class Posterior:
         for span in spans(len(i), self.column_covariances.shape[1]):
             left, right = self._variance_terms(rows.take(i[span]), self._columns.take(j[span]))
             variances[span] = np.einsum("cp,cp->c", left, right)
-        return np.maximum(variances, 0.0)
+        return self._calibrated(variances, j)
 
     def variances(self, rows: Gaussians) -> Array:
         """The variance of the scaled signal in every cell of the rows."""
+        return self._calibrated(self._fitted_variances(rows), np.s_[:])
+
+    def _fitted_variances(self, rows: Gaussians) -> Array:
         left, right = self._variance_terms(rows, self._columns)
-        return np.maximum(left @ right.T, 0.0)
+        return left @ right.T
 
     def _prior_loadings(self) -> tuple[Array, Array]:
         """The scaled columns' loadings on a row's white unknowns, and their remaining variances."""
@@ -215,7 +238,7 @@ class Posterior:
         first, second, _ = triangle(self._columns.size)
         squares = np.append(self.row_variances[: self.rank], [1.0] * self.column_offsets)
         own = self.column_covariances[:, first == second] @ squares
-        own += self.noise_variances(np.arange(len(own)), None)
+        own += self._fitted_noise(np.arange(len(own)), None)
         return loadings * np.sqrt(self.row_variances), own
 
     def explained_shares(self) -> Array:
@@ -246,6 +269,13 @@ class Posterior:
 
     def sample(self, rows: Gaussians, rng: np.random.Generator, row_noise: Any = 1.0) -> Array:
         """New observations of every cell, under one draw of all the unknowns."""
-        matrix = self._matrix(rows.sample(rng), self._columns.sample(rng))
+        drawn = (
+            lines.sample(rng, symmetric=self.symmetric_draws) for lines in (rows, self._columns)
+        )
+        matrix = self._matrix(*drawn)
+        if Calibration(*self.calibration).signal != 1:
+            means = self._matrix(rows.means, self.column_means)
+            fitted = np.maximum(self._fitted_variances(rows), np.finfo(float).tiny)
+            matrix = means + (matrix - means) * np.sqrt(self._calibrated(fitted, np.s_[:]) / fitted)
         variances = self.noise_variances(np.arange(len(self.scale)), None) * row_noise
         return self.center + self.scale * rng.normal(matrix, np.sqrt(variances))

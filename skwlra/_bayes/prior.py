@@ -11,6 +11,8 @@ from skwlra._utils.typing import Array
 
 # With fewer columns than components, a fitted covariance tends to a singular one.
 _JITTER = 1 + 1e-12
+# A deviation that changes faster than this in a sweep needs no push.
+_MOST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Prior:
 
     def mapped(self, matrix: Array, shift: Array) -> "Prior":
         return Prior(matrix @ self.mean + shift, matrix @ self.covariance @ matrix.T)
+
+    def pushed(self, earlier: "Prior", momentum: float) -> "Prior":
+        """Further along the geodesic from `earlier`. A vanishing variance falls slowly in EM."""
+        root = np.linalg.inv(self.whitening())
+        _, ratios, axes = np.linalg.svd(earlier.whitening() @ root)
+        root = root @ axes.T * np.clip(ratios, 1 / _MOST_GROWTH, _MOST_GROWTH) ** momentum
+        return Prior(self.mean + momentum * (self.mean - earlier.mean), root @ root.T)
 
 
 class PriorFit(NamedTuple):

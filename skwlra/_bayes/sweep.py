@@ -10,6 +10,7 @@ import numpy as np
 from skwlra._backend.gaussians import Gaussians
 from skwlra._backend.uncertain_design import Sums, UncertainDesign
 from skwlra._backend.uncertain_regression import Solved, UncertainRegression, solve_from_sums
+from skwlra._bayes import offset_prior
 from skwlra._bayes.data import Data
 from skwlra._bayes.likelihood import Likelihood, Local, Step, Tally
 from skwlra._bayes.noise import Noise, column_noise, common_noise
@@ -122,10 +123,51 @@ def _row_prior(data: Data, before: Prior, total: Array, squares: Array, *rest: A
     return fit_prior(count, before.mean + move, root, *rest)
 
 
+def _columns(
+    data: Data, state: State, sums: Sums
+) -> tuple[Gaussians, Array, PriorFit, Side | None]:
+    """Their posteriors and their Σ w·E[r²], and then their prior, without and with features."""
+    side, shifts = state.column_side, np.zeros_like(state.columns.means)
+    shifts[:, state.rank :] = data.shifts[:, None]
+    prior = _given(state.column_prior, side)
+    # A regression on features needs one covariance for all columns.
+    unequal = side is None and bool(data.own_variances.any())
+    precision, own = (
+        offset_prior.precisions(prior, data.own_variances) if unequal else (prior.precision(), None)
+    )
+    prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
+    (columns, log_determinants), squares = solve_from_sums(
+        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own
+    )
+    means, log_determinant = columns.means + shifts, log_determinants.sum()
+    if unequal:
+        shifted = Gaussians(means, columns.covariances)
+        fit = offset_prior.refitted(prior, data.own_variances, shifted, log_determinant)
+        return columns, squares, fit, None
+    mean, spread = means.mean(axis=0), np.ones(len(means)) @ columns.covariances
+    fit = fit_prior(len(means), mean, means - mean, spread, log_determinant)
+    if side:
+        side, cost = side.refitted(means - mean, spread, log_determinant)
+        fit = fit._replace(divergence=cost)
+    return columns, squares, fit, side
+
+
+def _noise(data: Data, state: State, squares: Array) -> Noise:
+    """Under "auto", the spread and the slope of the noise each cost what a component does."""
+    known = data.standardization.counts, squares, data.trend
+    if data.noise == "common":
+        return common_noise(*known)
+    own = column_noise(*known, state.noise.parameters if np.isfinite(state.elbo) else None)
+    if data.noise == "columns":
+        return own
+    own = replace(own, evidence=own.evidence - 2 * COMPONENT_COST)
+    return max(common_noise(*known), own, key=lambda noise: noise.evidence)
+
+
 def sweep(data: Data, state: State) -> State:
     """Update the rows, their prior, the columns, their prior and the noise, each to its best."""
     rank, counts, scaling = state.rank, data.standardization.counts, data.standardization.scaling
-    likelihood, row_side, column_side = state.likelihood, state.row_side, state.column_side
+    likelihood, row_side = state.likelihood, state.row_side
     row_pass = _RowPass(row_problem(data, state, row_side), scaling, likelihood)
     if row_side:
         row_pass = replace(row_pass, shifts=row_side.shifts, means=np.empty_like(row_side.shifts))
@@ -135,33 +177,17 @@ def sweep(data: Data, state: State) -> State:
         row_side, cost = row_side.refitted(row_pass.means - for_rows.prior.mean, *sums[2:4])
         for_rows = for_rows._replace(divergence=cost)
 
-    shifts, prior = np.zeros_like(state.columns.means), _given(state.column_prior, column_side)
-    shifts[:, rank:] = data.shifts[:, None]
-    (columns, log_determinants), squares = solve_from_sums(
-        Sums(*sums[4:7]),
-        state.noise.precisions,
-        prior.precision(),
-        prior.mean - shifts + (column_side.shifts if column_side else 0.0),
-        data.rows.threads,
-    )
-    means = columns.means + shifts
-    mean, spread = means.mean(axis=0), np.ones(len(means)) @ columns.covariances
-    for_columns = fit_prior(len(means), mean, means - mean, spread, log_determinants.sum())
-    if column_side:
-        column_side, cost = column_side.refitted(means - mean, spread, log_determinants.sum())
-        for_columns = for_columns._replace(divergence=cost)
+    columns, squares, for_columns, column_side = _columns(data, state, Sums(*sums[4:7]))
 
     constant = data.log_constant
     if likelihood is not None:
         tally = Tally(*sums[7:])
         squares = np.maximum(squares + tally.squares / state.noise.precisions, 0.0)
+        if likelihood.dropout:
+            constant += likelihood.dropout.log_prior(tally.for_dropout)
         constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
     squares += _LEAST_VARIANCE * counts
-    if data.per_column:
-        known = state.noise.parameters if np.isfinite(state.elbo) else None
-        noise = column_noise(counts, squares, data.trend, known)
-    else:
-        noise = common_noise(counts, squares, data.trend)
+    noise = _noise(data, state, squares)
     fit = noise.evidence - for_rows.divergence + constant
     elbo = fit - for_columns.divergence - COMPONENT_COST * rank
     priors = for_rows.prior, for_columns.prior

@@ -12,9 +12,9 @@ from skwlra._bayes.posterior import Posterior
 from skwlra._data.source import Source
 from skwlra._utils.typing import Array
 
-ROUGH_TOL = 1e-4
+ROUGH_TOL = 1e-3
 # A pilot only has to tell a half of a great distance from none of it.
-_PILOT_RANK, _PILOT_SWEEPS, _PILOT_TOL = 16, 15, 1e-3
+_PILOT_RANK, _PILOT_SWEEPS, _PILOT_TOL = 16, 15, 1e-2
 
 
 def fit_model(model: Any, source: Source) -> None:

@@ -14,7 +14,7 @@ from skwlra._data.source import Source
 from skwlra._tables.mixture import nearest, partition
 from skwlra._utils.typing import Array
 
-_MOST_RANK, _MAX_ITER, _TOL = 32, 40, 1e-3
+_MOST_RANK, _MAX_ITER, _TOL = 32, 40, 1e-2
 # A smaller cluster is left to the model of all rows.
 _LEAST_ROWS = 15
 

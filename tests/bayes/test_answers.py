@@ -94,10 +94,12 @@ def test_each_columns_noise_is_found():
     assert_allclose(np.sqrt(model.noise_variance_), sigma, rtol=0.15)
 
 
-def test_auto_noise_is_common_for_short_columns():
-    model = bayesian().fit(planted((8, 40))[0])
+def test_auto_noise_is_common_for_short_columns_unless_they_clearly_differ():
+    X, W = planted((8, 200))
+    model = bayesian().fit(X, weights=W)
     assert model.noise_ == "common"
     assert_allclose(model.noise_variance_, model.noise_variance_[0])
+    assert bayesian().fit(X, weights=W * np.geomspace(1, 1e4, 200)).noise_ == "columns"
 
 
 @pytest.mark.parametrize("power", [0, 2], ids=["relative weights", "inverse variances"])

@@ -129,6 +129,7 @@ BAD_VALUES = {
     "missingness": ["high", True],
     "max_iter": [0, 1e3],
     "tol": [-1, np.nan],
+    "absent": ["zeros", 0],
     "n_jobs": [0, 1.5],
     "verbose": [-1],
     "random_state": [-1, "seed"],

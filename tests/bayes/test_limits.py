@@ -99,9 +99,13 @@ def test_every_fill_and_draw_obeys_its_limit(seed, share, sampling, loss):
 
 
 def test_draws_have_the_spread_of_the_unseen_values():
-    sampler = WLRAImputer(bayesian(), sample_posterior=True, random_state=0).fit(X, below=BELOW)
-    draws = np.array([sampler.transform(X, below=BELOW)[BELOW] for _ in range(19)])
-    inside = (draws.min(axis=0) < VALUES[BELOW]) & (VALUES[BELOW] < draws.max(axis=0))
+    # Far from zero, below which the imputer would draw nothing. The standard error is 0.008.
+    values, limited, below = censored((800, 12))
+    values, limited = values + 20, limited + 20
+    sampler = WLRAImputer(bayesian(), sample_posterior=True, random_state=0)
+    sampler.fit(limited, below=below)
+    draws = np.array([sampler.transform(limited, below=below)[below] for _ in range(19)])
+    inside = (draws.min(axis=0) < values[below]) & (values[below] < draws.max(axis=0))
     assert inside.mean() == pytest.approx(0.9, abs=0.04)
 
 

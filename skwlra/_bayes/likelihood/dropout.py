@@ -1,9 +1,11 @@
 """Low values that go missing: P(missing | x) = Φ(intercept_j − slope·x), for standardised x.
 
-A missing cell is then one below the limit intercept_j / slope, blurred by 1 / slope.
+A missing cell is then one below the limit intercept_j / slope, blurred by 1 / slope. A short
+column cannot tell its own limit, so the intercepts have a prior with heavy tails about one curve.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri
@@ -19,8 +21,8 @@ DROPPED = -2
 _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 30.0
 # A step changes the slope by at most this share, and moves a limit by at most so many blurs.
 _SLOPE_STEP, _INTERCEPT_STEP = 0.3, 1.0
-# Keeps the intercept of a column without gaps finite.
-_DAMPING = 1e-2
+# The usual choice for a robust t distribution (Lange, Little and Taylor, JASA 84, 1989).
+_FREEDOM = 4.0
 _BYTES_PER_CELL = 150
 
 
@@ -52,16 +54,35 @@ def with_gaps(entries: Entries, values: Array, weights: Array) -> Entries:
     )
 
 
+def without_gaps(entries: Entries) -> Entries:
+    assert entries.sides is not None
+    return entries.at(np.flatnonzero(entries.sides != DROPPED))
+
+
+class Curve(NamedTuple):
+    """The intercepts are t distributed about `height` − slope·`levels`, of squared scale `spread`.
+
+    With the columns' `levels` in one unit, that is a limit which they share.
+    """
+
+    levels: Array
+    height: float
+    spread: float
+
+
 @dataclass(frozen=True)
 class Dropout:
-    """Its fields are stored."""
+    """Its fields are stored, but for the `curve`, which only the fit needs."""
 
     intercepts: Array
     slope: float
+    curve: Curve | None = None
 
     @classmethod
-    def first(cls, missing_shares: Array) -> "Dropout":
-        return cls(np.sqrt(2) * ndtri(np.clip(missing_shares, 1e-4, 1 - 1e-4)), 1.0)
+    def first(cls, missing_shares: Array, levels: Array) -> "Dropout":
+        intercepts = np.sqrt(2) * ndtri(np.clip(missing_shares, 1e-4, 1 - 1e-4))
+        spread = 1 + np.var(intercepts + levels)
+        return cls(intercepts, 1.0, Curve(levels, np.median(intercepts + levels), spread))
 
     def sums(
         self, seen: Entries, values: Array, columns: Array, gaps: Limited
@@ -86,12 +107,39 @@ class Dropout:
         sums = np.array([np.bincount(columns, term, seen.n_columns) for term in terms])
         return sums, float(log_ndtr(of_seen).sum())
 
+    def _departures(self, bends: Array) -> tuple[Curve, Array, Array]:
+        """Of the intercepts from the curve, and the precisions that the t prior gives those."""
+        curve = self.curve
+        assert curve is not None
+        departures = self.intercepts - curve.height + self.slope * curve.levels
+        squares = departures**2 + 1 / (bends + 1 / curve.spread)
+        return curve, departures, (_FREEDOM + 1) / (_FREEDOM * curve.spread + squares)
+
+    def log_prior(self, sums: Array) -> float:
+        """What integrating over the intercepts adds to the evidence, by Laplace's method."""
+        _, departures, precisions = self._departures(sums[2])
+        return -float(precisions @ departures**2 + np.log1p(sums[2] / precisions).sum()) / 2
+
     def stepped(self, sums: Array) -> "Dropout":
+        """A Gauss-Newton step on the curve, the slope and the departures, and EM for the spread."""
         pulls, slope_pulls, bends, mixed, slope_bends = sums
-        bends = bends + _DAMPING
-        reduced = max(np.sum(slope_bends - mixed**2 / bends), _DAMPING)
-        step = np.sum(slope_pulls - mixed * pulls / bends) / reduced
+        curve, departures, precisions = self._departures(bends)
+        # Each intercept is eliminated, which leaves two equations for the height and the slope.
+        totals, own_pulls = bends + precisions, pulls - precisions * departures
+        along = np.stack([np.ones_like(bends), -curve.levels])
+        coupling = precisions * along - np.outer([0.0, 1.0], mixed)
+        system = (along * precisions) @ along.T - (coupling / totals) @ coupling.T
+        system[1, 1] += slope_bends.sum()
+        right = along @ (precisions * departures) + coupling @ (own_pulls / totals)
+        right[1] += slope_pulls.sum()
         most = _SLOPE_STEP * max(self.slope, 1.0)
-        slope = float(np.clip(self.slope + np.clip(step, -most, most), _LEAST_SLOPE, _MOST_SLOPE))
-        own = np.clip(pulls / bends, -_INTERCEPT_STEP, _INTERCEPT_STEP)
-        return Dropout(self.intercepts + own - mixed / bends * (slope - self.slope), slope)
+        step = np.clip(np.linalg.lstsq(system, right)[0][1], -most, most)
+        step = np.clip(self.slope + step, _LEAST_SLOPE, _MOST_SLOPE) - self.slope
+        rise = (right[0] - system[0, 1] * step) / max(system[0, 0], np.finfo(float).eps)
+        steps = np.array([np.clip(rise, -_INTERCEPT_STEP, _INTERCEPT_STEP), step])
+        moves = np.clip(own_pulls / totals, -_INTERCEPT_STEP, _INTERCEPT_STEP)
+        moves += steps @ coupling / totals
+        departures = departures + moves - steps @ along
+        spread = curve.spread * np.mean(precisions * (departures**2 + 1 / totals))
+        curve = Curve(curve.levels, curve.height + steps[0], spread)
+        return Dropout(self.intercepts + moves, float(self.slope + step), curve)

@@ -51,10 +51,15 @@ class Side:
 
     def pushed(self, earlier: "Side", momentum: float) -> "Side":
         terms = (
-            Term(*now[:2], *(a + momentum * (a - b) for a, b in zip(now[2:], old[2:], strict=True)))
+            Term(
+                now.features,
+                now.ridge * (now.ridge / old.ridge) ** momentum,
+                *(a + momentum * (a - b) for a, b in zip(now[2:], old[2:], strict=True)),
+            )
             for now, old in zip(self.terms, earlier.terms, strict=True)
         )
-        return replace(self, terms=tuple(terms))
+        now, old = (Prior(np.zeros(len(s.covariance)), s.covariance) for s in (self, earlier))
+        return Side(tuple(terms), now.pushed(old, momentum).covariance)
 
     def refitted(
         self, deviations: Array, covariance_sum: Array, log_determinant_sum: float
