@@ -8,16 +8,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from skwlra._base import LowRankModel, PrincipalAxesMixin
+from skwlra._base import LowRankModel, PrincipalAxesMixin, loaded_rows
 from skwlra._clicks.confidence import Confidence, positive, split
 from skwlra._clicks.descent import Spectrum, descend, model_of
 from skwlra._clicks.model import ClickModel
 from skwlra._clicks.neighbours import Neighbours, co_counts, head_of, regress
 from skwlra._clicks.objective import ClickObjective
-from skwlra._clicks.tuning import Choice, Search, Tuned
-from skwlra._data.input import read_cells, read_sample_weight, refuse_lazy
+from skwlra._clicks.popularity import Popularity
+from skwlra._clicks.scoring import scorer_of
+from skwlra._clicks.tuning import Choice, Tuned, Tuner
+from skwlra._data.input import is_lazy, read_cells, read_sample_weight, refuse_lazy
 from skwlra._data.opening import source_of
 from skwlra._data.source import Block, Source
+from skwlra._migration.implicit import migrated
 from skwlra._model.loadings import Factors, Loadings
 from skwlra._ranking.best import Scorer, ndcg, spans_of
 from skwlra._ranking.pattern import Pattern
@@ -55,7 +58,9 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         Σ_seen c_ij·(1 − p_ij)² + Σ_absent p_ij² + lam·(‖Z‖² + ‖V‖²)
 
     What is "auto" is chosen by how well a fit to four fifths of the interactions ranks the rest.
-    If all three are, an item-to-item term [2]_ is blended into the scores where that helps.
+    If all three are, an item-to-item term [2]_ is blended into the scores where that helps, and
+    popularity into those of rows with unusually short histories. Where P is zero, popularity alone
+    decides. If no setting clearly beats it, "auto" picks a `lam` that leaves P = 0 for all rows.
 
     Parameters
     ----------
@@ -94,7 +99,8 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         The share of the item-to-item term in `recommend`, `score` and `predict_entries`, for up to
         4,000 of the most popular columns. `inverse_transform` gives P alone.
     trials_ : dict of ndarray
-        A row for each setting that was tried, for ``pandas.DataFrame``, with its "ndcg".
+        A row for each setting that was tried, for ``pandas.DataFrame``, with its "ndcg" on the
+        first hidden fifth.
     objective_ : float
         The objective, over the number of seen cells.
     n_iter_ : int
@@ -147,6 +153,9 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         self.verbose = verbose
         self.random_state = random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrated(state))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
@@ -189,7 +198,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             if counts.size == 0:
                 raise ValueError("X has no count above zero, so there is nothing to fit.")
 
-            tuned = Search(counts, asked, rng, bar).run() if None in vars(asked).values() else None
+            tuned = Tuner(counts, asked, rng, bar).run() if None in vars(asked).values() else None
             lam, confidence = (
                 (tuned.lam, tuned.confidence)
                 if tuned
@@ -198,7 +207,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             objective = ClickObjective.of(counts, confidence, lam, precise=tol < _PRECISE)
             start = tuned.V if tuned else Spectrum.of(objective, rank, rng).start(objective)
             progress = Progress(max_iter, tol, shown_on(bar, "fitting", max_iter))
-            at = descend(objective, start, progress, tuned.guesses if tuned else None)
+            at = descend(objective, start, progress)
             model = model_of(at.point.V, lam, confidence, source.dtype)
             self._adopt_fit(X, source, counts, model, tuned, progress)
         if not progress.converged:
@@ -237,17 +246,18 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             mean_weights = np.where(
                 sizes > 0, sums / np.maximum(sizes, 1), sums.sum() / counts.size
             )
+        scores, popularity = model.transform(source, source.weight_unit), Popularity.of(counts)
+        if tuned and self.n_components == self.lam == self.confidence == "auto":
+            popularity = popularity.up_to(np.asarray((scores**2).sum(axis=1) ** 0.5))
         zeros = np.zeros(source.shape[1], source.dtype)
         loadings = Loadings(model.components, zeros, zeros + 1, len(model.components))
         self._adopt(
             X,
-            Factors(loadings, model.transform(source, source.weight_unit), None, None),
+            Factors(loadings, scores, None, None),
             {
                 "mean_weights": mean_weights,
                 "neighbours": neighbours,
-                "usual_row": (model.components @ counts.column_counts / counts.shape[0]).astype(
-                    source.dtype
-                ),
+                "popularity": vars(popularity),
                 "pattern": vars(Pattern.of(counts)),
             },
             singular_values_=model.singular_values,
@@ -290,9 +300,8 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             shares = np.ones(1)
             if sample_weight is not None:
                 shares = read_sample_weight(sample_weight, source.shape[0], X)
-            found = source.map_parts(
-                _graded, self._row_model, self._state["neighbours"], weight_unit
-            )
+            terms = self._row_model, self._neighbours, self._popularity
+            found = source.map_parts(_graded, *terms, weight_unit)
         gains, counted = np.hstack(found) * shares
         if not counted.any():
             raise ValueError(
@@ -312,17 +321,23 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         -------
         values : ndarray
             About 0 for an unlikely interaction and 1 for a likely one, in the broadcast shape.
+            Where P is zero, the scores are in proportion to the columns' popularity.
         """
         values = super().predict_entries(rows, cols)
-        if not self._state["neighbours"]:
-            return values
+        neighbours, popularity = self._neighbours, self._popularity
+        if is_lazy(values) and not neighbours:
+            from skwlra._data.dask import lazy_cells
+
+            shape, fitted = (self.n_samples_seen_, self.n_features_in_), self.embedding_
+            return values + lazy_cells(
+                popularity.cells, shape, fitted, self.row_offsets_, rows, cols
+            )
         refuse_lazy(values, "rows or cols", "for a model with an item-to-item term")
-        cells = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
-        pattern, neighbours = (
-            Pattern(**self._state["pattern"]),
-            Neighbours(**self._state["neighbours"]),
-        )
-        return neighbours.blended(values, pattern, *cells)
+        rows, cols = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
+        if neighbours:
+            values = neighbours.blended(values, Pattern(**self._state["pattern"]), rows, cols)
+        rows, embedding = loaded_rows(rows, self.embedding_)
+        return values + popularity.cells(embedding, None, rows, cols)
 
     residuals = available_if(_has_no_residuals)(LowRankModel.residuals)
     score_samples = available_if(_has_no_residuals)(LowRankModel.score_samples)
@@ -344,27 +359,37 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         weights = self._state["mean_weights"]
         return 1.0 if weights is None else float(np.median(weights))
 
+    @property
+    def _neighbours(self) -> Neighbours | None:
+        return self._state["neighbours"] and Neighbours(**self._state["neighbours"])
+
+    @property
+    def _popularity(self) -> Popularity:
+        return Popularity(**self._state["popularity"])
+
     def _scorer(self, n_rows: int) -> Scorer:
-        return _scorer(self.components_, self._state["neighbours"], n_rows)
+        return _scorer(self.components_, self._neighbours, self._popularity, n_rows)
 
     def _row_vectors(self, scores: Array, offsets: Array) -> Array:
-        """A user without any history is taken for the average one."""
-        return np.where(scores.any(axis=1, keepdims=True), scores, self._state["usual_row"])
+        return self._popularity.vectors(scores)
 
     def _owned(self, source: Source) -> Source:
         return source.transformed(positive)
 
 
-def _scorer(components: Array, neighbours: dict[str, Any] | None, n_rows: int) -> Scorer:
+def _scorer(
+    components: Array, neighbours: Neighbours | None, popularity: Popularity, n_rows: int
+) -> Scorer:
     dtype = np.float32 if n_rows * components.shape[1] > _MANY_CELLS else components.dtype
-    columns = np.ascontiguousarray(components.T, dtype)
-    return Neighbours(**neighbours).scorer(columns) if neighbours else Scorer(columns)
+    return scorer_of(components, neighbours, popularity, dtype)
 
 
-def _graded(part: Source, model: ClickModel, neighbours: Any, weight_unit: Any) -> Array:
+def _graded(
+    part: Source, model: ClickModel, neighbours: Any, popularity: Popularity, weight_unit: Any
+) -> Array:
     """Each row's NDCG, and whether it has one."""
-    known, hidden = split(positive(part.entries), 0, every_row=True)
-    vectors = model.transform(source_of(known, part.threads), weight_unit)
-    scorer = _scorer(model.components, neighbours, len(vectors))
+    known, hidden = split(positive(part.entries))
+    vectors = popularity.vectors(model.transform(source_of(known, part.threads), weight_unit))
+    scorer = _scorer(model.components, neighbours, popularity, len(vectors))
     columns, _ = scorer.best(vectors, spans_of(known), _LIST, part.threads)
     return np.stack([ndcg(columns, hidden), np.diff(hidden.indptr) > 0])

@@ -13,8 +13,11 @@ from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
 from skwlra._utils.typing import Array
 
+# Between these, c / (c − 1) and the square of c are safe in float32.
 _LEAST_EXCESS, _MOST = 1e-6, 1e12
-_HIDDEN_SHARE = 0.2
+# As in five-fold cross-validation.
+HIDDEN_SHARE = 0.2
+# The multipliers of SplitMix64 (Steele, Lea and Flood, 2014).
 _ODD = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], np.uint64)
 
 
@@ -71,28 +74,19 @@ def _mixed(numbers: Array) -> Array:
     return numbers
 
 
-def is_hidden(entries: Entries, seed: int, every_row: bool) -> Array:
-    """About a fifth of each row, and never all of it.
+def split(entries: Entries) -> tuple[Entries, Entries]:
+    """The entries that `score` keeps, and those that it hides.
 
-    The choice follows from the row's own columns, so it is the same wherever the row is stored.
+    It hides about a fifth of each row, at least one entry and never all. The choice follows from
+    the row's own columns, so it is the same for every model and wherever the row is stored.
     """
     lengths = np.diff(entries.indptr)
     starts, lengths = entries.indptr[:-1][lengths > 0], lengths[lengths > 0]
     if not len(starts):
-        return np.zeros(0, bool)
-    keys = _mixed(entries.indices.astype(np.uint64) + np.uint64(1 + seed))
+        return entries, entries
+    keys = _mixed(entries.indices.astype(np.uint64) + np.uint64(1))
     draws = _mixed(keys + np.repeat(_mixed(np.add.reduceat(keys, starts)), lengths))
-    hidden = draws < np.uint64(_HIDDEN_SHARE * 2**64)
-    if every_row:
-        hidden |= draws == np.repeat(np.minimum.reduceat(draws, starts), lengths)
-    return hidden & (draws != np.repeat(np.maximum.reduceat(draws, starts), lengths))
-
-
-def split(entries: Entries, seed: int, every_row: bool) -> tuple[Entries, Entries]:
-    """The entries that are kept, and those that are hidden."""
-    hidden = is_hidden(entries, seed, every_row)
+    hidden = draws < np.uint64(HIDDEN_SHARE * 2**64)
+    hidden |= draws == np.repeat(np.minimum.reduceat(draws, starts), lengths)
+    hidden &= draws != np.repeat(np.maximum.reduceat(draws, starts), lengths)
     return entries.at(np.flatnonzero(~hidden)), entries.at(np.flatnonzero(hidden))
-
-
-def kept(entries: Entries, seed: int, every_row: bool) -> Entries:
-    return entries.at(np.flatnonzero(~is_hidden(entries, seed, every_row)))

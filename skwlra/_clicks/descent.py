@@ -50,7 +50,7 @@ def descend(
     point = Point.of(V, np.zeros(len(V)))
     earlier = None
     if guesses is not None:
-        guesses = guesses.astype(objective.dtype)
+        guesses = guesses.astype(objective.source.dtype)
         earlier = Evaluation(point, 0.0, point, V.T @ V, objective.even_leverage_sums, 0.0, guesses)
     at = objective.evaluate(point, earlier, measure=True, slack=FIRST_SLACK)
     progress.record("lbfgs", objective, at, 0.0)

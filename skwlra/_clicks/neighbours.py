@@ -14,16 +14,17 @@ from skwlra._ranking.pattern import Pattern
 from skwlra._utils.typing import Array
 
 # Its matrix is dense, and takes the cube of this to invert.
-_MOST_COLUMNS, _LEAST_COUNT = 4000, 3
+_MOST_COLUMNS = 4000
 # From this share of the cells on, dense products are the faster.
 _DENSE = 0.02
+# Up to this condition number, an inverse in float32 keeps three digits.
 _SINGLE_CONDITION = 1e4
 
 
 def head_of(source: Source) -> Array:
     counts = source.column_counts
     popular = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
-    return np.sort(popular[counts[popular] >= _LEAST_COUNT])
+    return np.sort(popular[counts[popular] > 0])
 
 
 def _indicators(entries: Entries, head: Array) -> csr_array:

@@ -1,7 +1,6 @@
 """Hu, Koren and Volinsky's objective, as a function of V with every row solved."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,9 @@ from skwlra._model.penalties import Nuclear
 from skwlra._model.point import Point
 from skwlra._utils.typing import Array
 
-# float32 is twice as fast, and will do for large data unless a confidence is so near one that the
-# constant drowns the objective.
-_LARGE, _LEAST_SINGLE_LEVEL, _LEAST_SLACK = 20_000, 1.2, 1e-8
+# float32 is twice as fast, and will do unless a confidence is so near one that the constant
+# drowns the objective. Conjugate gradients cannot reach a slack below its rounding.
+_LEAST_SINGLE_LEVEL, _LEAST_SLACK = 1.2, 1e-8
 
 
 class _WithAllCells(Nuclear):
@@ -67,7 +66,6 @@ class ClickObjective(Objective):
     """Σ_seen c·(1 − p)² + Σ_absent p² + lam·(‖Z‖² + ‖V‖²)."""
 
     constant: float = 0.0
-    dtype: Any = None  # of the entries, which a lazy source does not learn of
 
     @classmethod
     def of(
@@ -81,7 +79,7 @@ class ClickObjective(Objective):
             level = float(confidence.of(lone, unit)[0])
         else:
             level = min(counts.map(_least_level, confidence, unit))
-        single = counts.size >= _LARGE and level >= _LEAST_SINGLE_LEVEL and not precise
+        single = level >= _LEAST_SINGLE_LEVEL and not precise
         dtype = np.dtype(np.float32 if single else np.float64)
         if is_even:
             source = counts.transformed(_ones, dtype)
@@ -104,12 +102,7 @@ class ClickObjective(Objective):
             _WithAllCells,
             lam,
             float(constant),
-            dtype,
         )
-
-    @cached_property
-    def _epsilon(self) -> float:
-        return float(np.finfo(self.dtype).eps)
 
     def noise(self, value: float) -> float:
         return super().noise(value + self.constant) + 1e-15 * self.constant
@@ -129,14 +122,16 @@ class ClickObjective(Objective):
         squares, axes = spectrum(V.T @ V, np.dtype(np.float64))
         lengths = np.sqrt(np.maximum(squares, 1e-12 * self.lam))
         ridge, to_scores = 1 + self.lam / lengths**2, (axes / lengths).T
-        regression = Regression.of(self.standardization.scaling, V @ to_scores.T, ridge, self.dtype)
+        regression = Regression.of(
+            self.standardization.scaling, V @ to_scores.T, ridge, source.dtype
+        )
         whitening, guesses = None, None if earlier is None else earlier.guesses
         if measure or earlier is None:  # at the optimum ZᵀZ = VᵀV
             gram = V.T @ V if earlier is None else earlier.gram
-            values, directions = spectrum(gram, self.dtype)
+            values, directions = spectrum(gram, source.dtype)
             whitening = to_scores @ directions / np.sqrt(values)
         if guesses is None and not source.is_lazy:
-            guesses = np.zeros((source.shape[0], point.rank), self.dtype)
+            guesses = np.zeros((source.shape[0], point.rank), source.dtype)
         slack = slack if slack >= _LEAST_SLACK else 0.0
         call = regression, (axes * lengths, to_scores), whitening, slack, guesses
         loss, products, columns, own_gram, leverage = source.sum(_pass, *call)

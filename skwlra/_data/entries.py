@@ -155,6 +155,9 @@ class Entries:
         """The matrix of the entries at the sorted `positions` alone."""
         return self._select(positions, np.searchsorted(positions, self.indptr))
 
+    def without(self, positions: Array) -> "Entries":
+        return self.at(np.delete(np.arange(self.size), positions))
+
     def take_rows(self, rows: Array) -> "Entries":
         """Any rows, in the order given."""
         return self._select(*row_positions(self.indptr, rows), rows)

@@ -136,8 +136,8 @@ class MemorySource(LocalSource):
     def batch(self, rows: RowBatch) -> "MemorySource":
         return MemorySource.of(self.entries, self.threads, rows.rows())
 
-    def sample(self, rows: RowBatch) -> "MemorySource":
-        return self.resampled(rows.rows())
+    def without(self, positions: Array) -> Source:
+        return self.transformed(Entries.without, positions)
 
     def resampled(self, rows: Array) -> "MemorySource":
         return MemorySource.of(self.entries.take_rows(rows), self.threads)

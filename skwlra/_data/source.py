@@ -125,6 +125,12 @@ class RowBatch:
         return np.flatnonzero((self.start <= places) & (places < self.stop))
 
 
+def by_part(positions: Array, edges: Array) -> list[Array]:
+    """Sorted positions, counted within each of the parts that lie between the `edges`."""
+    parts = np.split(positions, np.searchsorted(positions, edges[1:-1]))
+    return [part - first for part, first in zip(parts, edges, strict=False)]
+
+
 class Source(ABC):
     """A matrix as blocks of rows. A *position* counts its entries, row by row.
 
@@ -190,8 +196,12 @@ class Source(ABC):
         """Some of the rows, for `sum`."""
 
     @abstractmethod
-    def sample(self, rows: RowBatch) -> "Source":
-        """A copy of some of the rows, in memory."""
+    def resampled(self, rows: Array) -> "Source":
+        """A copy of the rows at some positions, which may repeat, in memory."""
+
+    @abstractmethod
+    def without(self, positions: Array) -> "Source":
+        """The matrix that lacks the entries at the sorted `positions`."""
 
     @abstractmethod
     def hiding(self, positions: Array) -> "Source":
@@ -229,9 +239,8 @@ class Source(ABC):
         """What the rows already have, and need not be recommended: no zeros that were absent."""
         return self
 
-    def resampled(self, rows: Array) -> "Source":
-        """Any rows of a matrix that is held in this process, in the order given."""
-        raise NotImplementedError
+    def sample(self, rows: RowBatch) -> "Source":
+        return self.resampled(rows.rows())
 
     def coarse(self) -> "Source":
         """The same rows in fewer blocks, for passes that do very little with each entry."""

@@ -21,7 +21,7 @@ from skwlra._data.input.absent import read_nonzeros
 from skwlra._data.input.limits import marked_cells
 from skwlra._data.input.matrix import read_weights
 from skwlra._data.memory_source import LEAST_ENTRIES_PER_COLUMN, LocalSource, MemorySource
-from skwlra._data.source import RowBatch, Source, add_up, call_on_nonzeros
+from skwlra._data.source import RowBatch, Source, add_up, by_part, call_on_nonzeros
 from skwlra._utils.memory import check_memory, check_result_fits
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
@@ -87,7 +87,7 @@ class ZeroFilledSource(LocalSource):
     n_columns: int
     unit: float = 1.0
     stored: Source | None = None  # for `nonzeros`
-    steps: tuple[tuple, ...] = ()  # the calls of `transformed`
+    steps: tuple[Callable[..., Entries], ...] = ()  # applied in turn to a part and its span
     rows: RowBatch | None = None
     hidden: list[Array] | None = None
 
@@ -171,8 +171,8 @@ class ZeroFilledSource(LocalSource):
     def _part(self, at: int, *, rescale: bool = True) -> MemorySource:
         entries = self.given.take(slice(*self.spans[at])).filled(self.spans[at][0])
         entries = entries.in_unit(self.unit) if rescale else entries
-        for function, arguments in self.steps:
-            entries = function(entries, *arguments)
+        for step in self.steps:
+            entries = step(entries, self.spans[at])
         rows = None if self.rows is None else self._among(self.rows, at)
         part = MemorySource.of(entries, Threads(), rows, coarse=True)
         return part if self.hidden is None else part.hiding(self.hidden[at])
@@ -210,7 +210,7 @@ class ZeroFilledSource(LocalSource):
 
     def transformed(self, function: Callable[..., Entries], *arguments: Any) -> Source:
         # A copy, since every pass makes the call again.
-        step = function, copy.deepcopy(arguments)
+        kept = copy.deepcopy(arguments)
 
         def measure(part: MemorySource, _: int) -> tuple[int, ...]:
             entries = function(part.entries, *arguments)
@@ -226,35 +226,35 @@ class ZeroFilledSource(LocalSource):
             entry_edges=_edges(sizes[heights > 0]),
             n_columns=int(widths[0]),
             stored=None,
-            steps=(*self.steps, step),
+            steps=(*self.steps, lambda entries, _: function(entries, *kept)),
         )
 
     def batch(self, rows: RowBatch) -> Source:
         return replace(self, rows=rows, stored=self.stored and self.stored.batch(rows))
 
-    def sample(self, rows: RowBatch) -> Source:
-        """Its zeros too are filled in only as they are needed, unless it has been transformed."""
-        if not self.steps:
-            return self.resampled(rows.rows())
-        parts = self._over_parts(lambda part, at: part.entries.take_rows(self._among(rows, at)))
-        entries = replace(Entries.stacked(list(parts)), weight_unit=self.unit)
-        return MemorySource.of(entries, self.threads)
-
     def resampled(self, rows: Array) -> Source:
-        assert not self.steps
+        """Its zeros too are filled in only as they are needed, unless this has been changed."""
+        if self.steps:
+            distinct, places = np.unique(rows, return_inverse=True)
+            own = by_part(distinct, self.row_edges)
+            parts = self._over_parts(lambda part, at: part.entries.take_rows(own[at]))
+            entries = replace(Entries.stacked(list(parts)), weight_unit=self.unit)
+            return MemorySource.of(entries.take_rows(places), self.threads)
         taken = replace(ZeroFilledSource.of(self.given.take(rows), self.threads), unit=self.unit)
         return taken if len(taken.spans) > 1 else MemorySource.of(taken.entries, self.threads)
 
-    def _by_part(self, positions: Array) -> list[Array]:
-        parts = np.split(positions, np.searchsorted(positions, self.entry_edges[1:-1]))
-        return [part - first for part, first in zip(parts, self.entry_edges, strict=False)]
+    def without(self, positions: Array) -> Source:
+        own = dict(zip(self.spans, by_part(positions, self.entry_edges), strict=True))
+        edges = self.entry_edges - np.searchsorted(positions, self.entry_edges)
+        steps = *self.steps, lambda entries, span: entries.without(own[span])
+        return replace(self, entry_edges=edges, stored=None, steps=steps)
 
     def hiding(self, positions: Array) -> Source:
-        return replace(self, hidden=self._by_part(positions), stored=None)
+        return replace(self, hidden=by_part(positions, self.entry_edges), stored=None)
 
     def locate(self, positions: Array) -> Array:
         order = np.argsort(positions)
-        own = self._by_part(positions[order])
+        own = by_part(positions[order], self.entry_edges)
         found = self._over_parts(
             lambda part, at: part.locate(own[at]) + np.array([[self.row_edges[at]], [0], [0]])
         )

@@ -31,6 +31,18 @@ def counts(m=300, n=80, seed=0):
     return seen * (1.0 + rng.poisson(0.5, (m, n)))
 
 
+def more_users(m=3000):
+    """Of the items of `counts()`."""
+    items, rng = np.random.default_rng(0), np.random.default_rng(5)
+    items.normal(size=(300, 4))
+    seen = (
+        rng.logistic(rng.normal(size=(m, 4)) @ items.normal(size=(4, 80)) + items.normal(size=80))
+        > 3
+    )
+    seen[:, 1::2] |= seen[:, ::2] & (rng.random((m, 40)) < 0.5)
+    return seen * (1.0 + rng.poisson(0.5, seen.shape))
+
+
 X = counts()
 W = np.random.default_rng(1).uniform(0.7, 2, X.shape)
 
@@ -127,7 +139,7 @@ def test_lists_predictions_and_score_agree_with_neighbours(tuned):
     assert_allclose(scores, -np.sort(-np.where(X > 0, -np.inf, whole))[:, :5], atol=1e-5)
     assert_array_equal(pickle.loads(pickle.dumps(tuned)).recommend(csr_array(X), 5)[0], columns)
 
-    parts = split(positive(read_entries(X, None)), 0, every_row=True)
+    parts = split(positive(read_entries(X, None)))
     known, hidden = (as_dense(part, part.values, 0) for part in parts)
     columns, scores = tuned.recommend(known, 10)
     ranked, some = np.full(X.shape, -9.0), hidden.any(axis=1)
@@ -140,10 +152,10 @@ def test_lists_predictions_and_score_agree_with_neighbours(tuned):
 def test_hidden_interactions_follow_from_the_row_alone(seed, density):
     seen = np.random.default_rng(seed).random((12, 9)) < density
     entries = positive(read_entries(1.0 * seen, None))
-    known, hidden = (np.diff(part.indptr) for part in split(entries, seed, every_row=True))
+    known, hidden = (np.diff(part.indptr) for part in split(entries))
     assert_array_equal(known > 0, seen.any(axis=1))
     assert_array_equal(hidden > 0, seen.sum(axis=1) > 1)
-    assert_array_equal(np.diff(split(entries.between(5, 12), seed, True)[1].indptr), hidden[5:])
+    assert_array_equal(np.diff(split(entries.between(5, 12))[1].indptr), hidden[5:])
 
 
 def test_a_grid_search_with_routed_weights_picks_a_sound_ridge():
@@ -222,3 +234,55 @@ def test_bad_input_is_named(data, weights, message):
 def test_a_user_without_a_history_gets_popular_items(tuned):
     popular = np.argsort(-np.count_nonzero(X, axis=0))[:8]
     assert set(tuned.recommend(np.zeros((1, 80)), 3)[0][0]) <= set(popular)
+
+
+def popular_lists(train, length=10):
+    unseen = np.where(train > 0, -1, np.count_nonzero(train, axis=0))
+    return np.argsort(-unseen, axis=1, kind="stable")[:, :length]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_users_without_tastes_get_lists_as_good_as_the_most_popular(seed):
+    rng = np.random.default_rng(seed)
+    chances = rng.beta(1, 6, 40)
+    train = 1.0 * (rng.random((50, 40)) < chances)
+    lists = ImplicitWLRA(random_state=seed).fit(train).recommend(np.arange(50))[0]
+    # The true chances grade the lists, so there is no sampling error.
+    assert chances[lists].mean() >= 0.98 * chances[popular_lists(train)].mean()
+
+
+def test_one_click_gets_a_list_as_good_as_the_most_popular():
+    rng = np.random.default_rng(0)
+    logits = 0.4 * rng.normal(size=(600, 6)) @ rng.normal(size=(6, 120)) + rng.normal(-1, 1, 120)
+    chances = 1 / (1 + np.exp(-logits))
+    seen = 1.0 * (rng.random(chances.shape) < chances)
+    model = ImplicitWLRA(random_state=0).fit(seen[:300])
+    new = np.eye(120)[(seen[300:] * rng.random((300, 120))).argmax(axis=1)]
+    popular = np.argsort(-np.where(new > 0, -1, seen[:300].sum(axis=0)), axis=1)[:, :10]
+    ours, plain = (
+        np.take_along_axis(chances[300:], lists, axis=1).mean()
+        for lists in (model.recommend(new)[0], popular)
+    )
+    assert ours >= 0.98 * plain
+
+
+def test_empty_lines_the_unit_the_order_and_the_seed_leave_the_lists_as_good(tuned):
+    new = more_users()
+    padded = ImplicitWLRA(random_state=0).fit(np.pad(X, ((0, 200), (0, 50))))
+    scaled = ImplicitWLRA(random_state=0).fit(1000 * X)
+    order = np.random.default_rng(0).permutation(300)
+    shuffled = ImplicitWLRA(random_state=1).fit(X[order])
+    scores = (
+        padded.score(np.pad(new, ((0, 0), (0, 50)))),
+        scaled.score(1000 * new),
+        shuffled.score(new),
+    )
+    # Two seeds differ by about 2%, and the most popular items are 40% lower.
+    assert_allclose(scores, tuned.score(new), rtol=0.08)
+    assert_close(scaled.embedding_, tuned.embedding_, 1e-3)
+    lists, values = padded.recommend([300, 499], 5)
+    assert_array_equal(
+        lists, np.tile(np.argsort(-np.count_nonzero(X, axis=0), kind="stable")[:5], (2, 1))
+    )
+    assert_allclose(padded.predict_entries([[300], [499]], lists), values, rtol=1e-5)
+    assert padded.recommend(np.arange(300), 5)[0].max() < 80

@@ -20,7 +20,7 @@ from skwlra._data.dask.chunks import Reader, collection, edges_of, unique_name
 from skwlra._data.entries import Entries
 from skwlra._data.input import nothing_observed
 from skwlra._data.memory_source import MemorySource
-from skwlra._data.source import RowBatch, Source, add_up
+from skwlra._data.source import RowBatch, Source, add_up, by_part
 from skwlra._utils.blas import serial_blas
 from skwlra._utils.threads import Threads, thread_count
 from skwlra._utils.typing import Array
@@ -36,8 +36,8 @@ def _has_cluster() -> bool:
     return distributed is not None and isinstance(owner, distributed.Client)
 
 
-def _measure(entries: Entries) -> tuple[int, int, int, float]:
-    return *entries.shape, entries.size, entries.weight_unit
+def _measure(entries: Entries) -> tuple[int, int, int, int, float]:
+    return entries.dtype.itemsize, *entries.shape, entries.size, entries.weight_unit
 
 
 def _on_part(
@@ -104,7 +104,9 @@ class DaskSource(Source):
     threads: Threads
     n_jobs: int | None
     entry_edges: Array | None = None  # known once the parts have been read
-    steps: tuple[tuple, ...] = ()  # the calls of `transformed` since the rows were read
+    # The calls of `transformed` since the rows were read. None if those no longer give the rows.
+    steps: tuple[tuple, ...] | None = ()
+    own_dtype: np.dtype | None = None  # once the parts have been transformed
     rows: RowBatch | None = None
     hidden: list[Array] | None = None
 
@@ -115,7 +117,7 @@ class DaskSource(Source):
 
     @property
     def dtype(self) -> np.dtype:
-        return self.reader.dtype
+        return self.reader.dtype if self.own_dtype is None else self.own_dtype
 
     @property
     def size(self) -> int:
@@ -191,6 +193,7 @@ class DaskSource(Source):
         self, width: int, function: Callable[..., Array], *arguments: Any, dtype: Any = None
     ) -> da.Array:
         # Read anew, so that the result neither holds on to the workers' memory nor needs them.
+        assert self.steps is not None
         assert self.shape[0] == self.reader.shape[0]
         parts = _transformed(self.reader.entries(), Entries.in_unit, self.unit)
         for step in self.steps:
@@ -206,7 +209,7 @@ class DaskSource(Source):
     def transformed(self, function: Callable[..., Entries], *arguments: Any) -> Source:
         parts = _kept(_transformed(self.parts, function, *arguments), self.reader)
         changed = replace(self, parts=parts)
-        heights, widths, sizes, _ = changed.measure()
+        itemsizes, heights, widths, sizes, _ = changed.measure()
         name, keys = unique_name("keep"), changed.parts.__dask_keys__()
         left = [
             Task((name, at), _same, TaskRef(key))
@@ -218,15 +221,22 @@ class DaskSource(Source):
             row_edges=np.array(edges_of(heights[heights > 0])),
             n_columns=int(widths[0]),
             entry_edges=np.array(edges_of(sizes[heights > 0])),
-            steps=(*self.steps, (function, *arguments)),
+            steps=None if self.steps is None else (*self.steps, (function, *arguments)),
+            own_dtype=np.dtype(f"f{itemsizes[0]:.0f}"),
         )
 
     def measure(self) -> Array:
-        """The parts' numbers of rows, of columns and of entries, and their weights' units."""
+        """The parts' bytes for a value, numbers of rows, columns and entries, and weight units."""
         return np.array(self.gather(_measure, [()] * len(self.parts))).T
 
     def batch(self, rows: RowBatch) -> "DaskSource":
         return replace(self, rows=rows)
+
+    def resampled(self, rows: Array) -> Source:
+        distinct, places = np.unique(rows, return_inverse=True)
+        parts = self.gather(Entries.take_rows, list(zip(by_part(distinct, self.row_edges))))
+        entries = replace(Entries.stacked(parts), weight_unit=self.unit)
+        return MemorySource.of(entries.take_rows(places), self.threads)
 
     def sample(self, rows: RowBatch) -> Source:
         parts = self.gather(_take, [(rows, first) for first in self.row_edges[:-1].tolist()])
@@ -234,8 +244,14 @@ class DaskSource(Source):
 
     def _by_part(self, positions: Array) -> list[Array]:
         assert self.entry_edges is not None
-        parts = np.split(positions, np.searchsorted(positions, self.entry_edges[1:-1]))
-        return [part - first for part, first in zip(parts, self.entry_edges, strict=False)]
+        return by_part(positions, self.entry_edges)
+
+    def without(self, positions: Array) -> "DaskSource":
+        own = self._by_part(positions)
+        tasks = self._tasks("without", Entries.without, list(zip(own)))
+        parts = _kept(collection(tasks[0].key[0], tasks, [self.parts]), self.reader)
+        edges = np.array(edges_of(map(len, own)))
+        return replace(self, parts=parts, entry_edges=self.entry_edges - edges, steps=None)
 
     def hiding(self, positions: Array) -> "DaskSource":
         return replace(self, hidden=self._by_part(positions))
