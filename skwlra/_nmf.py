@@ -7,9 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from skwlra._backend.gap_prior import GapPrior
 from skwlra._base import LowRankModel, stored_pattern
 from skwlra._data.entries import Entries
 from skwlra._data.input import refuse_lazy
+from skwlra._migration.nmf import migrated
 from skwlra._model.left_out import Errors
 from skwlra._model.loadings import Factors
 from skwlra._model.losses import LOSSES
@@ -45,17 +47,20 @@ class WeightedNMF(LowRankModel):
     ----------
     n_components : int, default=2
         The number of factors, at most ``min(n_samples, n_features)``.
-    lam : float, default=0.0
-        The strength of the penalty, in the data's unit. It helps where rows have few entries.
+    lam : float or "auto", default="auto"
+        A number is the strength of the penalty, in the data's unit. "auto" penalises the gaps
+        instead: each counts as a light entry at its column's mean, with a weight that is chosen on
+        hidden entries. So a complete table gets no penalty, and nor does a complete row in
+        `transform`.
     loss : {"squared", "huber", "student"}, default="squared"
         For data with outliers, as in `RiemannianWLRA`.
     n_init : int or "auto", default="auto"
-        The number of random starts. Each runs to a tolerance of 1e-3, and the best goes on to
-        `tol`. "auto" is 32 for small problems, and falls to 3 for large ones.
+        The number of starts. Each is run roughly, and the best goes on to `tol`. "auto" makes from
+        8 to 32, and stops once further ones are unlikely to find another minimum.
     max_iter : int, default=2000
         The most passes over the data from one start.
     tol : float, default=1e-6
-        Stop when five passes lower the objective by less than this share of it.
+        Stop when the gain that is estimated to be left is below this share of the objective.
     absent : {"missing", "zero"} or None, default=None
         What the cells are that a sparse matrix does not store. "zero" never makes the matrix
         dense. None refuses a sparse matrix without weights, since scikit-learn's
@@ -76,6 +81,9 @@ class WeightedNMF(LowRankModel):
         The training rows' contributions. Over the rows with entries, a used factor's average one.
     n_components_ : int
         The number of factors.
+    lam_ : float
+        The given `lam`. Under "auto" it is zero for complete data, and otherwise the `lam` whose
+        penalty on the fitted factors would equal that of the gaps. A fit at that number differs.
     chi2_ : float
         Σ w·r² over the training entries, in the user's weights: the Q of receptor modelling.
     reduced_chi2_ : float
@@ -86,9 +94,9 @@ class WeightedNMF(LowRankModel):
         The same for each column, whose share of the expected value is its share of the entries.
     start_chi2_ : ndarray of shape (n_starts,)
         The χ² at which each start was compared, in ascending order. Starts see the data with any
-        extreme weights capped, and under a robust loss with its wild values pulled in.
+        extreme weights capped, and under a robust loss with its wild values winsorised.
     objective_ : float
-        The objective, over the number of observed entries.
+        The objective with its penalty, over the number of observed entries.
     n_iter_ : int
         The passes of the start that was kept.
     converged_ : bool
@@ -127,7 +135,7 @@ class WeightedNMF(LowRankModel):
         self,
         n_components: int = 2,
         *,
-        lam: float = 0.0,
+        lam: float | Literal["auto"] = "auto",
         loss: Literal["squared", "huber", "student"] = "squared",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 2000,
@@ -148,12 +156,15 @@ class WeightedNMF(LowRankModel):
         self.verbose = verbose
         self.random_state = random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrated(state))
+
     def _settings(self) -> Settings:
         check_n_jobs(self.n_jobs)
         n_init = check_integer("n_init", self.n_init, auto=True)
         return Settings(
             rank=check_integer("n_components", self.n_components),
-            lam=check_number("lam", self.lam, zero=True),
+            lam=check_number("lam", self.lam, zero=True, auto=True),
             loss=check_choice("loss", self.loss, tuple(LOSSES)),
             n_init=n_init and check_fit_count("n_init", n_init),
             max_iter=check_integer("max_iter", self.max_iter),
@@ -199,8 +210,9 @@ class WeightedNMF(LowRankModel):
         state |= {"mean_weights": measured.mean_weights if source.is_weighted else None}
         state |= {"loss": (settings.loss, model.loss.scale), "noise": result.noise}
         state |= {"lam": descent.problem.lam, "pattern": stored_pattern(source)}
-        expected = result.expected_chi2
-        objectives = np.array(descent.values) / source.size * measured.unit**2
+        state |= {"gap_prior": model.prior and model.prior._asdict()}
+        expected, history = result.expected_chi2, descent.monitor.history()
+        objectives = history["objective"] / source.size * measured.unit**2
         self._adopt(
             X,
             Factors(model.loadings, result.contributions, None, None),
@@ -211,11 +223,12 @@ class WeightedNMF(LowRankModel):
             / np.maximum(counts, 1)
             * source.size
             / expected,
+            lam_=result.lam,
             start_chi2_=result.starts,
             objective_=float(objectives[-1]),
             n_iter_=len(objectives),
-            converged_=descent.converged,
-            history_={"objective": objectives, "seconds": np.array(descent.seconds)},
+            converged_=descent.monitor.converged,
+            history_=history | {"objective": objectives},
         )
 
     def bootstrap(self, X: Any, *, weights: Any = None, n_resamples: int = 100) -> Bootstrap:
@@ -270,7 +283,8 @@ class WeightedNMF(LowRankModel):
     def _row_model(self) -> NonnegativeModel:
         state, (name, scale) = self._state, self._state["loss"]
         stored = state["unit"], state["ridge"], state["weight_factors"]
-        return NonnegativeModel.of(self.components_, *stored, LOSSES[name](scale))
+        prior = state["gap_prior"] and GapPrior(**state["gap_prior"])
+        return NonnegativeModel.of(self.components_, *stored, LOSSES[name](scale), prior)
 
     def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
         return partial(self._row_model.errors_of, self._state["noise"])

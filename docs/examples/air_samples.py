@@ -40,8 +40,7 @@ concentrations = (truth + rng.normal(0, uncertainties)).mask(rng.random(truth.sh
 # Choose the number of sources
 # ----------------------------
 # A weight is one over the squared uncertainty. The error on hidden entries stops falling at the
-# right number, and χ² comes down to its expected value. One source too many may run away in the
-# gaps, which gets a warning.
+# right number, and χ² comes down to its expected value.
 
 weights = uncertainties**-2
 split = next(EntrySplitter(random_state=0).split(concentrations, weights=weights))

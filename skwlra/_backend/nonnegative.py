@@ -111,6 +111,10 @@ class NonnegativeRegression(Regression):
             sides += more[1]
         return Alternated(scores, value, grams, sides)
 
+    def penalty(self, block: Block, scores: Array) -> float:
+        """What the rows' objective has beside their loss."""
+        return float(np.sum(scores**2 @ self.ridge))
+
     def left_out(self, block: Block) -> LeftOut:
         """The spreads are those without the bounds, which are no smaller."""
         entries = block.chosen_entries

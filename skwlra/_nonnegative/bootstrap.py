@@ -103,7 +103,7 @@ class Refitter:
     def _from_model(self, entries: Entries) -> Descent:
         model, lam = self.model, self.lam
         problem = Factorization(
-            source_of(entries), model.scaling(self.weight_unit), lam, model.loss
+            source_of(entries), model.scaling(self.weight_unit), lam, model.loss, model.prior
         )
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, rough=True)

@@ -1,24 +1,28 @@
 """Alternating non-negative least squares, with momentum on the profiles."""
 
-import time
-from dataclasses import dataclass, field
+from collections import deque
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from skwlra._backend.gap_prior import GapPrior, GapRegression
 from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import moments_of
 from skwlra._model.losses import Loss
+from skwlra._solvers.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
-# Progress is judged over this many passes, since momentum makes single ones uneven.
+# Momentum makes single passes uneven, so at least the gain of this many is taken to be left.
 WINDOW = 5
-# Of the data's sum of squares. Below it, the tolerance no longer shrinks with the objective.
+# Of the data's variance. An objective below it is an exact fit, to three digits.
 _NEGLIGIBLE = 1e-6
+# Of the data's sum of squares, from which the objective comes by subtraction: two digits.
+_ROUNDING = 100 * np.finfo(float).eps
 
 
 class Step(NamedTuple):
@@ -51,24 +55,36 @@ def _sums(block: Block, *arguments: Any) -> tuple:
     return _pass(block, *arguments)[1:]
 
 
+def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
+    return regression if prior is None else GapRegression.around(regression, prior)
+
+
 @dataclass(frozen=True)
 class Factorization:
-    """Σ loss(w·(a − z·v)²) + lam·(‖Z‖² + ‖V‖²), for Z, V ≥ 0 and a with a mean square of one."""
+    """Σ loss(w·(a − z·v)²) + lam·(‖Z‖² + ‖V‖²) + any prior's term, for Z, V ≥ 0.
+
+    The data a has a mean square of one.
+    """
 
     source: Source
     scaling: Array
     lam: float
     loss: Loss
+    prior: GapPrior | None = None
 
     @cached_property
-    def total(self) -> float:
-        """Σ w·a²."""
-        return float(self.source.sum(moments_of, self.scaling)[0][:, 4].sum())
+    def floors(self) -> tuple[float, float]:
+        """An objective that is negligible, and a gain that rounding hides."""
+        _, masses, _, sums, squares, _ = self.source.sum(moments_of, self.scaling)[0].T
+        variation = squares.sum() - sums**2 @ (1 / np.where(masses > 0, masses, np.inf))
+        # Wild values may have inflated both.
+        variation, total = np.clip([variation, squares.sum()], 0, self.source.size)
+        return _NEGLIGIBLE * variation, _ROUNDING * total
 
     def regression(self, profiles: Array) -> Regression:
         ridge = np.full(profiles.shape[1], self.lam)
         plain = NonnegativeRegression.of(self.scaling, profiles, ridge, self.source.dtype)
-        return self.loss.applied_to(plain)
+        return self.loss.applied_to(with_prior(plain, self.prior))
 
     def step(self, profiles: Array, guesses: Array | None = None, *, rough: bool = False) -> Step:
         source, ridge = self.source, np.full(profiles.shape[1], self.lam)
@@ -91,22 +107,27 @@ class Descent:
 
     problem: Factorization
     at: Step
-    values: list[float] = field(default_factory=list)
-    seconds: list[float] = field(default_factory=list)
-    converged: bool = False
+    monitor: Monitor
 
     @classmethod
     def of(cls, problem: Factorization, profiles: Array) -> "Descent":
-        began = time.perf_counter()
+        monitor = Monitor(1, 0.0)
         at = problem.step(profiles)
-        return cls(problem, at, [at.value], [time.perf_counter() - began])
+        monitor.log(at.value, objective=at.value)
+        return cls(problem, at, monitor)
+
+    @property
+    def size(self) -> float:
+        """Of the objective, to which tolerances refer."""
+        return self.at.value + sum(self.problem.floors)
 
     def run(self, max_iter: int, tol: float, bar: ProgressBar, *, rough: bool = False) -> "Descent":
-        """Go on until the objective falls by less than `tol` of itself in `WINDOW` passes."""
-        problem, values, streak, earlier = self.problem, self.values, 0, self.at.following
-        began, first = time.perf_counter() - self.seconds[-1], len(values)
-        floor, self.converged = _NEGLIGIBLE * min(problem.total, problem.source.size), False
-        while len(values) < max_iter and not self.converged:
+        """Go on until it meets `tol`, or has made `max_iter` passes in all."""
+        problem, monitor, streak, earlier = self.problem, self.monitor, 0, self.at.following
+        monitor.max_iter, monitor.tol, monitor.converged = max_iter, tol, False
+        monitor.forget_trend()
+        recent = deque([self.at.value], WINDOW + 1)
+        while monitor.running:
             ahead, momentum = self.at.following, (streak + 3) / (streak + 6) if streak else 0.0
             pushed = np.maximum(ahead + momentum * (ahead - earlier), 0.0)
             # Momentum must not empty a profile, from which there is no way back.
@@ -116,16 +137,17 @@ class Descent:
                 self.at, earlier, streak = step, ahead, streak + 1
             else:
                 streak = 0
-            values.append(self.at.value)
-            self.seconds.append(time.perf_counter() - began)
-            bar.advance(f"objective={values[-1] / problem.source.size:.6g} of the sum of squares")
-            if len(values) >= first + WINDOW:
-                self.converged = values[-1 - WINDOW] - values[-1] <= tol * (values[-1] + floor)
+            recent.append(value := self.at.value)
+            monitor.log(value, objective=value)
+            bar.advance(f"objective={value / problem.source.size:.6g} of the sum of squares")
+            if len(recent) > WINDOW:
+                gain = max(monitor.extrapolated_gain(), recent[0] - value)
+                monitor.stop_if_below(gain, self.size, problem.floors[1])
         return self
 
     def finish(self, max_iter: int, tol: float, bar: ProgressBar) -> "Descent":
         """Rough passes do most of the work, and exact ones decide that it is done."""
-        settled = self.run(max_iter - WINDOW, tol, bar, rough=True).converged
+        settled = self.run(max_iter - WINDOW, tol, bar, rough=True).monitor.converged
         # A few passes without momentum gain little, however far there is to go.
-        self.converged = self.run(max_iter, tol, bar).converged and settled
+        self.run(max_iter, tol, bar).monitor.converged &= settled
         return self

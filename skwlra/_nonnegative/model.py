@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gap_prior import GapPrior
 from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
 from skwlra._model.losses import Loss
 from skwlra._model.row_model import RowModel
+from skwlra._nonnegative.descent import with_prior
 from skwlra._utils.typing import Array
 
 
@@ -18,12 +20,20 @@ from skwlra._utils.typing import Array
 class NonnegativeModel(RowModel):
     """Its `components` have any length, and its `ridge` is for profiles of length one."""
 
+    prior: GapPrior | None
+
     @classmethod
     def of(
-        cls, components: Array, unit: float, ridge: Array, weight_factors: Array, loss: Loss
+        cls,
+        components: Array,
+        unit: float,
+        ridge: Array,
+        weight_factors: Array,
+        loss: Loss,
+        prior: GapPrior | None,
     ) -> "NonnegativeModel":
         mean, scale = np.zeros_like(components[0]), np.ones_like(components[0])
-        return cls(components, mean, scale, unit, ridge, None, weight_factors, loss)
+        return cls(components, mean, scale, unit, ridge, None, weight_factors, loss, prior)
 
     @property
     def lengths(self) -> Array:
@@ -36,11 +46,13 @@ class NonnegativeModel(RowModel):
         return self.components.T.astype(np.float64) / self.unit / self.lengths
 
     def scaling(self, weight_unit: float | Array) -> Array:
-        return make_scaling(0.0, 1 / self.unit, self.weight_factors * weight_unit)
+        # The profile of a column that had no entry is a guess, which says nothing of a row.
+        known = True if self.prior is None else self.prior.weights > 0
+        return make_scaling(0.0, 1 / self.unit, self.weight_factors * weight_unit * known)
 
     def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         arguments = self.scaling(weight_unit), self.directions, self.ridge, dtype
-        return self.loss.applied_to(NonnegativeRegression.of(*arguments))
+        return self.loss.applied_to(with_prior(NonnegativeRegression.of(*arguments), self.prior))
 
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)
@@ -50,9 +62,9 @@ class NonnegativeModel(RowModel):
 
 
 def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:
-    """The contributions, their sum, and each column's Σ w·r² in the solvers' units."""
+    """The contributions, their sum over rows with entries, and each column's Σ w·r²."""
     entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
     values, weights = standardized(entries, regression.scaling)
     squares = weights * (values - in_cells(entries, scores, regression.design)) ** 2
     contributions = model.in_data_units(scores)
-    return contributions, contributions.sum(axis=0), entries.column_sums(squares)
+    return contributions, contributions[block.lengths > 0].sum(axis=0), entries.column_sums(squares)

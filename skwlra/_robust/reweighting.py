@@ -109,9 +109,10 @@ class ReweightedRegression(Regression):
         assert isinstance(self.plain, NonnegativeRegression)
         entries = block.chosen_entries
         settled = self._settle(entries, guess, ROUGH * rough).astype(np.float64)
-        found = self.plain.alternate(self.working(block, settled)[0], settled)
+        working = self.working(block, settled)[0]
+        found = self.plain.alternate(working, settled)
         loss = self.loss.values(self._squares(entries, found.scores)).sum()
-        return found._replace(value=loss + np.sum(found.scores**2 @ self.ridge))
+        return found._replace(value=loss + self.plain.penalty(working, found.scores))
 
     def working(self, block: Block, scores: Array) -> tuple[Block, Array]:
         entries = block.chosen_entries

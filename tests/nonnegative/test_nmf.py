@@ -26,7 +26,8 @@ X, W, G, F = planted_sources(150, 14, 3, seed=0)
 
 
 def nmf(rank=3, **parameters):
-    return WeightedNMF(rank, **{"n_init": 3, "random_state": 0} | parameters)
+    """Without a penalty. The default one has its tests in test_gaps.py."""
+    return WeightedNMF(rank, **{"lam": 0.0, "n_init": 3, "random_state": 0} | parameters)
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +143,6 @@ def test_a_robust_loss_ignores_spikes(loss):
 
 
 @pytest.mark.thorough
-@pytest.mark.filterwarnings("ignore:The fit puts values into the gaps")
 def test_searches_find_the_rank(model):
     with config_context(enable_metadata_routing=True):
         grid = {"weightednmf__n_components": [2, 3, 5]}
@@ -162,9 +162,8 @@ def test_the_form_of_the_input_does_not_matter(form):
     assert_array_equal(nmf(tol=1e-3).fit_transform(data, weights=weights), expected)
 
 
-@pytest.mark.filterwarnings("ignore:The fit puts values into the gaps")
 @pytest.mark.parametrize("case", DEGENERATE)
-@pytest.mark.parametrize("lam", [0, 0.1])
+@pytest.mark.parametrize("lam", [0, 0.1, "auto"])
 def test_degenerate_data_gives_finite_factors(case, lam):
     data, rank = DEGENERATE[case](np.abs(X[:20, :6]))
     fitted = nmf(rank, lam=lam).fit(data)
@@ -180,13 +179,6 @@ def test_centred_data_gets_a_warning():
         nmf().fit(X - np.nanmean(X, axis=0))
     with pytest.warns(UserWarning, match="100% of the weighted"):
         assert not nmf().fit(-np.abs(X)).components_.any()
-
-
-def test_a_factor_that_runs_away_in_a_gap_gets_a_warning():
-    data = np.array([[0.001, 1], [0.002, 2], [1, np.nan]])
-    with pytest.warns(UserWarning, match="gaps of column 1"):
-        nmf(1).fit(data)
-    assert nmf(1, lam=0.01).fit(data).predict_entries(2, 1) < 20
 
 
 def test_threads_dask_and_pickles_change_nothing():
@@ -221,7 +213,7 @@ def test_it_says_what_went_wrong(model, capsys):
     [
         ("n_components", 0),
         ("n_components", 15),
-        ("lam", "auto"),
+        ("lam", "best"),
         ("loss", "kl"),
         ("n_init", 10**6),
         ("max_iter", 0),

@@ -1,0 +1,97 @@
+"""Choosing how firmly the gaps are held to their columns' means, on hidden entries."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gap_prior import GapPrior
+from skwlra._data.scaling import CAP, WEIGHT
+from skwlra._data.source import Block, Source
+from skwlra._nonnegative.columns import Columns
+from skwlra._nonnegative.descent import Factorization
+from skwlra._robust.weights import WEIGHT_CAP, geometric_mean_weights
+from skwlra._selection.holdout import folds
+from skwlra._selection.search import Search, grouped
+from skwlra._utils.typing import Array
+
+# The first gives the columns' means. Each next one is a quarter, down to where the bias that it
+# causes is the rounding error of float32.
+_STRENGTHS = (math.inf, *4.0 ** -np.arange(13))
+# A change of 1% in the error, as a share of its square.
+_MARKED = 0.02
+
+# From a problem and some profiles to better ones.
+Refit = Callable[[Factorization, Array], Array]
+
+
+def _hidden_losses(block: Block, regression: Any, scaling: Array) -> tuple[Array]:
+    hidden = block.hidden
+    assert hidden is not None
+    values, weights = standardized(hidden, scaling)
+    errors = values - in_cells(hidden, regression.solve(block), regression.design)
+    return (grouped(hidden.row_indices() + block.first_row, weights * errors**2),)
+
+
+@dataclass
+class _Path:
+    """Fits without one fold, each of which starts from that of the next stronger prior."""
+
+    problem: Factorization
+    columns: Columns
+    grading: Array  # a scaling
+    refit: Refit
+    start: Array
+    fits: list[Array] = field(default_factory=list)
+
+    def _at(self, step: int) -> Factorization:
+        return replace(self.problem, prior=self.columns.prior(_STRENGTHS[step]))
+
+    def __call__(self, step: int) -> Array:
+        while len(self.fits) <= step:
+            self.fits.append(self.refit(self._at(len(self.fits)), [self.start, *self.fits][-1]))
+        regression = self._at(step).regression(self.fits[step])
+        return self.problem.source.sum(_hidden_losses, regression, self.grading)[0]
+
+
+class Choice(NamedTuple):
+    prior: GapPrior
+    profiles: Array  # fitted under it, without some entries
+
+
+def _worth_trying(search: Search[int]) -> Iterator[int]:
+    """Steps, until the loss has risen twice, or has fallen and then stopped changing."""
+    best, rises = 0, 0
+    yield 0
+    for step in range(1, len(_STRENGTHS)):
+        yield step
+        best = min(best, step, key=search.loss)
+        excess, margin = search.difference(step, best), _MARKED * search.loss(best)
+        rises = rises + 1 if excess.is_clear and excess.mean > margin else 0
+        is_flat = np.ptp([search.loss(each) for each in range(step + 1)[-3:]]) < margin
+        if rises == 2 or (is_flat and search.loss(step) < search.loss(0) / 2):
+            return
+
+
+def choose_prior(
+    problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
+) -> Choice:
+    """`start` makes the first profiles from the columns' means."""
+    source, scaling, grading = problem.source, problem.scaling, problem.scaling.copy()
+    stored = geometric_mean_weights(source)
+    typical, grading[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
+
+    def path(rest: Source) -> _Path:
+        columns = Columns.of(rest, scaling, typical)
+        return _Path(replace(problem, source=rest), columns, grading, refit, start(columns.means))
+
+    columns = Columns.of(source, scaling, typical)
+    search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
+    if not search.folds:
+        return Choice(columns.prior(_STRENGTHS[0]), start(columns.means))
+    step, first = search.choose(list(_worth_trying(search))), search.folds[0]
+    assert isinstance(first, _Path)
+    return Choice(columns.prior(_STRENGTHS[step]), first.fits[step])

@@ -1,0 +1,165 @@
+"""`WeightedNMF` at its default `lam`, beside column means and beside fits without a penalty."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
+
+from skwlra import WeightedNMF
+from tests.data.dask.arrays import lazy
+from tests.helpers import assert_close, fitted_matrix
+
+
+def nmf(rank=3, **parameters):
+    return WeightedNMF(rank, **{"n_init": 1, "tol": 1e-4, "random_state": 0} | parameters)
+
+
+def table(m=120, n=16, noise=0.3, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(rng.gamma(2, 0.5, (m, 3)) @ rng.gamma(1, 1, (3, n)), noise)
+
+
+def gaps_like(kind, shape):
+    rng, (rows, columns) = np.random.default_rng(1), np.indices(shape)
+    return {
+        "few": rng.random(shape) < 0.15,
+        "most": rng.random(shape) < 0.7,
+        "band": np.abs(rows / shape[0] - columns / shape[1]) > 0.2,
+        "runs": (columns - rng.integers(shape[1], size=(shape[0], 1))) % shape[1] < shape[1] // 2,
+        "forms": np.where(rows % 2, columns < shape[1] // 2 - 1, columns > shape[1] // 2),
+    }[kind]
+
+
+def over_plain(guess, full, gaps, means):
+    return np.linalg.norm((guess - full)[gaps]) / np.linalg.norm((means - full)[gaps])
+
+
+FULL = table()
+HOLED = np.where(gaps_like("few", FULL.shape), np.nan, FULL)
+
+
+@pytest.fixture(scope="module")
+def complete():
+    return nmf(tol=1e-7).fit(FULL)
+
+
+@pytest.fixture(scope="module")
+def holed():
+    return nmf().fit(HOLED)
+
+
+@pytest.mark.parametrize("kind", ["most", "band", "runs", "forms"])
+def test_too_many_factors_still_beat_column_means(kind):
+    gaps = gaps_like(kind, FULL.shape)
+    X = np.where(gaps, np.nan, FULL)
+    assert over_plain(fitted_matrix(nmf(6).fit(X)), FULL, gaps, np.nanmean(X, axis=0)) < 1
+
+
+def test_gaps_in_pure_noise_get_the_means_and_entries_keep_their_fit():
+    full = np.random.default_rng(0).normal(5, 1, (200, 8))
+    gaps = gaps_like("few", full.shape)
+    X = np.where(gaps, np.nan, full)
+    model = nmf(5).fit(X)
+    assert over_plain(fitted_matrix(model), full, gaps, np.nanmean(X, axis=0)) < 1.05
+    assert model.chi2_ < 0.7 * np.nansum((X - 5) ** 2)
+
+
+def test_a_factor_does_not_run_away_in_a_gap():
+    X = np.array([[0.001, 1], [0.002, 2], [1, np.nan]])
+    assert nmf(1, lam=0.0).fit(X).predict_entries(2, 1) > 100
+    assert nmf(1).fit(X).predict_entries(2, 1) < 20
+
+
+def test_weights_that_follow_the_values_do_not_drag_the_gaps_down():
+    full = np.random.default_rng(0).lognormal(0, 0.7, (300, 6))
+    gaps = gaps_like("few", full.shape)
+    model = nmf().fit(np.where(gaps, np.nan, full), weights=(0.1 * full) ** -2)
+    assert fitted_matrix(model)[gaps].mean() == pytest.approx(full.mean(), rel=0.2)
+
+
+def test_precise_data_is_hardly_penalised():
+    full, gaps = table(noise=0.01), gaps_like("few", FULL.shape)
+    X = np.where(gaps, np.nan, full)
+    assert np.std((fitted_matrix(nmf().fit(X)) - full)[gaps]) < 0.016
+
+
+def test_complete_data_gets_no_penalty(complete, holed):
+    free = nmf(lam=0.0, tol=1e-7).fit(FULL)
+    assert complete.lam_ == free.lam_ == 0 < holed.lam_
+    assert_array_equal(complete.components_, free.components_)
+    assert nmf(lam=0.5).fit(HOLED).lam_ == 0.5
+    for model in (complete, holed):
+        expected = [nnls(model.components_.T, row)[0] for row in FULL[:5]]
+        assert_close(model.transform(FULL[:5]), expected, 1e-7)
+
+
+def test_one_hole_changes_little(complete):
+    X = FULL.copy()
+    X[3, 4] = np.nan
+    model = nmf(tol=1e-7).fit(X)
+    assert model.chi2_ == pytest.approx(complete.chi2_, rel=0.01)
+    assert np.std(fitted_matrix(model) - fitted_matrix(complete)) < 0.02
+
+
+def test_holes_after_a_complete_fit_beat_column_means():
+    full = table(240)
+    model, new = nmf(6).fit(full[:120]), full[120:]
+    gaps = gaps_like("most", new.shape)
+    guess = model.inverse_transform(model.transform(np.where(gaps, np.nan, new)))
+    assert over_plain(guess, new, gaps, full[:120].mean(axis=0)) < 0.8
+
+
+def test_empty_and_short_lines_get_typical_values_and_change_no_others(holed):
+    X = np.pad(HOLED, ((0, 1), (0, 2)), constant_values=np.nan)
+    X[:2, -1] = 3.0
+    model, means = nmf().fit(X), np.nanmean(HOLED, axis=0)
+    fitted = fitted_matrix(model)
+    assert_allclose(fitted[-1, :-2], means, atol=0.3)
+    assert_allclose(fitted[:, -2:].mean(axis=0), [means.mean(), 3], rtol=0.25)
+    assert np.std(fitted[:-1, :-2] - fitted_matrix(holed)) < 0.1
+    X[:, -2] = 1000  # a column that the fit never saw says nothing
+    assert_close(model.transform(X[:-1]), model.embedding_[:-1], 1e-8)
+
+
+def test_the_units_do_not_matter(holed):
+    scaled = nmf().fit(HOLED * 2.0**20, weights=np.full(HOLED.shape, 2.0**-9))
+    assert_close(fitted_matrix(scaled) / 2.0**20, fitted_matrix(holed), 1e-3)
+    assert scaled.lam_ / 2.0**20 == pytest.approx(holed.lam_, rel=1e-2)
+
+
+def test_the_score_turns_each_entry_into_a_gap(holed):
+    rows, squares = HOLED[:3], []
+    for i, j in np.argwhere(~np.isnan(rows)):
+        rest = np.where(np.arange(16) == j, np.nan, rows[[i]])
+        squares.append((holed.transform(rest)[0] @ holed.components_[:, j] - rows[i, j]) ** 2)
+    assert holed.score(rows) == pytest.approx(-np.mean(squares))
+
+
+def test_pickles_and_resamples_keep_the_prior(holed):
+    assert_close(pickle.loads(pickle.dumps(holed)).transform(HOLED), holed.embedding_, 1e-8)
+    assert_array_equal(holed.bootstrap(HOLED, n_resamples=2).found_share > 0, True)
+
+
+def test_a_robust_loss_keeps_wild_values_out_of_the_gaps(holed):
+    gaps, spikes = np.isnan(HOLED), np.random.default_rng(2).random(FULL.shape) < 0.02
+    model = nmf(loss="student").fit(HOLED + 1000 * spikes)
+    errors = [np.std((fitted_matrix(each) - FULL)[gaps]) for each in (model, holed)]
+    assert errors[0] < 1.2 * errors[1]
+    assert np.diff(model.history_["objective"]).max() <= 1e-6 * model.objective_
+
+
+@pytest.mark.thorough
+def test_a_dask_array_gets_the_same_fit():
+    X = HOLED[:60, :8]
+    chunked, whole = (nmf(1, tol=1e-2).fit(each) for each in (lazy(X, (30, -1)), X))
+    assert_close(chunked.components_, whole.components_, 1e-6)
+
+
+def test_starts_end_early_only_where_they_agree():
+    assert len(WeightedNMF(1, random_state=0).fit(FULL).start_chi2_) == 8
+    blocks = np.kron(np.diag([1.0, 1.05, 1.1, 1.15, 1.2]), np.ones((3, 3)))
+    model = WeightedNMF(2, random_state=0).fit(blocks)
+    assert len(model.start_chi2_) > 8
+    assert model.chi2_ == pytest.approx(9 * (1 + 1.05**2 + 1.1**2), rel=1e-3)
