@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
@@ -14,6 +15,7 @@ from skwlra._fitting.settings import Settings, check_settings
 from skwlra._fitting.starter import Earlier
 from skwlra._fitting.stream import Stream
 from skwlra._model.penalties import PENALTIES
+from skwlra._model.short_rows import least_lengths
 from skwlra._riemannian_base import RiemannianModel
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
@@ -325,12 +327,16 @@ class RiemannianWLRA(RiemannianModel):
             if result := stream.refit(batch, settings, self.random_state):
                 self._adopt_fit(None, result, settings, stream)
                 return self
+            if (lengths := self._state.get("least_lengths")) is not None:
+                column_weights = self._state["weight_factors"] * weight_unit
+                lengths = np.minimum(lengths, least_lengths(batch, column_weights))
         history = progress.history()
         self._adopt_solved(
             None,
             factors,
             self._state["mean_weights"],
             stream,
+            lengths,
             n_samples_seen_=stream.n_rows,
             lambda_=self.lam_ / stream.n_observed,
             gradient_norm_=float(history["gradient_norm"][-1]),

@@ -22,6 +22,7 @@ from skwlra._model.left_out import Errors
 from skwlra._model.losses import LOSSES
 from skwlra._model.reach import Reach
 from skwlra._model.row_model import RowModel
+from skwlra._model.short_rows import ShortRowModel, least_lengths
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
@@ -38,15 +39,28 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         stored = {name: self._state[name] for name in _STORED_OF_MODEL}
         name, scale = self._state.get("loss", ("squared", 1.0))
         loss = LOSSES[name](scale)
-        return RowModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        model = RowModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        if (lengths := self._state.get("least_lengths")) is None:
+            return model
+        stream = self._state["stream"]
+        return ShortRowModel(
+            **vars(model),
+            least_lengths=lengths,
+            density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
+            noise=self._positive_noise,
+            variances=self.explained_variance_ / model.unit**2,
+        )
 
     @property
     def _is_robust(self) -> bool:
         return "loss" in self._state
 
     def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
-        noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
-        return partial(self._row_model.errors_of, noise)
+        return partial(self._row_model.errors_of, self._positive_noise)
+
+    @property
+    def _positive_noise(self) -> float:
+        return max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
 
     @property
     def _entry_noise(self) -> float:
@@ -82,11 +96,13 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         factors: SolvedFactors,
         mean_weights: Any,
         stream: Stream,
+        lengths: Array | None,
         pattern: Any = None,
         **attributes: Any,
     ) -> None:
         state = {name: getattr(factors.model, name) for name in _STORED_OF_MODEL}
         state |= {"mean_weights": mean_weights, "pattern": pattern, **stream.state}
+        state["least_lengths"] = lengths
         if not factors.model.loss.is_squared:
             state["loss"] = stream.settings["loss"], factors.model.loss.scale
         self._adopt(X, factors, state, objective_=factors.objective, **attributes)
@@ -96,9 +112,9 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             return scores
         values = self.singular_values_.astype(np.float64)
         # Whitening what rounding leaves of a component would turn it into a feature.
-        real = values > values[0] * np.finfo(self.components_.dtype).eps * len(self.mean_)
+        real = values > values.max() * np.finfo(self.components_.dtype).eps * len(self.mean_)
         spreads = np.ones(self._n_features_out)
-        spreads[: len(values)] = np.where(real, values, values[0]) / np.sqrt(self._freedom)
+        spreads[: len(values)] = np.where(real, values, values.max()) / np.sqrt(self._freedom)
         spreads = np.where(spreads > 0, spreads, 1.0)
         dtype = scores.dtype if scores.dtype == np.float32 else np.float64
         return (scores * spreads if undo else scores / spreads).astype(dtype, copy=False)
@@ -173,6 +189,7 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             replace(result.factors, scores=None) if settings.first_batch else result.factors,
             result.problem.measured.mean_weights if weighted else None,
             Stream.after(result, settings, before),
+            _least_lengths(result, settings),
             None if settings.first_batch else stored_pattern(objective.source),
             n_samples_seen_=objective.source.shape[0],
             lam_=float(result.lam),
@@ -189,11 +206,35 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             warn_caller(f"{type(self).__name__} {_advice(settings, result)}", ConvergenceWarning)
 
 
+def _least_lengths(result: Fit, settings: Settings) -> Array | None:
+    """None unless lam was chosen for these rows, and may be too small for shorter ones."""
+    objective = result.problem.objective
+    if settings.lam is not None or not objective.penalty_type.only_shrinks:
+        return None
+    return least_lengths(objective.source, objective.standardization.weight_factors)
+
+
+def _n_noise_components(result: Fit) -> int:
+    """How many explain no more than the largest component of pure noise would.
+
+    That is (√m + √n)² times the noise's variance (Marchenko and Pastur, 1967).
+    """
+    source, shares = result.problem.objective.source, result.factors.explained_variance_ratio
+    left = max(source.size - len(shares) * (sum(source.shape) - len(shares)), 1)
+    edge = np.sum(np.sqrt(source.shape)) ** 2 * (1 - shares.sum()) / left
+    return int(np.sum(shares <= edge))
+
+
 def _advice(settings: Settings, result: Fit) -> str:
     if settings.solver == "entrywise":
         remedy = 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
     elif settings.polish is None:
         remedy = 'Use polish="auto", or raise max_iter or tol.'
+    elif count := _n_noise_components(result):
+        remedy = (
+            f"Raise max_iter or tol, or better, lower n_components: the last {count} of them "
+            "explain no more than noise would, and have no direction to settle on."
+        )
     else:
         remedy = (
             "Raise max_iter or tol. A larger lam or fewer components make the problem easier, "
@@ -201,6 +242,6 @@ def _advice(settings: Settings, result: Fit) -> str:
         )
     return (
         f"did not converge in max_iter={settings.max_iter} passes: the objective "
-        f"could still fall by {result.run.progress.relative_decrease:.1e} of itself, against "
+        f"could still fall by {result.run.progress.remaining:.1e} of itself, against "
         f"tol={settings.tol:g}. {remedy}"
     )

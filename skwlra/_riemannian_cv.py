@@ -11,11 +11,13 @@ from skwlra._data.source import Source
 from skwlra._fitting.fit import fit
 from skwlra._fitting.problem import Problem
 from skwlra._fitting.robust import winsorize_outliers
-from skwlra._fitting.search import LADDER, Choice, Search, tabulate
+from skwlra._fitting.search import LADDER, Choice, RankSearch, tabulate
 from skwlra._fitting.settings import Settings, check_settings
 from skwlra._fitting.starter import Starter
+from skwlra._fitting.trial import Trials
 from skwlra._riemannian_base import RiemannianModel
 from skwlra._robust.winsorizing import winsorized_columns
+from skwlra._solvers.progress import shown_on
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
 from skwlra._utils.checks import check_few, check_integer, check_number, is_auto
 from skwlra._utils.progress_bar import ProgressBar
@@ -23,6 +25,8 @@ from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
 _MOST_TURNS = 4
+# As in GridSearchCV.
+_FIRST_FOLDS = 5
 
 
 class RiemannianWLRACV(RiemannianModel):
@@ -162,13 +166,14 @@ class RiemannianWLRACV(RiemannianModel):
         ):
             # Drawn on X as given, so that a splitter hides the cells that its `split` would.
             splits = draw_splits(cv, source, rng, X)
-            choose = partial(_choose, settings, ranks, lams, splits, rng, bar)
+            choose = partial(_choose, settings, ranks, lams, splits, cv is None, rng, bar)
             if settings.is_robust:
                 choice = _choose_robustly(choose, source, settings, ranks, bar)
             else:
                 choice = choose(source)
-            settings = replace(settings, rank=choice.rank, lam=choice.lam)
-            result = fit(source, settings, None, make_generator(self.random_state), bar)
+            settings = replace(settings, rank=choice.rank)
+            chosen = replace(settings, lam=choice.lam)
+            result = fit(source, chosen, None, make_generator(self.random_state), bar)
         self._adopt_fit(
             X,
             result,
@@ -213,6 +218,7 @@ def _choose(
     ranks: list[int] | None,
     lams: list[float] | None,
     splits: list[Array],
+    adds_folds: bool,
     rng: np.random.Generator,
     bar: ProgressBar,
     source: Source,
@@ -224,12 +230,15 @@ def _choose(
     if not splits:
         nothing = tabulate([], np.empty((0, 1)), np.empty(0))
         return Choice(ranks[0] if ranks else 1, settings.lam, -1, nothing)
-    splits = [problem.solvers_positions(at) for at in splits]
     unpenalised = lams is None and problem.needs_no_penalty and settings.may_drop_penalty
-    starter = Starter(problem, searched, rng)
-    search = Search(problem, starter, splits, lams, rng, bar, unpenalised=unpenalised)
-    for rank in ranks or ():
-        search.try_rank(rank)
+    starter, drawn = Starter(problem, searched, rng), map(problem.solvers_positions, splits)
+    trials = Trials(
+        problem, starter.start, drawn, shown_on(bar, "choosing n_components and lam"), {}
+    )
+    used = trials.enough()[:_FIRST_FOLDS] if adds_folds else list(trials.numbers())
+    search = RankSearch(trials, used, lams, unpenalised=unpenalised)
     if ranks is None:
         search.climb(most)
+    else:
+        search.try_ranks(ranks)
     return search.choice()

@@ -164,7 +164,7 @@ class EntrySplitter:
 def draw_splits(cv: Any, source: Source, rng: Seed, X: Any) -> list[Array]:
     """The positions that each split of a checked `cv` hides. `rng` serves unless it has a seed."""
     if cv is None:
-        return list(folds(source, make_generator(rng)))
+        return list(folds(source, np.random.default_rng(0)))  # so that the choice is the data's
     if not isinstance(cv, list):
         count, share = (cv, SHARE) if isinstance(cv, int) else (cv.n_splits, cv.test_size)
         size = int(8 * count * share * source.size)

@@ -142,14 +142,16 @@ class MemorySource(LocalSource):
     def resampled(self, rows: Array) -> "MemorySource":
         return MemorySource.of(self.entries.take_rows(rows), self.threads)
 
-    def hiding(self, positions: Array) -> "MemorySource":
+    def hiding(self, positions: Array, first_row: int = 0) -> "MemorySource":
+        """`first_row` is where these rows begin, if they are a part of a larger matrix."""
         blocks, places = [], []
         for block in self.blocks:
             first, stop = block.rows[0], block.rows[-1] + 1
             span = self.entries.indptr[[first, stop]]
             at = positions[slice(*np.searchsorted(positions, span))] - span[0]
             part = self.entries.between(first, stop)
-            blocks.append(Block(part, block.rows - first, block.longest_row, part.at(at), first))
+            rows, top = block.rows - first, first_row + first
+            blocks.append(Block(part, rows, block.longest_row, part.at(at), top))
             places.append(at)
         return _HidingSource(self.entries, blocks, self.threads, places)
 

@@ -10,10 +10,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from skwlra._data.source import Source
-from skwlra._fitting.lam_path import Path
 from skwlra._fitting.problem import Problem
 from skwlra._fitting.settings import Settings
-from skwlra._fitting.trial import Grades
+from skwlra._fitting.trial import Grades, Key
 from skwlra._model.objective import Evaluation, Objective
 from skwlra._model.start import Start
 from skwlra._solvers.progress import Listener
@@ -21,7 +20,7 @@ from skwlra._utils.atomic_file import FileInUseError, clear_drafts, replace_file
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
-_FORMAT = 2
+_FORMAT = 3
 _SETTINGS = ("lam", "penalty", "loss", "center", "scale")
 _FIELDS = ("basis", "singular_values", "offsets")
 _REMEDY = "Give this fit a file of its own, or delete that one to start afresh."
@@ -61,7 +60,7 @@ def _checksums(source: Source) -> list[int]:
 
 
 class Checkpoint:
-    """Saves the path of lam, then the descents. Without a `file` it holds and saves nothing."""
+    """Saves the grades of trials of lam, then the descents. Without a `file` it holds and saves nothing."""
 
     def __init__(
         self, file: FilePath | None, problem: Problem, settings: Settings, rng: np.random.Generator
@@ -113,8 +112,8 @@ class Checkpoint:
         similar = np.all(np.abs(header["summary"] - summary) <= slack)
         if not similar or (theirs.any() and ours.any() and np.any(theirs != ours)):
             raise ValueError(f"{file} is from a fit to other data or weights. {_REMEDY}")
-        self._header = header
-        # The same random numbers hide the same entries, so that losses stay comparable.
+        self._header = header | {"format": np.array(_FORMAT)}
+        # The same random numbers give the same start, so that grades stay comparable.
         state = json.loads(str(header["generator"]))
         self.generator = np.random.Generator(getattr(np.random, state["bit_generator"])())
         self.generator.bit_generator.state = state
@@ -141,24 +140,19 @@ class Checkpoint:
         saved: dict[str, Any] = {field: self._saved[f"{name}_{field}"] for field in _FIELDS}
         return Start(**saved)
 
-    def save_path(self, path: Path) -> None:
+    def save_grades(self, known: dict[Key, Grades]) -> None:
         if self._file is not None:
-            arrays: dict[str, Any] = {"lams": path.lams, "grades": path.grades}
-            for index, trial in enumerate(path.trials):
-                arrays |= _pack(f"split{index}", trial.latest)
-            for step, start in path.starts.items():
-                arrays |= _pack(f"step{step}", start)
-            self._save(arrays)
+            rows = [
+                [*key, each.training, each.as_weighted, *each.hidden] for key, each in known.items()
+            ]
+            self._save({"trials": np.array(rows)})
 
-    def restore_path(self, path: Path) -> None:
-        # Format 1 graded its steps in a way that cannot be converted, so its path is walked anew.
-        if "grades" in self._saved:
-            path.lams = self._saved["lams"].tolist()
-            path.grades = [[Grades(*each) for each in step] for step in self._saved["grades"]]
-            for index, trial in enumerate(path.trials):
-                trial.latest = self._start(f"split{index}") or trial.latest
-            starts = {step: self._start(f"step{step}") for step in range(len(path.lams))}
-            path.starts = {step: start for step, start in starts.items() if start is not None}
+    def grades(self) -> dict[Key, Grades]:
+        """Formats 1 and 2 hid other entries, so a search that they stored is made anew."""
+        return {
+            (int(row[0]), int(row[1]), float(row[2])): Grades(row[3], row[4], row[5:])
+            for row in self._saved.get("trials", ())
+        }
 
     def descent(self) -> tuple[float, Start] | None:
         """The user's lam and the latest point, if the fit had come as far as a descent."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.sparse.linalg import LinearOperator, cg
 
 from skwlra._backend.regression import Regression
@@ -15,6 +16,9 @@ from skwlra._model.row_model import RowModel
 from skwlra._model.start import Start
 from skwlra._model.stiefel import pca_signs
 from skwlra._utils.typing import Array
+
+# A component's gain depends a little on those before it, so sorting may have to be repeated.
+_MOST_SORTS = 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class SolvedFactors(Factors):
     ) -> "SolvedFactors":
         """From the solvers' units. `gains` is the offsets' loss, then what each component saves."""
         dtype, ratios = objective.source.dtype, gains[1:] / max(gains[0], objective.rounding_floor)
+        # Overlapping components may gain more together than in either order. They share it.
+        ratios = isotonic_regression(ratios, increasing=False).x
         sizes = (singular_values * model.unit).astype(dtype), ratios.astype(dtype)
         value = objective.reported_value(float(value))
         return cls(model.loadings, scores, *sizes, model, value, float(gains[0]))
@@ -101,6 +107,11 @@ def row_model(objective: Objective, axes: Start) -> RowModel:
     )
 
 
+def _order_by_gain(gains: Array, rounding: float) -> Array:
+    """Under weights, a large component may explain little. Gains lost in rounding keep their place."""
+    return np.argsort(-np.where(gains[1:] > rounding, gains[1:], 0.0), kind="stable")
+
+
 def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
     axes = Start.at(objective, at)
     if objective.lam == 0 and objective.offsets.fits_columns:
@@ -108,14 +119,18 @@ def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
         axes = Start.at(objective, objective.evaluate(Point.of(axes.basis, axes.offsets)))
 
     source, rank = objective.source, axes.basis.shape[1]
-    model = row_model(objective, axes)
-    regression = model.regression(source.weight_unit, source.dtype)
-    scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression)
-    gram, losses, loss = sums
-
-    penalty, singular_values = objective.penalty.conclude(
-        axes.basis, axes.singular_values, gram[-rank:, -rank:]
-    )
+    for _ in range(_MOST_SORTS):
+        model = row_model(objective, axes)
+        regression = model.regression(source.weight_unit, source.dtype)
+        scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression)
+        gram, losses, loss = sums
+        penalty, singular_values = objective.penalty.conclude(
+            axes.basis, axes.singular_values, gram[-rank:, -rank:]
+        )
+        order = _order_by_gain(gains_of(losses, rank), objective.noise(losses[0]))
+        if np.all(order == np.arange(rank)):
+            break
+        axes = Start(axes.basis[:, order], axes.singular_values[order], axes.offsets)
     # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
     value = loss + penalty + objective.offsets.penalty(at.point.offsets, gram)
     return SolvedFactors.of(

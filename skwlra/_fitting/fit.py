@@ -7,18 +7,17 @@ from pathlib import Path as FilePath
 import numpy as np
 
 from skwlra._data.source import Source
-from skwlra._fitting import second_opinion
 from skwlra._fitting.checkpoint import Checkpoint
 from skwlra._fitting.descent import Run, best_descent, descend
 from skwlra._fitting.factors import SolvedFactors, factors
-from skwlra._fitting.lam_path import Path, Scales
+from skwlra._fitting.lam_path import Scales, settled_path
 from skwlra._fitting.problem import Problem
 from skwlra._fitting.robust import noise_scale, winsorize_outliers
 from skwlra._fitting.sample import Sample
 from skwlra._fitting.settings import Settings
 from skwlra._fitting.starter import Earlier, Starter
 from skwlra._fitting.svd import can_decompose, solve_by_svd
-from skwlra._fitting.trial import Trial
+from skwlra._fitting.trial import Trials
 from skwlra._fitting.unanswerable import warn_if_one_column_rules
 from skwlra._fitting.variance_share import least_rank_fit
 from skwlra._model.losses import LOSSES
@@ -52,36 +51,17 @@ def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluatio
 
 
 def _choose_lam(
-    problem: Problem,
-    settings: Settings,
-    starter: Starter,
-    rng: np.random.Generator,
-    bar: ProgressBar,
-    checkpoint: Checkpoint,
-) -> tuple[float, Start, bool]:
-    """As `_begin`, with lam in the solvers' unit."""
-    solved, start = problem.solved, starter.start(settings.rank)
-    scales = Scales.of(problem, rng)
-    splits = list(folds(solved.source, rng, min(-(-80_000 // solved.source.size), 5)))
-    if not splits:
-        return solved.penalty_type.fallback_lam(scales.natural), start, False
-    trials = [Trial.of(problem, hidden, starter.start(settings.rank, hidden)) for hidden in splits]
-    path = Path(trials, scales, starter.anneals)
-    checkpoint.restore_path(path)
-    path.walk(shown_on(bar, "choosing lam"), after_step=checkpoint.save_path)
-    lam, near = path.best(more_rows_follow=settings.first_batch)
+    problem: Problem, rank: int, starter: Starter, bar: ProgressBar, checkpoint: Checkpoint
+) -> float:
+    """In the solvers' unit. The folds have a seed of their own, so that lam is the data's."""
+    scales, drawn = Scales.of(problem), folds(problem.solved.source, np.random.default_rng(0))
+    shown, known = shown_on(bar, "choosing lam"), checkpoint.grades()
+    trials = Trials(problem, starter.start, drawn, shown, known, checkpoint.save_grades)
+    if not trials.enough():
+        return problem.solved.penalty_type.fallback_lam(scales.natural)
+    path = settled_path(trials, scales, rank)
     warn_if_one_column_rules(problem.measured, path.hidden_errors)
-    if not settings.polishes_rows:
-        return lam, start, False
-    if not starter.anneals:
-        return lam, near, True
-    if (
-        second_opinion.is_small(problem)
-        and solved.penalty_type.only_shrinks
-        and not settings.first_batch
-    ):
-        lam = second_opinion.reconsider(problem, settings, scales, lam, start, rng, bar)
-    return lam, start, False
+    return path.best()
 
 
 def _begin(
@@ -113,17 +93,16 @@ def _begin_on(
     bar: ProgressBar,
     checkpoint: Checkpoint,
 ) -> tuple[float, Start, bool]:
-    starter, lam, start, warm = Starter(problem, settings, rng), settings.lam, None, False
+    starter, lam = Starter(problem, settings, rng), settings.lam
     if lam is None:
-        lam, start, warm = _choose_lam(problem, settings, starter, rng, bar, checkpoint)
-        lam *= problem.lam_unit
+        lam = _choose_lam(problem, settings.rank, starter, bar, checkpoint) * problem.lam_unit
         if settings.first_batch:
             # Much of what one batch asks for only makes up for components that it cannot pin down.
             source = problem.objective.source
             lam /= 1 + 2 * source.shape[1] * settings.rank / source.size
     if earlier is not None and (resumed := starter.resumed(earlier, settings.rank, lam)):
         return lam, resumed, True
-    return lam, start or starter.start(settings.rank), warm
+    return lam, starter.start(settings.rank), False
 
 
 def _by_svd(problem: Problem, settings: Settings) -> bool:

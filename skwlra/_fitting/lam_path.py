@@ -1,29 +1,21 @@
-"""Choosing lam: walk down a path of values until no lower one can do better on hidden entries."""
+"""Choosing lam for one rank, by the errors on hidden entries along a path of values."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from skwlra._fitting.problem import Problem
-from skwlra._fitting.trial import Grades, Trial
-from skwlra._model.start import Start, largest_singular_value
-from skwlra._solvers.progress import Listener
+from skwlra._fitting.problem import LARGEST_LAM, Problem
+from skwlra._fitting.trial import Grades, Trials
+from skwlra._model.start import largest_singular_value
+from skwlra._selection.search import N_GROUPS, NEGLIGIBLE, SETTLED, Search
 from skwlra._utils.typing import Array
 
-_TRIAL_TOL = 1e-4
-# From this many entries on, passes are dear and errors are smooth, so the walk hurries to the turn.
-_LARGE, _COARSE_TOL = 1_000_000, 2e-3
-# Relative differences in mean squared error.
-_TIE, _PLATEAU, _CLEAR_CHANGE = 5e-4, 0.01, 0.02
-# What the error over all cells may lose for a better one in the gaps: without gaps, and at most.
-_LEAST_SLACK, _MOST_SLACK = 0.01, 0.2
-# Relative to the typical scale. Above the first, heavy cells would trap a chain of fits. Then
-# where a flat error ends the walk, and where any does.
-_TRAPPING, _COARSE_FLAT_END, _FLAT_END, _END = 0.03, 1e-2, 1e-4, 1e-9
-# Columns whose sizes and weights are further apart than this make a curve with several dips.
-_UNEVEN = 30.0
+# A lam this far below the typical one changes a fit by about the root of float64's rounding, and
+# so its squared errors by no more than rounding does.
+_LEAST_SHARE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -32,12 +24,12 @@ class Scales:
 
     natural: float  # see `Penalty.natural_lam`
     typical: float  # the same, for an entry of typical rather than mean weight
-    last_dip: float  # below it the error dips no more. Infinite if it has only one dip
-    gaps: float  # the share of the cells that are missing
+    # That of the last column to be fitted, over `typical`. The error may dip anywhere above it.
+    evenness: float
 
     @classmethod
-    def of(cls, problem: Problem, rng: np.random.Generator) -> "Scales":
-        solved, measured = problem.solved, problem.measured
+    def of(cls, problem: Problem) -> "Scales":
+        solved, measured, rng = problem.solved, problem.measured, np.random.default_rng(0)
         largest = partial(largest_singular_value, solved, problem.solved_offsets, rng)
         natural = solved.penalty_type.natural_lam(solved.density, largest)
         seen = measured.counts > 0
@@ -46,138 +38,149 @@ class Scales:
         # A light column is only fitted once lam is below its weight, and a large one is only
         # predicted from the others once lam is below the squared ratio of their sizes.
         ratio = np.median(sizes[sizes > 0]) / sizes.max() if sizes.any() else 1.0
-        evenness = max(float(weights.min() / weight * ratio**2), 1e-20)
-        last_dip = 0.1 * evenness if evenness < 1 / _UNEVEN else np.inf
-        return cls(natural, natural * weight, natural * weight * last_dip, 1 - solved.density)
+        evenness = max(float(weights.min() / weight * ratio**2), _LEAST_SHARE**2)
+        return cls(natural, natural * weight, evenness)
+
+    @property
+    def last_dip(self) -> float:
+        return self.typical * self.evenness
 
     @property
     def end(self) -> float:
-        return min(_END * self.typical, 1e-3 * self.last_dip)
+        return self.typical * min(_LEAST_SHARE, self.evenness * NEGLIGIBLE / 10)
 
 
-def _has_turned(errors: Array, patient: bool) -> bool:
-    rises = errors[errors.argmin() + 1 :] / errors.min() - 1
-    needed = 2 if patient else 1
-    return bool(np.sum(rises > _CLEAR_CHANGE) >= needed or np.sum(rises > _TIE) >= 2 * needed)
-
-
-def _last_fall(errors: Array) -> float:
-    return 1 - errors[-1] / errors[-2] if len(errors) > 1 else 0.1
-
-
-@dataclass
 class Path:
-    """Fits of one rank at falling values of lam, with each split's grades.
+    """The grades of one rank at falling values of lam, on some `folds`, and the choice among them.
 
-    With `restarts`, the trials' first starts are good enough to go back to.
+    A lam has three duties. It should predict the hidden entries best. It should fit the whole
+    table nearly as well as any, so that one with few gaps gets nearly its PCA. And above both, it
+    must not fill the gaps worse than the offsets alone do.
     """
 
-    trials: list[Trial]
-    scales: Scales
-    restarts: bool
-    lams: list[float] = field(default_factory=list)
-    grades: list[list[Grades]] = field(default_factory=list)
-    # The first split's fits, at the steps that could still be chosen.
-    starts: dict[int, Start] = field(default_factory=dict)
+    def __init__(self, trials: Trials, folds: list[int], scales: Scales, rank: int) -> None:
+        self._trials, self._scales, self._penalty = (
+            trials,
+            scales,
+            trials.problem.solved.penalty_type,
+        )
+        self.folds, self._grades = folds, partial(trials.pooled, folds, rank)
+        self._plain = trials.pooled(folds, 1, LARGEST_LAM)
+        source = trials.problem.solved.source
+        self._n_gaps = math.prod(source.filled_shape) - source.size
+        self._gap_share = self._n_gaps / (self._n_gaps + source.size)
+        # A penalty that does more than shrink is meant to denoise the observed cells too. Their
+        # error then only matters where one column could own the hidden error.
+        if not self._penalty.only_shrinks and scales.evenness > SETTLED:
+            self._gap_share = 1.0
+        self.lams: list[float] = []
+
+    def _overall(self, grades: Grades) -> float:
+        """The error to expect over all cells."""
+        return self._gap_share * grades.hidden.mean() + (1 - self._gap_share) * grades.training
+
+    def _beats_plain(self, grades: Grades) -> bool:
+        """Within the standard error of a mean of as many squares as there are gaps."""
+        excess = grades.as_weighted / self._plain.as_weighted - 1
+        return excess <= 0 or self._n_gaps * excess**2 <= 2
+
+    def walk(self, first: float | None, *, is_local: bool = False) -> "Path":
+        """From `first`, down and then up, for as long as a better lam may lie that way.
+
+        Unless it `is_local`, it looks for further dips.
+        """
+        scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
+        self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
+        while self.lams[-1] > scales.end and self._may_gain_below(is_local):
+            self.lams.append(self._trials.same(self.lams[-1] / step(self.lams[-1])))
+        largest = self._penalty.largest_lam(scales.natural, scales.typical)
+        while self.lams[0] < largest and self._may_gain_above():
+            self.lams.insert(0, self._trials.same(self.lams[0] * step(self.lams[0])))
+        return self
+
+    def _may_gain_below(self, is_local: bool) -> bool:
+        """Until one step has markedly lost, or two have gained nothing. One ends a local walk."""
+        grades = list(map(self._grades, self.lams))
+        if len(grades) < 2 or (self.lams[-1] > self._scales.last_dip and not is_local):
+            return True
+        if self._overall(grades[-1]) < self._overall(grades[-2]) * (1 - SETTLED / 2):
+            return True
+        hidden = np.array([each.hidden.mean() for each in grades])
+        if hidden[-1] > hidden[-2] * (1 + SETTLED):
+            return False
+        recent = 1 if is_local else 2
+        earlier = hidden[:-recent].min(initial=np.inf)
+        return bool(hidden[-recent:].min() < earlier * (1 - NEGLIGIBLE))
 
     @property
-    def _errors(self) -> tuple[Array, Array, Array]:
-        """On hidden entries, on the others, and as expected over all cells. None is rounding."""
-        objective, gaps = self.trials[0].objective, self.scales.gaps
-        floor = 100 * objective.rounding_floor / objective.source.size
-        hidden, training, _ = np.maximum(np.mean(self.grades, axis=1), floor).T
-        # A penalty that does more than shrink is meant to denoise the observed cells too. Their
-        # error only matters where one column could own the hidden error.
-        if not objective.penalty_type.only_shrinks and self.scales.last_dip == np.inf:
-            gaps = 1.0
-        return hidden, training, gaps * hidden + (1 - gaps) * training
+    def is_settled(self) -> bool:
+        """Whether more folds could markedly change neither the error nor the fit's variances."""
+        lam = self.best_of_path()
+        search: Search[float] = Search([lambda each: self._grades(each).hidden])
+        return 2 * lam < SETTLED * self._scales.typical and search.is_settled(lam, self.lams)
+
+    def _may_gain_above(self) -> bool:
+        top = self._grades(self.lams[0])
+        return not self._beats_plain(top) or self.best_of_path() == self.lams[0]
+
+    def _choose(self, grades: Sequence[Grades]) -> int:
+        """Of grades by falling lam: the first that does its duties and ties with the best."""
+        overall = np.array(list(map(self._overall, grades)))
+        fits = overall <= overall.min() * (1 + SETTLED + self._gap_share)
+        safe = np.array([self._beats_plain(each) for each in grades])
+        if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
+            return int(np.where(safe, overall, np.inf).argmin())
+        search: Search[int] = Search([lambda at: grades[at].hidden])
+        return search.simplest(np.flatnonzero(fits & safe).tolist(), negligible=NEGLIGIBLE)
 
     @property
     def hidden_errors(self) -> Array:
-        return self._errors[0]
-
-    def visit(self, lam: float, listener: Listener | None, tol: float = _TRIAL_TOL) -> None:
-        afresh = self.restarts and lam > _TRAPPING * self.scales.typical
-        self.grades.append([each.grade(lam, tol, listener, afresh=afresh) for each in self.trials])
-        self.lams.append(lam)
-        self.starts = {**self.starts, len(self.lams) - 1: self.trials[0].latest}
-        best = self.best_step()
-        self.starts = {step: fit for step, fit in self.starts.items() if step >= best}
-
-    def walk(
-        self,
-        listener: Listener | None,
-        *,
-        most: float = np.inf,
-        after_step: Callable[["Path"], None] | None = None,
-    ) -> None:
-        """Go on down from the last step, or else from at `most`."""
-        objective, scales = self.trials[0].objective, self.scales
-        coarse = objective.standardization.n_observed >= _LARGE
-        if not self.lams:
-            lam = objective.penalty_type.first_lam(scales.natural, scales.typical)
-            self.visit(min(lam, most), listener, _COARSE_TOL if coarse else _TRIAL_TOL)
-        while True:
-            if after_step is not None:
-                after_step(self)
-            lam, tol = self._next_step(coarse)
-            if self._is_done(coarse) or lam <= scales.end:
-                return
-            self.visit(lam, listener, tol)
-
-    def _is_done(self, coarse: bool) -> bool:
-        (hidden, _, overall), lam = self._errors, self.lams[-1]
-        if lam > self.scales.last_dip or _last_fall(overall) > _LEAST_SLACK / 2:
-            return False
-        fall = _last_fall(hidden)
-        if (
-            abs(fall) <= _TIE
-            and lam < (_COARSE_FLAT_END if coarse else _FLAT_END) * self.scales.typical
-        ):
-            return True
-        # Small data is noisy, and cheap to walk further on.
-        return fall <= _PLATEAU and _has_turned(hidden, patient=len(self.trials) > 1)
-
-    def _next_step(self, coarse: bool) -> tuple[float, float]:
-        """The next lam and its tolerance."""
-        lam, fall, scales = self.lams[-1], _last_fall(self.hidden_errors), self.scales
-        ratio = self.trials[0].objective.penalty_type.lam_step(lam, scales.natural)
-        on_plateau = (
-            abs(fall) < _PLATEAU and 100 * scales.last_dip < lam < _TRAPPING * scales.typical
+        """That of the offsets alone, and then those along the path."""
+        return np.array(
+            [each.hidden.mean() for each in (self._plain, *map(self._grades, self.lams))]
         )
-        if on_plateau or (coarse and fall > 0.3):
-            ratio **= 2
-        return lam / ratio, min(max(_TRIAL_TOL, fall / 30 * coarse), _COARSE_TOL)
 
-    def _most_overall(self, overall: Array) -> float:
-        return overall.min() * (1 + _LEAST_SLACK + min(2 * self.scales.gaps, _MOST_SLACK))
+    def best_of_path(self) -> float:
+        return self.lams[self._choose(list(map(self._grades, self.lams)))]
 
-    def best_step(self, *, by_hidden_alone: bool = False) -> int:
-        """The step with the least hidden error, of those that do well over all cells.
+    def best(self) -> float:
+        """The same choice among values between the steps, so that it moves smoothly with the data.
 
-        That condition makes a table with few gaps get nearly its PCA, even if one column that
-        nothing predicts owns the hidden error. Of steps that tie, the most penalised wins.
+        Predictions are nearly linear in the shrinkage, so errors are interpolated by parabolas.
         """
-        hidden, training, overall = self._errors
-        if not by_hidden_alone:
-            hidden = np.where(overall <= self._most_overall(overall), hidden, np.inf)
-        tied = hidden <= hidden.min() * (1 + _TIE)
-        tied &= training <= training[tied].min() * (1 + _PLATEAU)
-        # Where all tie there is nothing to fit, and a penalty could only harm later rows.
-        return len(tied) - 1 if tied.all() else int(tied.argmax())
+        if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
+            return self._penalty.fallback_lam(self._scales.natural)
+        at = self.lams.index(self.best_of_path())
+        if not 0 < at < len(self.lams) - 1:
+            return self.lams[at]
+        near = np.array(self.lams[at - 1 : at + 2])
+        between = np.geomspace(near[0], near[2], 25)
+        known = [self._grades(lam) for lam in near.tolist()]
+        table = np.array([[each.training, each.as_weighted, *each.hidden] for each in known])
+        rows = (
+            _parabola(*(lams / (lams + self._scales.typical) for lams in (near, between))) @ table
+        )
+        others = [self._grades(lam) for lam in self.lams[at + 2 :]]
+        choice = self._choose([Grades(row[0], row[1], row[2:]) for row in rows] + others)
+        return float(between[min(choice, len(between) - 1)])
 
-    def best(self, *, more_rows_follow: bool = False) -> tuple[float, Start]:
-        """The best lam, between the steps if a parabola says so, and a fit near it."""
-        step, (hidden, _, overall) = self.best_step(), self._errors
-        lam, near = self.lams[step], slice(step - 1, step + 2)
-        next_is_close = step + 1 < len(hidden) and hidden[step + 1] < hidden[step] * (1 + _PLATEAU)
-        if more_rows_follow and next_is_close:  # they will need less of a penalty, and never more
-            return self.lams[step + 1], self.starts.get(step + 1, self.trials[0].latest)
-        dips = 0 < step < len(hidden) - 1 and hidden[step] == hidden[near].min()
-        if dips and hidden[near].max() > hidden[step] * (1 + _TIE):
-            logs = np.log(self.lams[near])
-            curve = np.polynomial.polynomial.polyfit(logs, np.log(hidden[near]), 2)
-            vertex = -curve[1] / (2 * curve[2])
-            if np.interp(-vertex, -logs, overall[near]) <= self._most_overall(overall):
-                lam = float(np.exp(vertex))
-        return lam, self.starts.get(step, self.trials[0].latest)
+
+def rough_path(trials: Trials, scales: Scales, rank: int, first: float | None = None) -> Path:
+    """The whole path, on as few folds as have two hidden entries for each group of rows."""
+    return Path(trials, trials.enough(2 * N_GROUPS), scales, rank).walk(first)
+
+
+def settled_path(trials: Trials, scales: Scales, rank: int) -> Path:
+    """The part of that near its best lam, on ever more folds."""
+    path, most = rough_path(trials, scales, rank), trials.enough()
+    count = len(path.folds)
+    while count < len(most) and not path.is_settled:
+        count *= 2
+        path = Path(trials, most[:count], scales, rank).walk(path.best_of_path(), is_local=True)
+    return path
+
+
+def _parabola(known: Array, wanted: Array) -> Array:
+    """The matrix that takes values at three `known` points to those at the `wanted` ones."""
+    known, wanted = ((points - known[1]) / np.ptp(known) for points in (known, wanted))
+    return np.vander(wanted, 3) @ np.linalg.inv(np.vander(known, 3))

@@ -1,28 +1,21 @@
-"""Choosing the rank and lam together, along a path of lam for each rank."""
+"""Choosing the rank and lam together, with a path of lam for each rank."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
-from skwlra._fitting.lam_path import Path, Scales
-from skwlra._fitting.problem import Problem
-from skwlra._fitting.starter import Starter
-from skwlra._fitting.trial import Trial
-from skwlra._solvers.progress import shown_on
-from skwlra._utils.progress_bar import ProgressBar
+from skwlra._fitting.lam_path import Path, Scales, rough_path
+from skwlra._fitting.trial import Trials
+from skwlra._selection.search import NEGLIGIBLE, Search
 from skwlra._utils.typing import Array
 
+# About equal steps in the logarithm.
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-# The relative difference in mean squared error that does not justify a larger rank.
-_RANK_TIE = 2e-3
 # Below this, errors are what the trial fits' tolerance leaves of exact data, and all tie.
 _EXACT = 1e-12
-# Rungs of the ladder without a gain that end the climb.
-_PATIENCE = 2
-# A path starts at most this far above the largest good lam of the nearest rank below.
-_HEADROOM, _GOOD = 30, 0.02
 
 
 @dataclass(frozen=True)
@@ -33,94 +26,74 @@ class Choice:
     results: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Tried:
-    """What is kept of one rank's path."""
+class RankSearch:
+    """Every candidate meets the `folds`, and ranks that are hard to tell apart meet the others.
 
-    lams: list[float]  # the user's
-    grades: Array  # steps × splits × the fields of `Grades`
-    errors: Array
-    best: int
-
-
-class Search:
-    """The errors on hidden entries of the ranks tried so far. `lams` are the user's, or None.
-
-    With `unpenalised`, every path ends at lam = 0, and the last fit takes that.
+    `lams` are the user's, or None. With `unpenalised`, the last fit takes lam = 0.
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        starter: Starter,
-        splits: list[Array],
-        lams: list[float] | None,
-        rng: np.random.Generator,
-        bar: ProgressBar,
-        *,
-        unpenalised: bool,
+        self, trials: Trials, folds: list[int], lams: list[float] | None, *, unpenalised: bool
     ) -> None:
-        self._problem, self._starter, self._splits, self._lams = problem, starter, splits, lams
-        self._scales, self._unpenalised = Scales.of(problem, rng), unpenalised
-        self._listener = shown_on(bar, "choosing n_components and lam")
-        self._tried: dict[int, _Tried] = {}
+        self._trials, self._folds, self._lams = trials, folds, lams
+        self._scales, self._unpenalised = Scales.of(trials.problem), unpenalised
+        # By rank: each lam that was tried, as the solvers' and the user's, and the best of them.
+        self._tried: dict[int, tuple[dict[float, float], float]] = {}
+        self._search: Search[int] = Search(partial(self._losses, at) for at in trials.numbers())
+        while len(self._search.folds) < len(folds):
+            self._search.add_fold()
 
-    def _largest_useful_lam(self, rank: int) -> float:
+    def _losses(self, fold: int, rank: int) -> Array:
+        if rank not in self._tried:
+            self._tried[rank] = self._try(rank)
+        return np.maximum(self._trials.grades(fold, rank, self._tried[rank][1]).hidden, _EXACT)
+
+    def _try(self, rank: int) -> tuple[dict[float, float], float]:
+        problem, pooled = self._trials.problem, partial(self._trials.pooled, self._folds, rank)
+        if self._lams is not None:
+            lams = {problem.solvers_lam(lam): lam for lam in sorted(self._lams, reverse=True)}
+            return lams, min(lams, key=lambda lam: pooled(lam).hidden.mean())
         below = [other for other in self._tried if other < rank]
-        if not below:
-            return np.inf
-        tried = self._tried[max(below)]
-        good = tried.errors <= tried.errors.min() * (1 + _GOOD)
-        return _HEADROOM * tried.lams[good.argmax()] or np.inf
+        first = self._tried[max(below)][1] if below else None
+        rough = rough_path(self._trials, self._scales, rank, first).best_of_path()
+        path = Path(self._trials, self._folds, self._scales, rank).walk(rough, is_local=True)
+        best = path.best()
+        values = sorted({*path.lams, best, *[0.0] * self._unpenalised}, reverse=True)
+        return {lam: float(lam * problem.lam_unit) for lam in values}, best
 
-    def try_rank(self, rank: int) -> None:
-        problem, starter = self._problem, self._starter
-        trials = [Trial.of(problem, hidden, starter.start(rank, hidden)) for hidden in self._splits]
-        path = Path(trials, self._scales, starter.anneals)
-        if self._lams is None:
-            path.walk(self._listener, most=problem.solvers_lam(self._largest_useful_lam(rank)))
-            lams = [float(lam * problem.lam_unit) for lam in path.lams]
-        else:
-            lams = sorted(self._lams, reverse=True)
-            for lam in lams:
-                path.visit(problem.solvers_lam(lam), self._listener)
-        best = path.best_step(by_hidden_alone=self._lams is not None)
-        if self._unpenalised:
-            path.visit(0.0, self._listener)
-            lams.append(0.0)
-        errors = np.maximum(path.hidden_errors, _EXACT)
-        self._tried[rank] = _Tried(lams, np.array(path.grades), errors, best)
+    def _simplest(self) -> int:
+        return self._search.simplest(sorted(self._tried), negligible=NEGLIGIBLE)
+
+    def try_ranks(self, ranks: list[int]) -> None:
+        for rank in ranks:
+            self._search.loss(rank)
 
     def climb(self, most: int) -> None:
-        """Try ever larger ranks until they stop paying, then close in on the best."""
+        """Try ever larger ranks until two in a row gain nothing, then close in on the best."""
         ladder = [rank for rank in LADDER if rank < most] + [most]
         for rung, rank in enumerate(ladder):
-            self.try_rank(rank)
-            if rung - ladder.index(self._best_rank()) >= _PATIENCE:
+            self.try_ranks([rank])
+            if rung - ladder.index(self._simplest()) >= 2:
                 break
         while True:
-            best, ranks = self._best_rank(), sorted(self._tried)
+            best, ranks = self._simplest(), sorted(self._tried)
             at = ranks.index(best)
-            gaps = [other - best for other in ranks[max(at - 1, 0) : at + 2]]
-            widest = max(gaps, key=abs)
+            widest = max((other - best for other in ranks[max(at - 1, 0) : at + 2]), key=abs)
             if abs(widest) <= 1:
                 return
-            self.try_rank(best + widest // 2)
-
-    def _best_rank(self) -> int:
-        errors = {rank: tried.errors[tried.best] for rank, tried in self._tried.items()}
-        tied = min(errors.values()) * (1 + _RANK_TIE)
-        return min(rank for rank, error in errors.items() if error <= tied)
+            self.try_ranks([best + widest // 2])
 
     def choice(self) -> Choice:
-        ranks, rank = sorted(self._tried), self._best_rank()
-        candidates = [(each, lam) for each in ranks for lam in self._tried[each].lams]
-        grades = np.concatenate([self._tried[each].grades for each in ranks])
-        scores = -grades * self._problem.solved.standardization.unit**2
-        tried = self._tried[rank]
-        lam = tried.lams[-1 if self._unpenalised else tried.best]
-        results = tabulate(candidates, scores[:, :, 2], scores[:, :, 0].mean(axis=1))
-        return Choice(rank, lam, candidates.index((rank, lam)), results)
+        ranks, trials = sorted(self._tried), self._trials
+        rank = self._search.choose(ranks, negligible=NEGLIGIBLE)
+        keys = [(each, lam) for each in ranks for lam in self._tried[each][0]]
+        grades = [[trials.grades(fold, *key) for fold in self._folds] for key in keys]
+        errors = np.array([[(g.as_weighted, g.hidden.mean()) for g in row] for row in grades])
+        scores = -errors * trials.problem.solved.standardization.unit**2
+        candidates = [(each, self._tried[each][0][lam]) for each, lam in keys]
+        results = tabulate(candidates, scores[:, :, 0], scores[:, :, 1].mean(axis=1))
+        index = keys.index((rank, 0.0 if self._unpenalised else self._tried[rank][1]))
+        return Choice(*candidates[index], index, results)
 
 
 def tabulate(candidates: list[tuple[int, float]], scores: Array, balanced: Array) -> dict[str, Any]:

@@ -5,7 +5,8 @@ two ends of the band would settle on different ones. So the weights are capped, 
 start is led down a path of nuclear penalties, which smooth the objective.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,21 +18,11 @@ from skwlra._model.start import Start, largest_singular_value, spectral_start
 from skwlra._model.stiefel import qf
 from skwlra._model.transposed import other_side
 from skwlra._robust.weights import WEIGHT_CAP
-from skwlra._solvers.restart import STAGE_PASSES, descend_nuclear
+from skwlra._solvers.restart import STAGE_PASSES, continued_start
 from skwlra._utils.typing import Array
 
-# In entries. Below the first, passes are cheap. From the second on, they are dear and local minima
-# rare. In between, annealing needs lam = 0, or entries that hardly tie the matrix together.
-_SMALL, _LARGE = 25_000, 250_000
-_LOOSELY_TIED = 0.5
-# A row or a column costs a pass as much as a few entries do, even if it is empty.
-_ENTRIES_PER_LINE = 3
-# Each stage's share of the nuclear lam that removes every component, and its spare components.
-# Those let a true component grow while a false one still holds its place.
-_STAGES = ((1 / 8, 2), (1 / 32, 2), (1 / 256, 1), (1 / 256, 0), (1 / 2048, 0), (1 / 16384, 0))
-_MOST_SPARE = max(spare for _, spare in _STAGES)
 # A fit with a lower `max_iter` is meant to be short, and stages that are cut short only mislead.
-_LEAST_MAX_ITER = 2 * STAGE_PASSES
+_LEAST_MAX_ITER = STAGE_PASSES // 2
 
 
 @dataclass(frozen=True)
@@ -43,18 +34,18 @@ class Earlier:
     mean: Array
 
 
-def _is_worth_annealing(problem: Problem, settings: Settings) -> bool:
-    source, penalised = problem.objective.source, settings.lam != 0
-    smooth = problem.objective.penalty_type.smooths and penalised and problem.measured.equal_weights
-    size = source.size + _ENTRIES_PER_LINE * sum(source.shape)
-    if (
-        smooth
-        or size >= _LARGE
-        or not settings.polishes_rows
-        or settings.max_iter < _LEAST_MAX_ITER
-    ):
+def _needs_continuation(problem: Problem, settings: Settings) -> bool:
+    """Without gaps or weights there is only one minimum.
+
+    Nor does an equally weighted fit with a smoothing penalty of its own need another, if a walk
+    along its entries forgets most of where it was with each step: a spectral start is then close
+    (Bhojanapalli and Jain, "Universal Matrix Completion", 2014).
+    """
+    if not settings.polishes_rows or settings.max_iter < _LEAST_MAX_ITER:
         return False
-    return size < _SMALL or not penalised or persistence(source) > _LOOSELY_TIED
+    objective = problem.objective
+    smooth = objective.penalty_type.smooths and settings.lam != 0 and problem.measured.equal_weights
+    return not problem.is_pca and (not smooth or persistence(objective.source) > 1 / 2)
 
 
 class Starter:
@@ -66,9 +57,9 @@ class Starter:
         if not measured.equal_weights:
             caps = WEIGHT_CAP * problem.typical_weights / measured.scaling[:, WEIGHT]
             self._gentle = Problem.of(source, settings, caps)
-        self.anneals = _is_worth_annealing(problem, settings)
+        self._continues = _needs_continuation(problem, settings)
         self._spectral: Start | None = None
-        self._largest_lam = 0.0
+        self._starts: dict[int, Start] = {}
 
     def _spectral_start(self, rank: int) -> Start:
         solved, offsets = self._gentle.solved, self._gentle.solved_offsets
@@ -76,8 +67,6 @@ class Starter:
             # A search asks for ever larger ranks.
             width = rank if self._spectral is None else min(2 * rank, self._most_rank)
             self._spectral = spectral_start(solved, max(width, rank), offsets, self._rng)
-        if self.anneals and not self._largest_lam:
-            self._largest_lam = largest_singular_value(solved, offsets, self._rng)
         return self._spectral.leading(rank)
 
     @property
@@ -86,19 +75,17 @@ class Starter:
         n_rows, n_columns = solved.source.shape
         return min(n_rows, n_columns - (solved.offsets.free_direction is not None))
 
-    def start(self, rank: int, hidden: Array | None = None) -> Start:
-        """A start that has not been fitted to the solved matrix's entries at `hidden`."""
-        # Without gaps or weights there is only one minimum.
-        if not self.anneals or (hidden is None and self._problem.is_pca):
-            return self._problem.adopted(self._spectral_start(rank), self._gentle)
-        start = self._spectral_start(max(rank, min(rank + _MOST_SPARE, self._most_rank)))
-        gentle = self._gentle.solved
-        if hidden is not None:
-            gentle = replace(gentle, source=gentle.source.hiding(hidden))
-        for share, spare in _STAGES:
-            lam = share * self._largest_lam
-            start = descend_nuclear(gentle, start.leading(rank + spare), lam)
-        return self._problem.adopted(start, self._gentle)
+    @cached_property
+    def _largest_lam(self) -> float:
+        return largest_singular_value(self._gentle.solved, self._gentle.solved_offsets, self._rng)
+
+    def start(self, rank: int) -> Start:
+        if rank not in self._starts:
+            start = self._spectral_start(rank + (self._continues and rank < self._most_rank))
+            if self._continues:
+                start = continued_start(self._gentle.solved, start, rank, self._largest_lam)
+            self._starts[rank] = self._problem.adopted(start, self._gentle)
+        return self._starts[rank]
 
     def resumed(self, earlier: Earlier, rank: int, lam: float) -> Start | None:
         """An earlier fit as a start, or None if even a spectral one suits this data better."""

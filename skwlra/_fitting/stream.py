@@ -74,6 +74,8 @@ class Stream:
         offsets, masses = objective.offsets, objective.standardization.masses
         ridge = float(offsets.column_ridge) if offsets.row_ridges else None
         (n_rows, n_columns), rank = objective.source.shape, len(factors.singular_values)
+        # A stream keeps its components by size.
+        order = np.argsort(-factors.singular_values, kind="stable")
         spread, early_rows = None if before is None else before.spread, None
         if settings.first_batch:
             entries = objective.source.entries
@@ -91,7 +93,8 @@ class Stream:
             energies=(factors.singular_values.astype(np.float64) / factors.model.unit) ** 2,
             loads=fit.end.leverage_sums,
             masses=masses,
-            losses=factors.offsets_only_loss * np.append(1.0, factors.explained_variance_ratio),
+            losses=factors.offsets_only_loss
+            * np.append(1.0, factors.explained_variance_ratio[order]),
             spread=spread,
             early_rows=early_rows,
         )

@@ -1,35 +1,41 @@
-"""Short fits without some entries, graded on those and on the rest.
+"""Fits without the entries of one fold, graded on those and on the rest.
 
 The grades use *balanced* weights: each weight over its column's typical one, and capped. The
 user's weights would let a few heavy cells, or a column in a small unit, decide alone.
 """
 
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block
 from skwlra._fitting.problem import Problem
-from skwlra._model.objective import Objective
 from skwlra._model.start import Start
 from skwlra._robust.weights import WEIGHT_CAP
+from skwlra._selection.search import ENOUGH_HIDDEN, N_GROUPS, NEGLIGIBLE, grouped
 from skwlra._solvers.lbfgs import lbfgs
 from skwlra._solvers.progress import Listener, Progress
 from skwlra._utils.typing import Array
 
-_PASSES = 30
+# A trial is solved ten times finer than the differences that a search heeds. One that needs more
+# passes is fitting noise, which its hidden entries show by then.
+_TOL, _PASSES = NEGLIGIBLE / 10, 30
 
 
 class Grades(NamedTuple):
     """Mean squared errors of standardised entries."""
 
-    hidden: float
     training: float
-    hidden_as_weighted: float  # under the user's own weights
+    as_weighted: float  # on the hidden entries, under the user's own weights
+    hidden: Array  # for each group of rows, scaled so that their mean is that of the entries
 
 
 class _Balance(NamedTuple):
@@ -41,54 +47,98 @@ class _Balance(NamedTuple):
         stored = 1.0 if problem.is_transposed else problem.measured.scaling[:, WEIGHT]
         return cls(problem.typical_weights / stored, problem.is_transposed)
 
-    def applied(self, entries: Entries, first_row: int) -> Entries:
+    def weights(self, entries: Entries, first_row: int) -> Array:
         lines = entries.row_indices() + first_row if self.by_row else entries.indices
-        weights = np.minimum(entries.new_weights() / self.typical[lines], WEIGHT_CAP)
-        return replace(entries, weights=weights.astype(entries.dtype))
+        return np.minimum(entries.new_weights() / self.typical[lines], WEIGHT_CAP)
 
 
-def _sums(block: Block, regression: Regression, balance: _Balance | None) -> tuple[Array]:
-    """Σ w·r² and Σ w, for each of the grades."""
-    scores = regression.solve(block)
+def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
+    """Σ w·r² for each field of `Grades`, and Σ w."""
+    scores, hidden = regression.solve(block), block.hidden
+    assert hidden is not None
 
-    def sums(entries: Entries, regression: Regression) -> tuple[float, float]:
-        loss = regression.residual_sums(block._replace(entries=entries), scores, np.empty(0))[0]
-        return loss, entries.new_weights() @ regression.scaling[entries.indices, WEIGHT]
+    def errors(entries: Entries) -> tuple[Array, Array, Array]:
+        values, weights = standardized(entries, regression.scaling)
+        squares = (values - in_cells(entries, scores, regression.design)) ** 2
+        return squares, weights, balance.weights(entries, block.first_row)
 
-    assert block.hidden is not None
-    as_weighted = sums(block.hidden, regression)
-    if balance is None:
-        return (np.array([as_weighted, sums(block.entries, regression), as_weighted]),)
-    scaling = regression.scaling.copy()
-    scaling[:, WEIGHT] = 1.0
-    balanced = [
-        sums(balance.applied(entries, block.first_row), replace(regression, scaling=scaling))
-        for entries in (block.hidden, block.entries)
-    ]
-    return (np.array([*balanced, as_weighted]),)
+    (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
+    by_group = grouped(hidden.row_indices() + block.first_row, balanced * squares)
+    masses = np.array([kept.sum(), weights.sum(), balanced.sum() / N_GROUPS])
+    return np.append([kept @ kept_squares, weights @ squares], by_group), masses
+
+
+# The fold's number, the rank, and the solvers' lam.
+Key = tuple[int, int, float]
 
 
 @dataclass
-class Trial:
-    """One split of the entries, with the first start on it and the latest fit."""
+class Trials:
+    """The grades of any rank and lam on any fold. Each fit begins where the last descent will.
 
-    objective: Objective
-    balance: _Balance | None
-    first: Start
-    latest: Start
+    So the grades do not depend on the order in which they are asked for, and they describe the
+    minimum that the last descent will find.
+    """
 
-    @classmethod
-    def of(cls, problem: Problem, hidden: Array, start: Start) -> "Trial":
-        objective = replace(problem.solved, source=problem.solved.source.hiding(hidden))
-        equal = problem.measured.equal_weights
-        return cls(objective, None if equal else _Balance.of(problem), start, start)
+    problem: Problem
+    start: Callable[[int], Start]  # of a rank
+    unused: Iterator[Array]  # folds of the solved matrix
+    listener: Listener | None
+    known: dict[Key, Grades]
+    on_grade: Callable[[dict[Key, Grades]], None] = lambda known: None
 
-    def grade(self, lam: float, tol: float, listener: Listener | None, *, afresh: bool) -> Grades:
-        """Fit at `lam`, from the first start or the latest fit."""
-        objective = replace(self.objective, lam=lam)
-        start = self.first if afresh else self.latest
-        progress = Progress(_PASSES, tol, listener, rough=True)
-        fit = lbfgs(objective, start.evaluate(objective, slack=tol), progress)
-        self.latest = Start.at(objective, fit)
-        [sums] = objective.source.sum(_sums, objective.regression(fit.point)[0], self.balance)
-        return Grades(*(sums[:, 0] / np.maximum(sums[:, 1], np.finfo(float).tiny)).tolist())
+    def __post_init__(self) -> None:
+        self._folds: list[Array] = []
+        self._balance = _Balance.of(self.problem)
+
+    def numbers(self) -> Iterator[int]:
+        """Those of all folds, which are drawn as they are first needed."""
+        for number in count():
+            if number == len(self._folds):
+                if (fold := next(self.unused, None)) is None:
+                    return
+                self._folds.append(fold)
+            yield number
+
+    def enough(self, most: float = ENOUGH_HIDDEN) -> list[int]:
+        """The first folds, as many as hide that many entries."""
+        chosen, hidden = [], 0
+        for number in self.numbers():
+            chosen.append(number)
+            if (hidden := hidden + len(self._folds[number])) >= most:
+                break
+        return chosen
+
+    def grades(self, number: int, rank: int, lam: float) -> Grades:
+        if (key := (number, rank, lam)) not in self.known:
+            self.known[key] = self._grade(self._folds[number], self.start(rank), lam)
+            self.on_grade(self.known)
+        return self.known[key]
+
+    def same(self, lam: float) -> float:
+        """A lam that was graded and equals this one but for rounding, or else this one."""
+        return next((key[2] for key in self.known if math.isclose(key[2], lam)), lam)
+
+    def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> Grades:
+        training, as_weighted, hidden = zip(
+            *(self.grades(at, rank, lam) for at in numbers), strict=True
+        )
+        return Grades(float(np.mean(training)), float(np.mean(as_weighted)), np.concatenate(hidden))
+
+    def _grade(self, fold: Array, start: Start, lam: float) -> Grades:
+        solved = self.problem.solved
+        objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
+        progress = Progress(_PASSES, _TOL, self.listener, rough=True)
+        fit = lbfgs(objective, start.evaluate(objective, slack=_TOL), progress)
+        sums, masses = objective.source.sum(
+            _sums, objective.regression(fit.point)[0], self._balance
+        )
+        errors = sums / np.maximum(np.repeat(masses, [1, 1, N_GROUPS]), np.finfo(float).tiny)
+        errors = np.maximum(errors, self.floor)
+        return Grades(errors[0], errors[1], errors[2:])
+
+    @property
+    def floor(self) -> float:
+        """Errors within ten times those of rounding all tie."""
+        solved = self.problem.solved
+        return 10**2 * solved.rounding_floor / solved.source.size

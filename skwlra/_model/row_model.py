@@ -70,14 +70,14 @@ class RowModel:
         return _checked(result)
 
     def transform(self, source: Source, weight_unit: float | Array) -> Array:
-        if (
-            not source.is_lazy
-            and self.loss.is_squared
-            and self._only_projects(source.entries, weight_unit)
-        ):
+        if self._projects(source, weight_unit):
             return self._projected(source.entries.values.reshape(source.shape))
         regression = self.regression(weight_unit, source.dtype)
         return source.stack(regression.size, self._transform_block, regression)
+
+    def _projects(self, source: Source, weight_unit: float | Array) -> bool:
+        plain = not source.is_lazy and self.loss.is_squared
+        return plain and self._only_projects(source.entries, weight_unit)
 
     def reconstruct(self, part: Source, weight_unit: float | Array) -> Array:
         return self.loadings.rows(self.transform(part, weight_unit))

@@ -17,7 +17,11 @@ Candidate = TypeVar("Candidate", bound=Hashable)
 CLEAR = 2.0
 # A choice is settled once it is known to lose under this share of the mean squared error, which
 # is 1% of the error itself.
-_SETTLED = 0.02
+SETTLED = 0.02
+# A mean of N squared normal errors is known to √(2/N), which is `SETTLED` for this many.
+ENOUGH_HIDDEN = round(2 / SETTLED**2)
+# A share of the mean squared error that is no reason for a more complex model, however sure it is.
+NEGLIGIBLE = SETTLED / 20
 # A mean over this many independent groups has a standard error that is itself known to 10%.
 N_GROUPS = 50
 
@@ -86,27 +90,36 @@ class Search(Generic[Candidate]):
                 break
         return graded
 
-    def simplest(self, candidates: Sequence[Candidate], tolerance: float = 1.0) -> Candidate:
+    def simplest(
+        self, candidates: Sequence[Candidate], tolerance: float = 1.0, *, negligible: float = 0.0
+    ) -> Candidate:
         """The first candidate within `tolerance` standard errors of the least loss.
 
         Listed from the plain answer to the most complex, this is the one-standard-error rule of
-        Breiman et al., "Classification and Regression Trees", 1984.
+        Breiman et al., "Classification and Regression Trees", 1984. A `negligible` share of that
+        loss ties too.
         """
         least = min(candidates, key=self.loss)
         excesses = ((each, self.difference(each, least)) for each in candidates)
-        return next(each for each, (mean, error) in excesses if mean <= tolerance * error)
+        tie = negligible * abs(self.loss(least))
+        return next(each for each, (mean, error) in excesses if mean <= max(tolerance * error, tie))
 
-    def choose(self, candidates: Sequence[Candidate], tolerance: float = 1.0) -> Candidate:
+    def choose(
+        self, candidates: Sequence[Candidate], tolerance: float = 1.0, *, negligible: float = 0.0
+    ) -> Candidate:
         """`simplest`, with more folds while another candidate could still be markedly better.
 
         Candidates that are clearly worse than the best meet no further fold.
         """
         while True:
-            choice = self.simplest(candidates, tolerance)
-            leads = [self.difference(each, choice) for each in candidates]
-            most_regret = max(CLEAR * error - mean for mean, error in leads)
-            if most_regret <= _SETTLED * abs(self.loss(choice)) or not self.add_fold():
+            choice = self.simplest(candidates, tolerance, negligible=negligible)
+            contenders = [each for each in candidates if not self.difference(each, choice).is_clear]
+            if self.is_settled(choice, candidates) or not self.add_fold():
                 return choice
-            candidates = [
-                each for each, lead in zip(candidates, leads, strict=True) if not lead.is_clear
-            ]
+            candidates = contenders
+
+    def is_settled(self, choice: Candidate, candidates: Sequence[Candidate]) -> bool:
+        """Whether no candidate could be markedly better than the `choice`."""
+        leads = (self.difference(each, choice) for each in candidates)
+        most_regret = max(CLEAR * error - mean for mean, error in leads)
+        return most_regret <= SETTLED * abs(self.loss(choice))

@@ -184,6 +184,7 @@ def gauss_newton(objective: Objective, current: Evaluation, progress: Progress) 
         return current
     if current.slack:
         current = objective.evaluate(current.point, current)
+    progress.forget_trend()
     model, damping = _Model(objective, current.point.rank), _FIRST_DAMPING
     is_dear = cost_in_passes(objective, current.point.rank) >= _DEAR
     while progress.running and damping <= _MOST_DAMPING:

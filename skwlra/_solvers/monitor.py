@@ -66,7 +66,7 @@ class Monitor:
     def stop_if_below(self, gain: float, size: float, rounding: float = 0.0) -> None:
         """Set `converged`, from the `gain` that is left. `rounding` is a gain that cannot show."""
         self.remaining = min(gain / size, 1.0) if size > 0 else 0.0
-        self.converged = gain <= self.tol * size + rounding
+        self.converged = bool(gain <= self.tol * size + rounding)
 
     def history(self) -> dict[str, Array]:
         return {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}

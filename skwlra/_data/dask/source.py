@@ -51,7 +51,7 @@ def _on_part(
             return None
     part = MemorySource.of(entries, Threads(), rows, coarse=True)
     with serial_blas:
-        return function(part if hidden is None else part.hiding(hidden), *arguments)
+        return function(part if hidden is None else part.hiding(hidden, first_row), *arguments)
 
 
 def _on_entries(entries: Entries, call: bytes) -> Entries:

@@ -12,8 +12,8 @@ from skwlra._utils.typing import Array
 
 LAM_STEP = np.sqrt(10)
 FALLBACK_SHARE = 0.01
-# A path of lam begins at this many typical values, and for dense data at no more than this.
-_FIRST_MULTIPLE, _FIRST_DENSE_LAM = 300, 10
+# A lam of this many typical values leaves a hundredth of the fit.
+_LARGEST_MULTIPLE = 100
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,12 @@ class Penalty(ABC):
     @classmethod
     def first_lam(cls, natural: float, typical: float) -> float:
         """Where a search begins. `typical` is `natural` for an entry of typical weight."""
-        return typical * min(_FIRST_DENSE_LAM / natural, _FIRST_MULTIPLE)
+        return typical / LAM_STEP
+
+    @classmethod
+    def largest_lam(cls, natural: float, typical: float) -> float:
+        """One that leaves next to nothing of a fit."""
+        return _LARGEST_MULTIPLE * natural
 
     @classmethod
     def lam_step(cls, lam: float, natural: float) -> float:

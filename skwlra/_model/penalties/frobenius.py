@@ -37,5 +37,7 @@ class Frobenius(Penalty):
         return np.full(len(singular_values), self.lam)
 
     def conclude(self, basis: Array, singular_values: Array, gram: Array) -> tuple[float, Array]:
-        # Components beyond the true rank are rounding noise, in no order.
-        return self.value(basis, gram), np.minimum.accumulate(np.sqrt(np.diagonal(gram)))
+        # Components beyond the true rank are rounding noise, and keep their order by size.
+        values, order = np.sqrt(np.diagonal(gram)), np.argsort(-singular_values, kind="stable")
+        values[order] = np.minimum.accumulate(values[order])
+        return self.value(basis, gram), values

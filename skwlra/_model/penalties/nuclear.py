@@ -11,8 +11,8 @@ from skwlra._model.stiefel import quick_qr
 from skwlra._utils.typing import Array
 
 # In shares of the lam that removes every component. The useful range is narrow while components
-# are still being removed, so a search takes short steps down to the second.
-_FIRST_SHARE, _NARROW_SHARE, _NARROW_STEP = 1 / 1.5, 1 / 8, 1.6
+# are still being removed, so a search takes short steps down to this share.
+_NARROW_SHARE, _NARROW_STEP = 1 / 8, 1.6
 
 
 class Nuclear(Penalty):
@@ -64,7 +64,11 @@ class Nuclear(Penalty):
 
     @classmethod
     def first_lam(cls, natural: float, typical: float) -> float:
-        return _FIRST_SHARE * natural
+        return natural / _NARROW_STEP**2
+
+    @classmethod
+    def largest_lam(cls, natural: float, typical: float) -> float:
+        return natural
 
     @classmethod
     def lam_step(cls, lam: float, natural: float) -> float:
