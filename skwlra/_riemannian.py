@@ -50,7 +50,8 @@ class RiemannianWLRA(RiemannianModel):
         The strength of the penalty. "auto" chooses it on hidden entries and then fits all of them.
         For complete, equally weighted data under the Frobenius penalty it is 0, which gives PCA.
         Where no entry can be hidden it is 0.01, for the nuclear penalty times the value that
-        would remove every component.
+        would remove every component. Under "auto", `transform` also protects rows that have
+        fewer entries than any training row.
     penalty : {"frobenius", "nuclear"}, default="frobenius"
         "frobenius" is ‖P‖², with a `lam` that has no unit. It pulls unobserved cells towards the
         offsets, so it cannot impute at ``n_components = n_features``. "nuclear" is twice the sum
@@ -94,8 +95,7 @@ class RiemannianWLRA(RiemannianModel):
     max_iter : int, default=300
         The most passes over the data in one descent.
     tol : float, default=1e-5
-        Stop when the decrease that the preconditioned gradient predicts is below `tol` times the
-        objective. A large, slow fit under the nuclear penalty stops at up to five times that.
+        Stop when the gain that is estimated to be left is below `tol` times the objective.
     n_init : int, default=1
         The number of starts, of which the best is kept. The first is spectral, and the rest are
         random. At most 10,000.
@@ -111,12 +111,13 @@ class RiemannianWLRA(RiemannianModel):
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start, the batches and the held-out entries.
+        Seeds the start and the batches.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        Orthonormal rows, by decreasing singular value, each with its largest element positive.
+        Orthonormal rows, by decreasing `explained_variance_ratio_`, each with its largest element
+        positive. Without weights or gaps, that is also the order of the singular values.
     n_components_ : int
         The rank.
     singular_values_ : ndarray of shape (n_components,)

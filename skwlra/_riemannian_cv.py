@@ -32,8 +32,8 @@ _FIRST_FOLDS = 5
 class RiemannianWLRACV(RiemannianModel):
     """`RiemannianWLRA` with `n_components` and `lam` chosen on hidden entries.
 
-    For each rank it fits falling values of `lam`, each from the fit before. It takes the smallest
-    rank whose error is within 0.2% of the least, and fits all the entries at that rank's best
+    For each rank it fits a path of values of `lam`. It takes the smallest rank whose error is
+    within a standard error, or 0.1%, of the least, and fits all the entries at that rank's best
     `lam`. Errors are compared under balanced weights, so that a few heavy cells cannot decide.
     Where no entry can be hidden, it takes the smallest candidates.
 
@@ -47,7 +47,8 @@ class RiemannianWLRACV(RiemannianModel):
         on hidden entries. For complete, equally weighted data the last fit is then PCA.
     cv : int, EntrySplitter, list of masks or "auto", default="auto"
         The number of splits, up to 10,000, each hiding a tenth of the entries and at most
-        500,000, or a splitter. "auto" is five for small data, and one from 80,000 entries on.
+        500,000, in the shape of any gaps, or a splitter. "auto" is one to five, and adds more
+        while two ranks are close; `cv_results_` leaves those out.
         A mask is a boolean matrix of X's shape, dense or sparse, which is true in the cells that
         one split hides.
     penalty, loss, center, scale, whiten

@@ -142,15 +142,13 @@ class Checkpoint:
 
     def save_grades(self, known: dict[Key, Grades]) -> None:
         if self._file is not None:
-            rows = [
-                [*key, each.training, each.as_weighted, *each.hidden] for key, each in known.items()
-            ]
+            rows = [np.append(key, grades.numbers) for key, grades in known.items()]
             self._save({"trials": np.array(rows)})
 
     def grades(self) -> dict[Key, Grades]:
         """Formats 1 and 2 hid other entries, so a search that they stored is made anew."""
         return {
-            (int(row[0]), int(row[1]), float(row[2])): Grades(row[3], row[4], row[5:])
+            (int(row[0]), int(row[1]), float(row[2])): Grades.of(row[3:])
             for row in self._saved.get("trials", ())
         }
 

@@ -108,7 +108,7 @@ def row_model(objective: Objective, axes: Start) -> RowModel:
 
 
 def _order_by_gain(gains: Array, rounding: float) -> Array:
-    """Under weights, a large component may explain little. Gains lost in rounding keep their place."""
+    """Under weights, a large component may explain little. Gains lost in rounding tie."""
     return np.argsort(-np.where(gains[1:] > rounding, gains[1:], 0.0), kind="stable")
 
 

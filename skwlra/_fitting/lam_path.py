@@ -10,7 +10,7 @@ import numpy as np
 from skwlra._fitting.problem import LARGEST_LAM, Problem
 from skwlra._fitting.trial import Grades, Trials
 from skwlra._model.start import largest_singular_value
-from skwlra._selection.search import N_GROUPS, NEGLIGIBLE, SETTLED, Search
+from skwlra._selection.search import N_GROUPS, NEGLIGIBLE, SETTLED, Difference, Search
 from skwlra._utils.typing import Array
 
 # A lam this far below the typical one changes a fit by about the root of float64's rounding, and
@@ -80,9 +80,10 @@ class Path:
         return self._gap_share * grades.hidden.mean() + (1 - self._gap_share) * grades.training
 
     def _beats_plain(self, grades: Grades) -> bool:
-        """Within the standard error of a mean of as many squares as there are gaps."""
-        excess = grades.as_weighted / self._plain.as_weighted - 1
-        return excess <= 0 or self._n_gaps * excess**2 <= 2
+        """Within sampling error: that of the hidden entries, or of a mean over the real gaps."""
+        excess = Difference.of(grades.as_weighted - self._plain.as_weighted)
+        share = excess.mean / self._plain.as_weighted.mean()
+        return not excess.is_clear or self._n_gaps * share**2 <= 2
 
     def walk(self, first: float | None, *, is_local: bool = False) -> "Path":
         """From `first`, down and then up, for as long as a better lam may lie that way.
@@ -131,7 +132,12 @@ class Path:
         if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
             return int(np.where(safe, overall, np.inf).argmin())
         search: Search[int] = Search([lambda at: grades[at].hidden])
-        return search.simplest(np.flatnonzero(fits & safe).tolist(), negligible=NEGLIGIBLE)
+        allowed = np.flatnonzero(fits & safe).tolist()
+        # Unlike a rank, a lam that is too large costs as much as one that is too small. So only
+        # negligible differences tie, and they are no reason to fit the observed cells worse.
+        most = grades[min(allowed, key=search.loss)].training * (1 + SETTLED / 2)
+        allowed = [at for at in allowed if grades[at].training <= most]
+        return search.simplest(allowed, tolerance=0.0, negligible=NEGLIGIBLE)
 
     @property
     def hidden_errors(self) -> Array:
@@ -146,7 +152,7 @@ class Path:
     def best(self) -> float:
         """The same choice among values between the steps, so that it moves smoothly with the data.
 
-        Predictions are nearly linear in the shrinkage, so errors are interpolated by parabolas.
+        Errors are interpolated by parabolas in the logarithm of lam.
         """
         if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
             return self._penalty.fallback_lam(self._scales.natural)
@@ -156,12 +162,10 @@ class Path:
         near = np.array(self.lams[at - 1 : at + 2])
         between = np.geomspace(near[0], near[2], 25)
         known = [self._grades(lam) for lam in near.tolist()]
-        table = np.array([[each.training, each.as_weighted, *each.hidden] for each in known])
-        rows = (
-            _parabola(*(lams / (lams + self._scales.typical) for lams in (near, between))) @ table
-        )
+        table = np.array([each.numbers for each in known])
+        rows = _parabola(np.log(near), np.log(between)) @ table
         others = [self._grades(lam) for lam in self.lams[at + 2 :]]
-        choice = self._choose([Grades(row[0], row[1], row[2:]) for row in rows] + others)
+        choice = self._choose([*map(Grades.of, rows), *others])
         return float(between[min(choice, len(between) - 1)])
 
 

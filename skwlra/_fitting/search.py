@@ -88,7 +88,9 @@ class RankSearch:
         rank = self._search.choose(ranks, negligible=NEGLIGIBLE)
         keys = [(each, lam) for each in ranks for lam in self._tried[each][0]]
         grades = [[trials.grades(fold, *key) for fold in self._folds] for key in keys]
-        errors = np.array([[(g.as_weighted, g.hidden.mean()) for g in row] for row in grades])
+        errors = np.array(
+            [[(g.as_weighted.mean(), g.hidden.mean()) for g in row] for row in grades]
+        )
         scores = -errors * trials.problem.solved.standardization.unit**2
         candidates = [(each, self._tried[each][0][lam]) for each, lam in keys]
         results = tabulate(candidates, scores[:, :, 0], scores[:, :, 1].mean(axis=1))

@@ -34,8 +34,17 @@ class Grades(NamedTuple):
     """Mean squared errors of standardised entries."""
 
     training: float
-    as_weighted: float  # on the hidden entries, under the user's own weights
-    hidden: Array  # for each group of rows, scaled so that their mean is that of the entries
+    # Both for each group of rows, and scaled so that their mean is that of the hidden entries.
+    hidden: Array
+    as_weighted: Array  # under the user's own weights
+
+    @classmethod
+    def of(cls, numbers: Array) -> "Grades":
+        return cls(float(numbers[0]), *np.split(numbers[1:], 2))
+
+    @property
+    def numbers(self) -> Array:
+        return np.hstack(self)
 
 
 class _Balance(NamedTuple):
@@ -63,9 +72,11 @@ def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Arra
         return squares, weights, balance.weights(entries, block.first_row)
 
     (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
-    by_group = grouped(hidden.row_indices() + block.first_row, balanced * squares)
-    masses = np.array([kept.sum(), weights.sum(), balanced.sum() / N_GROUPS])
-    return np.append([kept @ kept_squares, weights @ squares], by_group), masses
+    rows = hidden.row_indices() + block.first_row
+    sums = Grades(
+        kept @ kept_squares, grouped(rows, balanced * squares), grouped(rows, weights * squares)
+    )
+    return sums.numbers, np.array([kept.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS])
 
 
 # The fold's number, the rank, and the solvers' lam.
@@ -120,10 +131,8 @@ class Trials:
         return next((key[2] for key in self.known if math.isclose(key[2], lam)), lam)
 
     def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> Grades:
-        training, as_weighted, hidden = zip(
-            *(self.grades(at, rank, lam) for at in numbers), strict=True
-        )
-        return Grades(float(np.mean(training)), float(np.mean(as_weighted)), np.concatenate(hidden))
+        training, *by_group = zip(*(self.grades(at, rank, lam) for at in numbers), strict=True)
+        return Grades(float(np.mean(training)), *map(np.concatenate, by_group))
 
     def _grade(self, fold: Array, start: Start, lam: float) -> Grades:
         solved = self.problem.solved
@@ -133,9 +142,8 @@ class Trials:
         sums, masses = objective.source.sum(
             _sums, objective.regression(fit.point)[0], self._balance
         )
-        errors = sums / np.maximum(np.repeat(masses, [1, 1, N_GROUPS]), np.finfo(float).tiny)
-        errors = np.maximum(errors, self.floor)
-        return Grades(errors[0], errors[1], errors[2:])
+        errors = sums / np.maximum(np.repeat(masses, [1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny)
+        return Grades.of(np.maximum(errors, self.floor))
 
     @property
     def floor(self) -> float:

@@ -69,7 +69,7 @@ class ShortRowModel(RowModel):
     def _either_block(
         self, block: Block, usual: Regression, short: Regression, stretch: Array
     ) -> Array:
-        """`stretch` undoes the prior's shrinkage of a typical row, so that both ways agree on it."""
+        """`stretch` undoes the prior's shrinkage of a typical row, on which both then agree."""
         lengths = _lengths(block.own_entries, usual.scaling[:, WEIGHT])
         # Half a digit of float32 keeps rounding from turning a training row into a short one.
         is_short = np.any(lengths < self.least_lengths[:, None] * (1 - 1e-4), axis=0)

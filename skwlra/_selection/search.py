@@ -37,6 +37,13 @@ class Difference(NamedTuple):
     mean: float
     standard_error: float
 
+    @classmethod
+    def of(cls, differences: Array) -> "Difference":
+        """From those of independent groups."""
+        unit = np.abs(differences).max() or 1.0
+        spread = unit * np.std(differences / unit) / np.sqrt(max(len(differences) - 1, 1))
+        return cls(float(differences.mean()), float(spread))
+
     @property
     def is_clear(self) -> bool:
         return self.mean > CLEAR * self.standard_error
@@ -76,10 +83,7 @@ class Search(Generic[Candidate]):
         return float(self.losses(candidate).mean())
 
     def difference(self, candidate: Candidate, other: Candidate) -> Difference:
-        differences = self.losses(candidate) - self.losses(other)
-        unit = np.abs(differences).max() or 1.0
-        spread = unit * np.std(differences / unit) / np.sqrt(max(len(differences) - 1, 1))
-        return Difference(float(differences.mean()), float(spread))
+        return Difference.of(self.losses(candidate) - self.losses(other))
 
     def walk(self, candidates: Iterable[Candidate], patience: int = 1) -> list[Candidate]:
         """Grade candidates in turn, until `patience` in a row fail to improve on the best."""

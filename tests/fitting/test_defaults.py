@@ -35,9 +35,8 @@ def signal(seed=0, shape=(120, 20)):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("seed", [*range(10_000, 10_005), 12_660])  # the last runs away in its gaps
-def test_the_default_is_never_far_from_the_best_of_a_grid_without_a_warning(seed):
-    ratio, warned = compare_with_grid(draw_problem(seed), COARSE_GRID)
-    assert ratio < 2 or warned
+def test_the_default_is_never_far_from_the_best_of_a_grid(seed):
+    assert compare_with_grid(draw_problem(seed), COARSE_GRID)[0] < 2
 
 
 @pytest.mark.sampled

@@ -37,8 +37,8 @@ each_turn = pytest.mark.parametrize("turn", [np.asarray, np.transpose], ids=["ta
 
 @pytest.fixture
 def spectral_first_start(monkeypatch):
-    """That of large problems, which leaves the later stages something to do."""
-    monkeypatch.setattr("skwlra._fitting.starter._LARGE", 0)
+    """A plain one, which leaves the later stages something to do."""
+    monkeypatch.setattr("skwlra._fitting.starter._needs_continuation", lambda *_: False)
 
 
 def passes(model, stage):

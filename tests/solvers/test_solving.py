@@ -1,7 +1,5 @@
 """The parameters that steer the descent, and what it reports."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
-from skwlra._solvers.progress import Progress
 from tests.helpers import (
     assert_close,
     assert_same_fit,
@@ -158,25 +155,22 @@ def test_auto_lam_predicts_nearly_as_well_as_the_best_of_a_grid(shape, penalty):
     assert error("auto") < 1.03 * min(map(error, grid))
 
 
-@pytest.mark.parametrize(
-    ("passes", "large", "converged"), [(40, False, True), (80, False, False), (80, True, True)]
-)
-def test_a_small_promise_is_distrusted_after_many_passes(passes, large, converged):
-    objective = SimpleNamespace(
-        noise=lambda value: 0.0,
-        ordinary_part=float,
-        penalty=SimpleNamespace(smooths=large),
-        source=SimpleNamespace(size=10**6),
-        rounding_floor=0.0,
-        standardization=SimpleNamespace(n_observed=1),
-        reported_value=float,
-        reported_gradient_norm=float,
-    )
-    progress, at = Progress(300, 1e-5), SimpleNamespace(value=1.0, gradient=1.0, slack=0.0)
-    for _ in range(passes):
-        progress.record("lbfgs", objective, at, 1.0)
-    progress.judge(objective, at, 2e-6)
-    assert progress.converged == converged
+@pytest.mark.parametrize("n_rows", [200, 8000])
+def test_tol_bounds_what_is_left_to_gain_at_any_size(n_rows):
+    X = planted((n_rows, 80), 3, noise=1.0)[0]  # the spare components are slow to settle
+    options = {"penalty": "nuclear", "lam": 0.5 * np.sqrt(n_rows), "batch_size": n_rows}
+    model = wlra(5, warm_start=True, **options).fit(X)
+    reached = model.objective_
+    least = model.set_params(tol=1e-8, max_iter=1000).fit(X).objective_
+    assert reached - least < 3e-5 * least
+
+
+def test_a_rank_far_above_the_true_one_says_why_it_is_slow():
+    X = planted((200, 40), 2, missing=0.4)[0]
+    with pytest.warns(
+        ConvergenceWarning, match="the last 1[0-2] of them explain no more than noise"
+    ):
+        wlra(14, lam=1e-3, max_iter=30).fit(X)
 
 
 def test_given_rates_are_reported():

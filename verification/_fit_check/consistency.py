@@ -14,7 +14,9 @@ OTHER_DATA = "Either X or the weights are not those of the fit, or the model was
 def _spectrum_error(fit: Fit) -> float:
     """How far `singular_values_` is from those of P and from the lengths of the scores."""
     claimed, scores = fit.array("singular_values_") / fit.unit, fit.array("embedding_") / fit.unit
-    found = np.stack([np.linalg.svd(scores, compute_uv=False), np.linalg.norm(scores, axis=0)])
+    places = np.argsort(np.argsort(-claimed, kind="stable"))  # the order is by what they explain
+    values = np.linalg.svd(scores, compute_uv=False)[places]
+    found = np.stack([values, np.linalg.norm(scores, axis=0)])
     # Components of pure rounding are in no order.
     largest = max(found.max(), claimed.max(), np.sqrt(fit.epsilon))
     return float(np.abs(found - claimed).max() / largest)
