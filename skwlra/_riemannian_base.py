@@ -215,14 +215,9 @@ def _least_lengths(result: Fit, settings: Settings) -> Array | None:
 
 
 def _n_noise_components(result: Fit) -> int:
-    """How many explain no more than the largest component of pure noise would.
-
-    That is (√m + √n)² times the noise's variance (Marchenko and Pastur, 1967).
-    """
-    source, shares = result.problem.objective.source, result.factors.explained_variance_ratio
-    left = max(source.size - len(shares) * (sum(source.shape) - len(shares)), 1)
-    edge = np.sum(np.sqrt(source.shape)) ** 2 * (1 - shares.sum()) / left
-    return int(np.sum(shares <= edge))
+    """How many form a flat tail of the spectrum, within a factor of two, as those of noise do."""
+    shares = result.factors.explained_variance_ratio
+    return int(np.sum(shares <= 2 * shares[-1]))
 
 
 def _advice(settings: Settings, result: Fit) -> str:
@@ -230,10 +225,10 @@ def _advice(settings: Settings, result: Fit) -> str:
         remedy = 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
     elif settings.polish is None:
         remedy = 'Use polish="auto", or raise max_iter or tol.'
-    elif count := _n_noise_components(result):
+    elif (count := _n_noise_components(result)) > 2:
         remedy = (
             f"Raise max_iter or tol, or better, lower n_components: the last {count} of them "
-            "explain no more than noise would, and have no direction to settle on."
+            "explain about equally much, as in noise, and so have no direction to settle on."
         )
     else:
         remedy = (

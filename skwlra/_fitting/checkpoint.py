@@ -60,7 +60,7 @@ def _checksums(source: Source) -> list[int]:
 
 
 class Checkpoint:
-    """Saves the grades of trials of lam, then the descents. Without a `file` it holds and saves nothing."""
+    """Saves the trials of lam, then the descents. Without a `file` it holds and saves nothing."""
 
     def __init__(
         self, file: FilePath | None, problem: Problem, settings: Settings, rng: np.random.Generator

@@ -65,7 +65,7 @@ class Path:
             trials.problem.solved.penalty_type,
         )
         self.folds, self._grades = folds, partial(trials.pooled, folds, rank)
-        self._plain = trials.pooled(folds, 1, LARGEST_LAM)
+        self._plain = trials.pooled(folds, rank, LARGEST_LAM)
         source = trials.problem.solved.source
         self._n_gaps = math.prod(source.filled_shape) - source.size
         self._gap_share = self._n_gaps / (self._n_gaps + source.size)

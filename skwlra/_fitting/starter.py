@@ -18,11 +18,11 @@ from skwlra._model.start import Start, largest_singular_value, spectral_start
 from skwlra._model.stiefel import qf
 from skwlra._model.transposed import other_side
 from skwlra._robust.weights import WEIGHT_CAP
-from skwlra._solvers.restart import STAGE_PASSES, continued_start
+from skwlra._solvers.restart import THOROUGH, continued_start, start_without
 from skwlra._utils.typing import Array
 
 # A fit with a lower `max_iter` is meant to be short, and stages that are cut short only mislead.
-_LEAST_MAX_ITER = STAGE_PASSES // 2
+_LEAST_MAX_ITER = THOROUGH[0] // 2
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,15 @@ class Earlier:
 
 
 def _needs_continuation(problem: Problem, settings: Settings) -> bool:
-    """Without gaps or weights there is only one minimum.
-
-    Nor does an equally weighted fit with a smoothing penalty of its own need another, if a walk
-    along its entries forgets most of where it was with each step: a spectral start is then close
+    """Not for an equally weighted fit that has a smoothing penalty of its own, if a walk along its
+    entries forgets most of where it was with each step. A spectral start is then close
     (Bhojanapalli and Jain, "Universal Matrix Completion", 2014).
     """
     if not settings.polishes_rows or settings.max_iter < _LEAST_MAX_ITER:
         return False
     objective = problem.objective
     smooth = objective.penalty_type.smooths and settings.lam != 0 and problem.measured.equal_weights
-    return not problem.is_pca and (not smooth or persistence(objective.source) > 1 / 2)
+    return not smooth or persistence(objective.source) > 1 / 2
 
 
 class Starter:
@@ -79,13 +77,20 @@ class Starter:
     def _largest_lam(self) -> float:
         return largest_singular_value(self._gentle.solved, self._gentle.solved_offsets, self._rng)
 
-    def start(self, rank: int) -> Start:
+    def start(self, rank: int, fold: Array | None = None) -> Start:
+        """One that has not been fitted to the solved matrix's entries in the `fold`."""
+        gentle = self._gentle.solved
         if rank not in self._starts:
-            start = self._spectral_start(rank + (self._continues and rank < self._most_rank))
-            if self._continues:
-                start = continued_start(self._gentle.solved, start, rank, self._largest_lam)
-            self._starts[rank] = self._problem.adopted(start, self._gentle)
-        return self._starts[rank]
+            # Without gaps or weights there is only one minimum.
+            continues = self._continues and not self._problem.is_pca
+            start = self._spectral_start(rank + (continues and rank < self._most_rank))
+            if continues:
+                start = continued_start(gentle, start, rank, self._largest_lam)
+            self._starts[rank] = start
+        start = self._starts[rank]
+        if fold is not None and self._continues:
+            start = start_without(gentle, start, fold, self._largest_lam)
+        return self._problem.adopted(start, self._gentle)
 
     def resumed(self, earlier: Earlier, rank: int, lam: float) -> Start | None:
         """An earlier fit as a start, or None if even a spectral one suits this data better."""

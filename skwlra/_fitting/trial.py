@@ -85,14 +85,14 @@ Key = tuple[int, int, float]
 
 @dataclass
 class Trials:
-    """The grades of any rank and lam on any fold. Each fit begins where the last descent will.
+    """The grades of any rank and lam on any fold. Each fit begins as the last descent will.
 
     So the grades do not depend on the order in which they are asked for, and they describe the
     minimum that the last descent will find.
     """
 
     problem: Problem
-    start: Callable[[int], Start]  # of a rank
+    start: Callable[[int, Array], Start]  # for a rank and a fold
     unused: Iterator[Array]  # folds of the solved matrix
     listener: Listener | None
     known: dict[Key, Grades]
@@ -100,6 +100,7 @@ class Trials:
 
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
+        self._starts: dict[tuple[int, int], Start] = {}
         self._balance = _Balance.of(self.problem)
 
     def numbers(self) -> Iterator[int]:
@@ -122,7 +123,9 @@ class Trials:
 
     def grades(self, number: int, rank: int, lam: float) -> Grades:
         if (key := (number, rank, lam)) not in self.known:
-            self.known[key] = self._grade(self._folds[number], self.start(rank), lam)
+            if (number, rank) not in self._starts:
+                self._starts[number, rank] = self.start(rank, self._folds[number])
+            self.known[key] = self._grade(self._folds[number], self._starts[number, rank], lam)
             self.on_grade(self.known)
         return self.known[key]
 

@@ -51,13 +51,16 @@ class Monitor:
     def extrapolated_gain(self) -> float:
         """What further passes would gain, if their gains went on shrinking as they have.
 
-        This is Aitken's extrapolation, from the last two quarters of the passes, which evens out
-        momentum and rejected steps. It is infinite until there are three passes. Gains that
+        This is Aitken's extrapolation. It is made over quarters of the passes, which evens out
+        momentum and rejected steps, and over eighths, which notices sooner that a descent has
+        slowed, and the larger counts. It is infinite until there are three passes. Gains that
         hardly shrink are taken to go on for as many passes as there have been.
         """
         if len(self._costs) < 3:
             return math.inf
-        window = max(len(self._costs) // 4, 1)
+        return max(self._aitken(max(len(self._costs) // parts, 1)) for parts in (4, 8))
+
+    def _aitken(self, window: int) -> float:
         first, middle, last = self._costs[-1 - 2 * window :: window]
         earlier, later = abs(first - middle), abs(middle - last)
         windows = later / (earlier - later) if later < earlier else math.inf

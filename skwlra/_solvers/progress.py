@@ -70,14 +70,16 @@ class Progress(Monitor):
 
         In a narrow valley far more is left than that, as the trend of the objective shows. The
         factor is at most the valley's condition number, and N steps of a quasi-Newton method
-        resolve one of about N².
+        after the first resolve one of about N².
         """
         decrease = min(decrease, at.value)
         noise = objective.noise(at.value) + _EXACT * objective.standardization.n_observed
         unseen = self._lowest * 0.9 <= decrease <= noise
         self._stalled = self._stalled + 1 if unseen else 0
         self._lowest = min(self._lowest, decrease)
-        left = max(decrease, min(self.extrapolated_gain() - noise, decrease * self.n_iter**2))
+        left = max(
+            decrease, min(self.extrapolated_gain() - noise, decrease * (self.n_iter - 1) ** 2)
+        )
         self.stop_if_below(left, objective.ordinary_part(at.value), objective.rounding_floor)
         if self.converged:
             self._slack = min(self._slack, self._final_slack)
