@@ -12,8 +12,9 @@ from skwlra._utils.typing import Array
 
 # The first two candidates are always these.
 PLAIN, LINEAR = 0, 1
-# The prior precision of a weight: that of a uniform distribution from 0 to 1.
-_PRECISION = 12.0
+# The prior precision of a weight, if two standard deviations are those of a uniform distribution
+# from 0 to 1.
+_PRECISION = 48.0
 # A smaller weight changes the squared error by under 1% at the optimum, and is not worth a model.
 _LEAST_WEIGHT = 0.05
 # An error of this many deviations counts half, as under Student's loss, so a few cannot decide.
@@ -89,8 +90,16 @@ class Blend:
         return Search([lambda name: np.bincount(rows, self._losses[name][cells])])
 
     def is_needed(self) -> Array:
-        """The columns in which the linear model alone will not do."""
-        if self._search(np.s_[:]).simplest(["linear", "blend"], CLEAR) == "blend":
+        """The columns in which the linear model alone will not do.
+
+        It will where it is clearly better than the plain answer, and not clearly worse than the
+        blend.
+        """
+        search = self._search(np.s_[:])
+        if (
+            search.difference("linear", "blend").is_clear
+            or not search.difference("plain", "linear").is_clear
+        ):
             return np.ones(self._n_columns, bool)
         needed, order = np.zeros(self._n_columns, bool), np.argsort(self._hidden.owners)
         # Bonferroni's correction, so that all columns together are as sure as one.

@@ -1,0 +1,124 @@
+"""Wild, skewed, censored and mostly zero columns, and those that nothing predicts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skwlra import WLRAImputer
+
+
+def imputer(**parameters):
+    return WLRAImputer(**{"random_state": 0} | parameters)
+
+
+def correlated(m=400, n=6, noise=0.2, seed=0):
+    rng = np.random.default_rng(seed)
+    loadings = rng.normal(size=(2, n))
+    return rng.normal(rng.normal(size=(m, 2)) @ (loadings / np.hypot(*loadings)), noise)
+
+
+def holed(full, share=0.15):
+    return np.where(np.random.default_rng(1).random(full.shape) < share, np.nan, full)
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 15), (40, 50), (3, 1e12)])
+def test_wild_values_are_as_good_as_holes(count, size):
+    X, rng = holed(full := correlated()), np.random.default_rng(2)
+    cells, spoilt, without = (
+        rng.choice(np.flatnonzero(X == X), count, replace=False),
+        X.copy(),
+        X.copy(),
+    )
+    spoilt.flat[cells], without.flat[cells] = (
+        size * rng.uniform(1, 3, count) * (-1) ** cells,
+        np.nan,
+    )
+    filled, ideal = (imputer().fit_transform(each) for each in (spoilt, without))
+    assert_array_equal(filled.flat[cells], spoilt.flat[cells])
+    assert rms((filled - full)[np.isnan(X)]) < 1.1 * rms((ideal - full)[np.isnan(X)])
+
+
+@pytest.mark.parametrize("sample_posterior", [False, True])
+def test_a_wild_value_in_a_served_row_is_passed_over(sample_posterior):
+    full = correlated()
+    rows = np.where(np.arange(6) == 5, np.nan, full[300:])
+    spoilt, without = (np.where(np.arange(6) == 0, value, rows) for value in (14.0, np.nan))
+    filled, ideal = (
+        imputer(sample_posterior=sample_posterior).fit(full[:300]).transform(each)
+        for each in (spoilt, without)
+    )
+    assert_allclose(filled[:, 1:], ideal[:, 1:])
+
+
+def test_an_exact_relation_extrapolates_beside_skewed_columns():
+    base, rng = correlated(), np.random.default_rng(0)
+    pounds = rng.uniform(180, 215, 400)
+    X = np.column_stack([pounds, 0.4536 * pounds, np.exp(2 * base)])
+    model, row = imputer().fit(holed(X)), X[:1].copy()
+    assert model.mixture_weight_ > 0.5
+    row[0, :2] = 260, np.nan  # the kilograms never passed 100, as if they were percentages
+    assert model.transform(row)[0, 1] == pytest.approx(0.4536 * 260, abs=1)
+
+
+def test_amounts_of_many_magnitudes_are_filled_as_well_as_their_logarithms():
+    X = holed(logs := 3 * correlated(n=8))
+    ours, ideal = np.log(imputer().fit_transform(np.exp(X))), imputer().fit_transform(X)
+    assert rms((ours - logs)[np.isnan(X)]) < 1.5 * rms((ideal - logs)[np.isnan(X)])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("sample_posterior", [False, True])
+def test_limits_on_raw_concentrations_are_as_good_as_on_logarithms(sign, sample_posterior):
+    logs = 1.5 * correlated(n=8)
+    limits = np.quantile(logs, 0.35, axis=0)
+    X, below = holed(np.maximum(logs, limits)), holed(logs) < limits
+    model = imputer(sample_posterior=sample_posterior, n_clusters=1)
+    ideal, marks = model.fit_transform(X, below=below), {"below" if sign > 0 else "above": below}
+    ours = np.log(sign * model.fit_transform(sign * np.exp(X), **marks))
+    assert np.all((ours < limits)[below])
+    for cells in (below, np.isnan(X)):
+        assert rms((ours - logs)[cells]) < 1.25 * rms((ideal - logs)[cells])
+
+
+def test_columns_that_are_mostly_zero():
+    rng, base = np.random.default_rng(0), correlated(1500, 4)
+    spent = np.where(base[:, 0] > 0.9, rng.lognormal(3, 0.5, 1500), 0)
+    full = np.column_stack([spent, rng.poisson(0.45, 1500), base[:, 1:]])
+    X = holed(full, 0.3)
+    sampler, holes = imputer(sample_posterior=True).fit(X), np.isnan(X)
+    draws = np.array([sampler.transform(X)[holes[:, 0], 0] for _ in range(10)])
+    assert np.mean(draws == 0) == pytest.approx(np.mean(spent == 0), abs=0.06)
+    filled = sampler.set_params(sample_posterior=False).transform(X)
+    ours, plain = (
+        np.sum(holes * (each - full) ** 2, axis=0) for each in (filled, np.nanmean(X, 0))
+    )
+    assert ours[0] < 0.8 * plain[0]
+    assert ours[1] < 1.1 * plain[1]  # rounded to zero, it would be 1.45
+
+
+def test_columns_that_nothing_predicts_get_their_mean_or_mode():
+    rng = np.random.default_rng(0)
+    numbers = np.column_stack([np.exp(correlated(300)), rng.standard_t(2, (300, 4))])
+    labels = {f"c{at}": rng.choice(list("ab"), 300, p=[0.65, 0.35]) for at in range(4)}
+    frame = pd.DataFrame(numbers).add_prefix("x").assign(**labels)
+    model, hidden = imputer().set_output(transform="pandas").fit(frame), [*frame.columns[6:]]
+    for name in hidden:
+        fills = model.transform(frame.assign(**{name: None}))[name]
+        if name in labels:
+            assert (fills == "a").mean() > 0.85
+        else:
+            assert rms(fills - frame[name].mean()) < 0.3 * frame[name].std()
+
+
+@pytest.mark.parametrize("n_rows", [36, 44])
+def test_a_short_table_is_no_exception(n_rows):
+    full = np.exp(2 * correlated(n_rows + 300, 4, 0.05))
+    X = holed(full)[n_rows:]
+    filled, linear = (imputer(n_clusters=n).fit(full[:n_rows]).transform(X) for n in ("auto", 1))
+    errors = [rms(np.log(each / full[n_rows:])) for each in (filled, linear)]
+    assert errors[0] < 0.7 * errors[1]

@@ -1,0 +1,107 @@
+"""The types in which a frame's columns come back."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from skwlra import WLRAImputer
+
+rng = np.random.default_rng(0)
+x = rng.normal(size=80)
+HOLES = np.arange(80) % 5 == 0
+PRICES = [None if hole else Decimal(f"{10 + v:.2f}") for hole, v in zip(HOLES, x, strict=True)]
+WORDS = [None if hole else "up" if v > 0 else "down" for hole, v in zip(HOLES, x, strict=True)]
+
+
+def imputer(output="pandas", **parameters):
+    return WLRAImputer(random_state=0, n_clusters=1, **parameters).set_output(transform=output)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_row_from_a_dict_gets_the_training_types(library):
+    frame = pd.DataFrame({"x": x, "single": x.astype("float32"), "flag": x > 0}).assign(
+        count=(5 + x).astype("int16"),
+        kind=pd.Categorical(np.where(x > 0, "p", "q"), ["q", "unused", "p"]),
+        grade=pd.Categorical(np.where(x > 1, "A", "B"), ["B", "A"], ordered=True),
+        word=pd.array(np.where(x > 0, "yes", "no"), "string"),
+    )
+    if library == "polars":
+        frame = pl.from_pandas(frame).with_columns(pl.col("grade").cast(pl.Enum(["B", "A"])))
+    model, make = imputer(library).fit(frame), type(frame)
+    given = {
+        "x": 2,
+        "single": 2.0,
+        "flag": True,
+        "count": 7,
+        "kind": "p",
+        "grade": "A",
+        "word": "yes",
+    }
+    for row in (given, dict.fromkeys(given) | {"x": 2.0}):
+        filled = model.transform(make([row]))
+        assert list(filled.dtypes) == list(frame.dtypes)
+        assert [filled[name][0] for name in ("flag", "kind", "word")] == [True, "p", "yes"]
+    filled = model.transform(make([given | {"count": 6.5, "single": 0.1, "grade": "C"}]))
+    assert [filled[name][0] for name in ("count", "single", "grade")] == [6.5, 0.1, "C"]
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_objects_of_zero_and_one_are_filled_with_those(kind):
+    flags = pd.Series([kind(v > 0) for v in x], dtype=object).mask(HOLES, None)
+    filled = imputer().fit_transform(pd.DataFrame({"x": x, "flag": flags}))["flag"]
+    assert {(type(value), value) for value in filled} == {(kind, 0), (kind, 1)}
+
+
+COLUMNS = {
+    "objects": lambda: pd.Series(PRICES),
+    "mixed": lambda: pd.Series([float(p) if p and at % 2 else p for at, p in enumerate(PRICES)]),
+    "arrow": lambda: pd.Series(PRICES, dtype=pd.ArrowDtype(pa.decimal128(6, 2))),
+    "polars": lambda: pl.Series(PRICES, dtype=pl.Decimal(6, 2)),
+    "Int128": lambda: pl.Series([p and round(p) for p in PRICES], dtype=pl.Int128),
+}
+
+
+@pytest.mark.parametrize("form", COLUMNS)
+def test_decimals_and_wide_integers_are_filled_in_their_type(form):
+    column = COLUMNS[form]()
+    library = pl if isinstance(column, pl.Series) else pd
+    filled = imputer(library.__name__).fit_transform(library.DataFrame({"x": x, "y": column}))["y"]
+    values, given = np.array(filled.to_list(), object), np.array(column.to_list(), object)
+    assert filled.dtype == column.dtype
+    assert values[~HOLES].tolist() == given[~HOLES].tolist()
+    assert np.abs(values.astype(float) - 10 - x).max() < (1 if form == "Int128" else 0.05)
+    assert {type(value) for value in values} == {type(value) for value in given[~HOLES]}
+
+
+def test_string_views_are_labels():
+    words = pd.Series(pd.arrays.ArrowExtensionArray(pa.array(WORDS, pa.string_view())))
+    filled = imputer().fit_transform(pd.DataFrame({"x": x, "word": words}))["word"]
+    assert filled.dtype == words.dtype
+    assert np.mean((np.array(pa.array(filled.array).to_pylist()) == "up") == (x > 0)) > 0.9
+
+
+def test_a_lazy_frame_is_refused():
+    frame = pl.DataFrame({"x": x, "word": WORDS})
+    with pytest.raises(ValueError, match="collect"):
+        imputer("polars").fit(frame.lazy())
+
+
+@pytest.mark.parametrize("sample_posterior", [False, True])
+def test_an_ordered_level_that_never_occurs_is_never_filled(sample_posterior):
+    grade = pd.Categorical(rng.choice(["S", "L"], 80), ["S", "M", "L"], ordered=True)
+    frame = pd.DataFrame({"x": x, "size": pd.Series(grade).mask(HOLES)})
+    filled = imputer(sample_posterior=sample_posterior).fit_transform(frame)["size"]
+    assert (set(filled), filled.dtype) == ({"S", "L"}, grade.dtype)
+
+
+@pytest.mark.parametrize("labels", [(7, 8, -9), ("low", "high", "-9")], ids=["numbers", "text"])
+def test_the_marker_is_a_hole_among_labels(labels):
+    codes = np.where(HOLES, 2, x > 0)
+    frame = pd.DataFrame({"x": x, "c": pd.Categorical.from_codes(codes, labels)})
+    filled = imputer(missing_values=-9).fit_transform(frame)["c"].cat.codes
+    assert set(filled) == {0, 1}
+    assert np.mean(filled == (x > 0)) > 0.9
