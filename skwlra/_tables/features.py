@@ -84,8 +84,12 @@ class FeatureReader:
         for at, levels in categories.levels.items():
             if at not in categories.ordered:
                 parts[0][:, at] = 0
-                parts.append(np.sqrt(2) * (np.floor(numbers[:, [at]]) == np.arange(len(levels))))
-        return np.hstack([*parts, np.ones((length, 1))])
+                rows = np.flatnonzero(numbers[:, at] >= 0)
+                cells = np.full(len(rows), np.sqrt(2)), (rows, numbers[rows, at].astype(int))
+                parts.append(csr_array(cells, (length, len(levels))))
+        parts.append(np.ones((length, 1)))
+        # Indicators stay sparse, since a category may have any number of levels.
+        return hstack(parts, format="csr") if any(map(issparse, parts)) else np.hstack(parts)
 
 
 def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, Any]:
