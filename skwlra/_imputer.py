@@ -66,7 +66,8 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Observed values come back untouched. With ``set_output``, a pandas or polars frame keeps its
     dtypes and labels. Fills respect what a column's entries show of its range: a sign, a floor or a
-    ceiling, and whole numbers. The result is dense, even for sparse input.
+    ceiling, and whole numbers. A wild value, such as a typing error, informs no other cell. The
+    result is dense, even for sparse input.
 
     Parameters
     ----------
@@ -74,9 +75,11 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The model, of which a clone is fitted. None is ``BayesianWLRA()``, which finds the rank and
         takes columns in different units. For such columns, give the other two a `scale`.
     n_clusters : int or "auto", default="auto"
-        "auto" blends the model with mixtures, of the values and of their normal scores, as far as
-        that fills hidden entries better. 1 is the linear model alone. A larger number, up to 100,
-        takes mixtures of that many clusters in its place. Mixtures need a `BayesianWLRA`.
+        "auto" blends the model, column by column, with the column's mean, with mixtures of the
+        values and of their normal scores, and with a random effect for each level of a category,
+        as far as that fills hidden entries better. 1 is the linear model alone, with random effects
+        only for categories of many levels. A larger number, up to 100, takes mixtures of that many
+        clusters in its place. All this needs a `BayesianWLRA`.
     missing_values : number, NaN, None or pd.NA, default=np.nan
         A value that marks a hole. NaN, ``pd.NA``, masked cells, cells absent from a sparse matrix
         and cells of weight zero are always holes.
@@ -98,8 +101,10 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : estimator
-        The fitted linear model. Its columns are those of X, with each unordered category replaced
-        by an indicator for all levels but the most common, and without those that pass through.
+        The fitted linear model. Its columns are those of X without free text and identifiers. An
+        unordered category has an indicator for all levels but the most common, and a blended model
+        has one for all levels from the 17th on. In a table with limits, a log-normal column is
+        replaced by its logarithms.
     mixture_weight_ : float
         The share of the fills that does not come from `estimator_`.
     indicator_features_ : ndarray of int
@@ -204,8 +209,8 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The table with holes. A frame may have strings and categories. Its dates, free text and
-            identifiers pass through.
+            The table with holes. A frame may have strings and categories. Its dates inform the
+            other columns, and pass through, as do free text and identifiers.
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None

@@ -19,13 +19,16 @@ from skwlra._utils.typing import Array
 
 # The work of a step of EM is about the rows times the squared columns.
 _MOST_ROWS, _MOST_WORK, _LEAST_ROWS = 20_000, 15_000_000, 1000
+# The sample is dense, so a very wide table lends fewer rows: 80 MB of cells at most.
+_MOST_CELLS = 10_000_000
 # A full covariance for each cluster is affordable up to this width. It is known once each pair of
 # columns is seen together in this many rows for each column.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 128, 2.5
 
 
 def sample_size(encoding: Encoding) -> int:
-    return min(max(_MOST_WORK // len(encoding.owners) ** 2, _LEAST_ROWS), _MOST_ROWS)
+    width = len(encoding.owners)
+    return min(max(_MOST_WORK // width**2, _LEAST_ROWS), _MOST_ROWS, 2 + _MOST_CELLS // width)
 
 
 class Sample:
