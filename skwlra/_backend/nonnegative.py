@@ -14,6 +14,7 @@ from skwlra._backend.kernels.cholesky import system_length
 from skwlra._backend.kernels.simd import VECTOR_BYTES, buffers
 from skwlra._backend.regression import LeftOut, Regression
 from skwlra._backend.uncertain_design import FLOAT64, UncertainDesign
+from skwlra._backend.zero_filled import ShiftedSparse
 from skwlra._data.scaling import FACTOR, WEIGHT
 from skwlra._data.source import Block
 from skwlra._utils.typing import Array
@@ -139,3 +140,10 @@ class _ZeroFilled(NonnegativeRegression):
 
     def _column_squares(self, values: Any) -> Array:
         return np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])
+
+    def column_losses(self, block: Block, scores: Array) -> Array:
+        """Each column's Σ w·r², over its zeros too."""
+        matrix = ShiftedSparse(block.own_entries, self.scaling)
+        gains = 2 * matrix.transposed_times(scores) - self.design @ (scores.T @ scores)
+        squares = matrix.column_squares() - np.einsum("jl,jl->j", self.design, gains)
+        return self.scaling[:, WEIGHT] * np.maximum(squares, 0.0)

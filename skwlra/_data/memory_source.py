@@ -26,6 +26,8 @@ _COARSE_ENTRIES_PER_COLUMN = 256
 class LocalSource(Source):
     """A source whose blocks run in this process, and whose stacked results are in memory."""
 
+    is_local = True
+
     def sum(self, function: Callable[..., tuple], *arguments: Any) -> list[Any]:
         return add_up(self.map(function, *arguments))
 

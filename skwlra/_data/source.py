@@ -138,7 +138,8 @@ class Source(ABC):
     functions and arguments that a lazy source is given must be fit for pickling.
     """
 
-    is_lazy: ClassVar[bool]
+    is_lazy: ClassVar[bool]  # whether its entries are not all at hand
+    is_local: ClassVar[bool] = False  # whether its blocks run here, and may share arrays of rows
     threads: Threads  # of this process
 
     @property
@@ -241,6 +242,10 @@ class Source(ABC):
 
     def sample(self, rows: RowBatch) -> "Source":
         return self.resampled(rows.rows())
+
+    def on_one_thread(self: Any) -> "Source":
+        """For use inside a task of its own `threads`."""
+        return replace(self, threads=Threads())
 
     def coarse(self) -> "Source":
         """The same rows in fewer blocks, for passes that do very little with each entry."""

@@ -155,6 +155,9 @@ class ZeroFilledSource(LocalSource):
     def filled_shape(self) -> tuple[int, int]:
         return super().filled_shape if self.stored is None else self.shape
 
+    def on_one_thread(self) -> Source:
+        return replace(self, threads=Threads(), stored=self.stored and self.stored.on_one_thread())
+
     def owned(self) -> Source:
         if self.stored is not None:
             return self.stored.transformed(_without_zeros)

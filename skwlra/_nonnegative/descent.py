@@ -10,7 +10,7 @@ import numpy as np
 from skwlra._backend.gap_prior import GapPrior, GapRegression
 from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import Regression
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import moments_of
 from skwlra._model.losses import Loss
 from skwlra._solvers.monitor import Monitor
@@ -41,13 +41,13 @@ def balanced(profiles: Array, squares: Array) -> Array:
     return profiles * (squares / np.where(lengths > 0, lengths, 1.0)) ** 0.25
 
 
+@skips_zeros()
 def _pass(block: Block, regression: Any, guesses: Array | None, rough: bool) -> tuple:
     if guesses is None:
         found = regression.alternate(block, np.zeros((len(block.rows), regression.size)))
     else:
-        found = regression.alternate(
-            block, guesses[block.rows[0] : block.rows[-1] + 1], rough=rough
-        )
+        first = block.first_row + block.rows[0]
+        found = regression.alternate(block, guesses[first : first + len(block.rows)], rough=rough)
     return *found, np.einsum("il,il->l", found.scores, found.scores)
 
 
@@ -88,9 +88,11 @@ class Factorization:
 
     def step(self, profiles: Array, guesses: Array | None = None, *, rough: bool = False) -> Step:
         source, ridge = self.source, np.full(profiles.shape[1], self.lam)
-        call = _sums if source.is_lazy else _pass, self.regression(profiles), guesses, rough
+        call = _pass if source.is_local else _sums, self.regression(profiles), guesses, rough
         guesses, sums = (
-            (None, source.sum(*call)) if source.is_lazy else source.stack_and_sum(len(ridge), *call)
+            source.stack_and_sum(len(ridge), *call)
+            if source.is_local
+            else (None, source.sum(*call))
         )
         value, grams, sides, squares = sums
         following = profiles.copy()

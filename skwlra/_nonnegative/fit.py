@@ -9,7 +9,7 @@ import numpy as np
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gap_prior import GapPrior
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._fitting.problem import LARGEST_LAM
 from skwlra._model.losses import LOSSES, Squared
@@ -61,6 +61,7 @@ class Fit:
     lam: float  # in the user's unit
 
 
+@skips_zeros()
 def _negative_squares(block: Block, scaling: Array) -> tuple[float]:
     values, weights = standardized(block.own_entries, scaling)
     return (weights @ np.minimum(values, 0) ** 2,)

@@ -1,6 +1,7 @@
 """Fitted profiles, and their answer to any rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from skwlra._backend.gap_prior import GapPrior
 from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.scaling import make_scaling
-from skwlra._data.source import Block
+from skwlra._data.source import Block, skips_zeros
 from skwlra._model.losses import Loss
 from skwlra._model.row_model import RowModel
 from skwlra._nonnegative.descent import with_prior
@@ -61,6 +62,13 @@ class NonnegativeModel(RowModel):
         return False
 
 
+def _last_pass_on_nonzeros(block: Block, model: NonnegativeModel, regression: Any) -> tuple:
+    scores = regression.solve(block)
+    contributions = model.in_data_units(scores)
+    return contributions, contributions.sum(axis=0), regression.column_losses(block, scores)
+
+
+@skips_zeros(_last_pass_on_nonzeros)
 def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:
     """The contributions, their sum over rows with entries, and each column's Σ w·r²."""
     entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
