@@ -158,6 +158,12 @@ class Entries:
     def without(self, positions: Array) -> "Entries":
         return self.at(np.delete(np.arange(self.size), positions))
 
+    def take_columns(self, columns: Array) -> "Entries":
+        """Some ascending columns, numbered anew."""
+        places, found = find_keys(columns, self.indices)
+        kept = self.at(np.flatnonzero(found))
+        return replace(kept, indices=places[found], n_columns=len(columns))
+
     def take_rows(self, rows: Array) -> "Entries":
         """Any rows, in the order given."""
         return self._select(*row_positions(self.indptr, rows), rows)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -80,6 +81,17 @@ def _pairs(base: Array, found: Array) -> tuple[Array, Array]:
     return pairs[1], np.minimum(plain, _own_parts(base).T @ _own_parts(found))[pairs]
 
 
+def _simulated_entries(
+    entries: Entries, model: NonnegativeModel, weight_unit: Any, noise: float, seed: int
+) -> Entries:
+    """Parts that are not kept get the same noise in every pass, and each its own."""
+    rng = np.random.default_rng([seed, np.count_nonzero(entries.values)])
+    weights = standardized(entries, model.scaling(weight_unit))[1]
+    contributions = model.transform(source_of(entries), weight_unit)
+    fitted = in_cells(entries, contributions, model.components.T.astype(np.float64))
+    return replace(entries, values=rng.normal(fitted, model.unit * np.sqrt(noise / weights)))
+
+
 @dataclass(frozen=True)
 class Refitter:
     """A fitted model with its training rows. `lam` and `noise` are in the solvers' units."""
@@ -93,17 +105,22 @@ class Refitter:
     tol: float
 
     @cached_property
+    def _rows(self) -> Source:
+        """Each refit runs in a thread of its own."""
+        return self.source.on_one_thread()
+
+    @cached_property
     def _contributions(self) -> Array:
-        return self.model.transform(self.source, self.weight_unit)
+        return self.model.transform(self._rows, self.weight_unit)
 
     @cached_property
     def _sizes(self) -> Array:
-        return standardize(self.source, None, None).sizes
+        return standardize(self._rows, None, None).sizes
 
-    def _from_model(self, entries: Entries) -> Descent:
+    def _from_model(self, source: Source) -> Descent:
         model, lam = self.model, self.lam
         problem = Factorization(
-            source_of(entries), model.scaling(self.weight_unit), lam, model.loss, model.prior
+            source, model.scaling(self.weight_unit), lam, model.loss, model.prior
         )
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, rough=True)
@@ -118,18 +135,16 @@ class Refitter:
     def _resampled(self, rng: np.random.Generator) -> tuple[Array, Array]:
         n_rows, rank = self._contributions.shape
         rows, limits = rng.choice(n_rows, (n_rows,)), (self.max_iter, self.tol)
-        near = self._from_model(self.source.entries.take_rows(rows))
+        near = self._from_model(self._rows.resampled(rows))
         fresh = random_start(near.problem, self._sizes, rank, rows[0], limits, rng, _SILENT)
         # A fresh start that is as good shows how far the data leaves the factors open.
         best = fresh if fresh.at.value <= near.at.value * (1 + 2 * START_TOL) else near
         return self._matched(best, self._contributions[rows])
 
     def _simulated(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        entries, model = self.source.entries, self.model
-        weights = standardized(entries, model.scaling(self.weight_unit))[1]
-        fitted = in_cells(entries, self._contributions, model.components.T.astype(np.float64))
-        values = rng.normal(fitted, model.unit * np.sqrt(self.noise / weights))
-        return self._matched(self._from_model(replace(entries, values=values)), self._contributions)
+        noise = self.model, self.weight_unit, self.noise, int(rng.integers(2**63))
+        simulated = self._rows.transformed(_simulated_entries, *noise)
+        return self._matched(self._from_model(simulated), self._contributions)
 
     def _repeat(
         self, refit: Callable, count: int, rng: np.random.Generator, bar: ProgressBar

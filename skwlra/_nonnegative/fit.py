@@ -9,10 +9,14 @@ import numpy as np
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gap_prior import GapPrior
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._fitting.problem import LARGEST_LAM
 from skwlra._model.losses import LOSSES, Squared
+from skwlra._nonnegative.columns import Columns
 from skwlra._nonnegative.descent import Descent, Factorization
 from skwlra._nonnegative.model import NonnegativeModel, last_pass
 from skwlra._nonnegative.pilot import Pilot
@@ -27,6 +31,7 @@ from skwlra._nonnegative.steep import stages
 from skwlra._nonnegative.tuning import choose_prior
 from skwlra._robust.pilot import without_outliers
 from skwlra._robust.scale import NoiseScale, degrees_of_freedom
+from skwlra._robust.weights import geometric_mean_weights
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -139,7 +144,7 @@ def _best_start(
             return rough_fit(problem, profiles, drawn, limits, bar).at.profiles
 
         bar.begin("choosing lam", None)
-        prior, profiles = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
+        prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
         problem = replace(problem, prior=prior)
         first.append(rough_fit(problem, profiles, drawn, limits, bar))
 
@@ -161,13 +166,24 @@ def _prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: Progre
     """Complete data determines the profiles well, so one pass lets them forget what is hidden."""
     profiles, source = fitted.at.profiles, fitted.problem.source
     n_rows = max(_SAMPLED_CELLS // source.shape[1], _ROWS_PER_FACTOR * profiles.shape[1])
-    sample = replace(fitted.problem, source=source.some_rows(n_rows))
+    rows, scaling = source.some_rows(n_rows), fitted.problem.scaling
+    n_columns = max(_SAMPLED_CELLS // rows.shape[0], _ROWS_PER_FACTOR * profiles.shape[1])
+    chosen, cells = np.arange(len(scaling)), rows
+    if n_columns < len(scaling):  # or wide sparse data would spend most of its fit here
+        chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
+        cells = rows.transformed(Entries.take_columns, chosen)
+    sample = replace(
+        fitted.problem, source=source_of(cells.entries, source.threads), scaling=scaling[chosen]
+    )
 
     def refit(problem: Factorization, _: Array) -> Array:
-        return problem.step(profiles).following
+        return problem.step(profiles[chosen]).following
 
     bar.begin("preparing for gaps", None)
-    return choose_prior(sample, lambda _: profiles, refit, rng).prior
+    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
+    columns = Columns.of(rows, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT])
+    # A longer row has more gaps, and needs no more from all of them together.
+    return columns.prior(strength * len(chosen) / len(scaling))
 
 
 def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: ProgressBar) -> Fit:

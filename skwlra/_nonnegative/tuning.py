@@ -60,6 +60,7 @@ class _Path:
 class Choice(NamedTuple):
     prior: GapPrior
     profiles: Array  # fitted under it, without some entries
+    strength: float
 
 
 def _worth_trying(search: Search[int]) -> Iterator[int]:
@@ -91,7 +92,7 @@ def choose_prior(
     columns = Columns.of(source, scaling, typical)
     search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
-        return Choice(columns.prior(_STRENGTHS[0]), start(columns.means))
+        return Choice(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
     step, first = search.choose(list(_worth_trying(search))), search.folds[0]
     assert isinstance(first, _Path)
-    return Choice(columns.prior(_STRENGTHS[step]), first.fits[step])
+    return Choice(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])

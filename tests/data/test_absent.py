@@ -174,6 +174,15 @@ def test_zeros_can_be_recommended(parts, request):
         assert_allclose(fitted.recommend(rows, 4)[1], expected, atol=1e-9)
 
 
+@pytest.mark.usefixtures("in_parts")
+def test_the_bootstrap_resamples_the_zeros_too():
+    fitted = model("nmf", n_components=2, tol=1e-5, n_jobs=2).fit(X)
+    ours, dense = (fitted.bootstrap(data, n_resamples=2).components for data in (csr_array(X), X))
+    # They share their resamples, but not the noise from which the bias is estimated.
+    assert_close(ours, dense, 0.2)
+    assert_close(ours[0] - ours[1], dense[0] - dense[1], 0.2)
+
+
 def huge(dtype=float):
     """Its 10¹⁰ cells could be neither held nor visited."""
     rng = np.random.default_rng(0)
