@@ -81,8 +81,8 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         only for categories of many levels. A larger number, up to 100, takes mixtures of that many
         clusters in its place. All this needs a `BayesianWLRA`.
     missing_values : number, NaN, None or pd.NA, default=np.nan
-        A value that marks a hole. NaN, ``pd.NA``, masked cells, cells absent from a sparse matrix
-        and cells of weight zero are always holes.
+        A value that marks a hole. NaN, ``pd.NA``, masked cells and cells of weight zero are always
+        holes. So are cells absent from a sparse matrix, unless `estimator` has ``absent="zero"``.
     sample_posterior : bool, default=False
         For multiple imputation: fill with a random draw of a new observation, and with another at
         each call of `transform`. It needs a `BayesianWLRA`, and should be set before `fit`.

@@ -174,7 +174,7 @@ def draw_splits(cv: Any, source: Source, rng: Seed, X: Any) -> list[Array]:
         generator = make_generator(rng if cv.random_state is None else cv.random_state)
         if cv.pattern == "random":
             return list(scattered_folds(source, generator, count, share))
-    if source.is_lazy:
+    if not source.is_local:
         raise ValueError(
             'Masks and pattern="like_missing" need X in memory, and X is a Dask array. Pass a '
             "number as cv, which also hides cells in the shape of the gaps."

@@ -27,9 +27,9 @@ _GROWTH = 2
 _FEW_REPEATS = 0.02
 
 
-def _are_enough(entries: Entries, rank: int) -> bool:
+def _are_enough(entries: Entries | Source, rank: int) -> bool:
     # Empty rows count, or a stream of them would fill the memory.
-    return max(entries.size, entries.shape[0]) >= _ENOUGH * entries.n_columns * (rank + 1)
+    return max(entries.size, entries.shape[0]) >= _ENOUGH * entries.shape[1] * (rank + 1)
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,11 @@ class EarlyRows:
     n_fitted: int  # the entries at the latest full fit
 
     @classmethod
-    def after(cls, fitted: Entries, rank: int) -> "EarlyRows | None":
+    def after(cls, source: Source, rank: int) -> "EarlyRows | None":
         """None if there is no need to keep them."""
-        if _are_enough(fitted, rank):
+        if _are_enough(source, rank):
             return None
+        fitted = source.entries
         weights = None if fitted.weights is None else fitted.user_weights()
         indptr, indices, values = (array.copy() for array in fitted.arrays[:3])  # may be the user's
         return cls(indptr, indices, values, weights, fitted.size)

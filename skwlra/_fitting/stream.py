@@ -78,10 +78,10 @@ class Stream:
         order = np.argsort(-factors.singular_values, kind="stable")
         spread, early_rows = None if before is None else before.spread, None
         if settings.first_batch:
-            entries = objective.source.entries
             if spread is None and not settings.is_robust:
-                spread = vars(Spread.unknown(n_columns).watch(entries, n_rows))
-            early_rows = EarlyRows.after(entries, rank)
+                stored = objective.source.owned().entries
+                spread = vars(Spread.unknown(n_columns).watch(stored, n_rows))
+            early_rows = EarlyRows.after(objective.source, rank)
         return cls(
             settings=_fixed_settings(settings) | {"n_components": rank},
             lam=float(objective.lam),
@@ -122,7 +122,7 @@ class Stream:
         """A robust loss needs no warning of wild values."""
         if not model.loss.is_squared:
             return None
-        return vars(self._spread(model).watch(batch.entries, n_rows))
+        return vars(self._spread(model).watch(batch.owned().entries, n_rows))
 
     def _objective(
         self, model: RowModel, batch: Source, weight_unit: float | Array

@@ -43,6 +43,10 @@ class Offsets:
         """The n×1 design of unpenalised row offsets. V is kept orthogonal to it, as is optimal."""
         return None if self.direction is None or self.row_ridge > 0 else self.direction[:, None]
 
+    def for_nonzeros(self) -> "Offsets | None":
+        """Row offsets are found from every cell."""
+        return self if self.direction is None else None
+
     def design(self, V: Array) -> Array:
         return V if self.direction is None else np.column_stack([self.direction, V])
 

@@ -14,7 +14,7 @@ import numpy as np
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._model.row_model import RowModel
 from skwlra._utils.typing import Array
 
@@ -29,6 +29,13 @@ def _lengths(entries: Entries, column_weights: Array) -> Array:
     return np.stack([counts, entries.row_sums(weights) ** 2 / squares])
 
 
+def _complete_lengths(block: Block, column_weights: Array) -> Array:
+    count = len(column_weights)
+    row = Entries(np.array([0, count]), np.arange(count), np.zeros(count), None, count)
+    return _lengths(row, column_weights)[:, 0]
+
+
+@skips_zeros(_complete_lengths)
 def _least_lengths(block: Block, column_weights: Array) -> Array:
     lengths = _lengths(block.own_entries, column_weights)
     return lengths.min(axis=1, where=lengths[0] > 0, initial=np.inf)
@@ -49,7 +56,8 @@ class ShortRowModel(RowModel):
     variances: Array  # of the scores, likewise
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
-        if self._projects(source, weight_unit):
+        longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
+        if longest or self._projects(source, weight_unit):
             return super().transform(source, weight_unit)
         # A typical row's regression has the matrix (density + lam)·I, which gives the variance
         # of unshrunk scores. The part of that which is signal sets the ridge of the prior.

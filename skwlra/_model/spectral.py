@@ -3,7 +3,7 @@
 import numpy as np
 
 from skwlra._backend.regression import Regression
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._model.offsets import Offsets
 from skwlra._model.stiefel import quick_qr, thin_svd
 from skwlra._robust.weights import WEIGHT_CAP
@@ -16,6 +16,7 @@ _OVERSAMPLING, _FEW = 4, 16
 _DAMPED_FROM = 2.0
 
 
+@skips_zeros()
 def _power_block(block: Block, regression: Regression, offsets: Offsets, *limits: float) -> tuple:
     return (regression.power_step(block, *offsets.of_rows(block, regression.scaling), *limits),)
 

@@ -98,7 +98,10 @@ def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, An
         return None, None
     name, place = ("row_features", "column_features")[axis], (X, axis, source.shape[axis])
     if source.is_lazy:
-        raise ValueError(f"{name} needs X and its weights in memory, and not in Dask arrays.")
+        raise ValueError(
+            f"{name} needs X and its weights in memory, and not in Dask arrays. With "
+            'absent="zero", pass X.toarray().'
+        )
     features = unlisted(features) if axis == 1 else features
     reader = FeatureReader.of(features, name, *place)
     return vars(reader), reader.read(features, *place)

@@ -30,7 +30,9 @@ def fit_model(model: Any, source: Source) -> None:
     arguments = {"weights": matrix(entries.user_weights()) if source.is_weighted else None}
     if entries.sides is not None:
         arguments |= {"below": matrix(entries.sides < 0), "above": matrix(entries.sides > 0)}
+    absent, model.absent = model.absent, "missing"  # this matrix stores its zeros
     model.fit(matrix(entries.values), **arguments)
+    model.absent = absent
 
 
 def pilot(source: Source) -> Posterior:

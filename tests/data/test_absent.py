@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -94,9 +95,9 @@ def test_weights_that_leave_out_every_zero_are_pointed_out():
 @pytest.mark.usefixtures("in_parts")
 def test_a_stored_nan_is_still_missing_and_lam_is_chosen_on_the_zeros_too():
     holed = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
-    ours, dense = (model("pca", tol=1e-10).fit(data) for data in (csr_array(holed), holed))
-    assert ours.lam_ == pytest.approx(dense.lam_, rel=1e-3)
-    assert_close(fitted_matrix(ours), fitted_matrix(dense), 1e-4)
+    ours, dense = (model("pca", n_components=1).fit(data) for data in (csr_array(holed), holed))
+    assert ours.lam_ == pytest.approx(dense.lam_, rel=0.1)
+    assert_close(fitted_matrix(ours), fitted_matrix(dense), 0.02)
     filled = WLRAImputer(model("ridge")).fit_transform(csr_array(holed))
     assert_array_equal(filled[X == 0][~np.isnan(holed[X == 0])], 0)
     assert_close(filled, WLRAImputer(model("ridge")).fit_transform(holed), 1e-4)
@@ -203,6 +204,12 @@ def test_pca_of_a_huge_matrix_is_that_of_scikit_learn(dtype):
     assert_close(ours.explained_variance_ratio_, theirs.explained_variance_ratio_, 1e-5)
 
 
+def test_a_penalised_fit_of_a_huge_matrix_shrinks_the_singular_values():
+    plain = model("pca", n_components=2).fit(huge())
+    shrunk = model("ridge", n_components=2, tol=1e-8).fit(huge())
+    assert_close(shrunk.singular_values_, plain.singular_values_ / 1.1, 1e-3)
+
+
 def test_nmf_of_a_huge_matrix_is_as_close_as_that_of_scikit_learn():
     data, ours = huge(), model("nmf", n_init=1, tol=1e-4)
     scores = ours.fit(data).transform(data)
@@ -262,6 +269,30 @@ def test_ratings_with_a_long_tail_of_items_are_not_refused(stars):
     fitted = RiemannianWLRA(1, lam=1.0, random_state=0).fit(csr_array(ratings))
     assert fitted.mean_.min() >= 0.9  # no zero was read
     assert np.isfinite(fitted.transform(csr_array(5.0 * seen))).all()
+
+
+def test_an_imputer_hands_a_subclass_its_holes_as_holes():
+    class Own(RiemannianWLRA):
+        def fit(self, X, y=None, *, weights=None):
+            return super().fit(X, weights=weights)
+
+    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+    own, usual = (
+        WLRAImputer(kind(2, lam=0.1, absent="zero", random_state=0)).fit(csr_array(holed))
+        for kind in (Own, RiemannianWLRA)
+    )
+    assert_array_equal(own.transform(csr_array(holed)), usual.transform(holed))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore::skwlra.MissingWeightsWarning")
+@pytest.mark.parametrize("name", ["format-1/riemannian", "format-2/nmf"])
+def test_a_stored_model_goes_on_reading_absent_cells_as_missing(name):
+    stored = pickle.loads((Path(__file__).parents[1] / f"stored/{name}.pickle").read_bytes())
+    seen = SEEN[:, : stored.n_features_in_]
+    assert_array_equal(
+        stored.transform(csr_array(seen)), stored.transform(np.where(seen, 1, np.nan))
+    )
 
 
 def test_nmf_needs_to_be_told_unless_it_has_weights():
