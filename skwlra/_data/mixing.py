@@ -22,6 +22,8 @@ def persistence(source: Source) -> float:
 
     It is near 0 if gaps are scattered, and near 1 if a band or a few heavy cells trap the walk.
     """
+    if source.nonzeros is not None:  # complete and unweighted, so one step reaches every column
+        return 0.0
     [masses] = source.sum(_walk, np.ones(source.shape[1]))
     # A seed of its own, since the answer is a fact about the data.
     values, shares = np.random.default_rng(0).normal(size=len(masses)), masses / masses.sum()

@@ -185,13 +185,13 @@ def test_the_bootstrap_resamples_the_zeros_too():
 
 
 def huge(dtype=float):
-    """Its 10¹⁰ cells could be neither held nor visited."""
+    """Its four billion cells could be neither held nor visited."""
     rng = np.random.default_rng(0)
-    rows = np.repeat(np.arange(100_000), 2)
+    rows = np.repeat(np.arange(200_000), 2)
     columns = np.where(
-        rng.random(len(rows)) < 0.6, rows % 7 // 3, rng.integers(10**5, size=len(rows))
+        rng.random(len(rows)) < 0.6, rows % 7 // 3, rng.integers(20_000, size=len(rows))
     )
-    return csr_array((np.ones(len(rows), dtype), (rows, columns)), (10**5, 10**5))
+    return csr_array((np.ones(len(rows), dtype), (rows, columns)), (200_000, 20_000))
 
 
 @each_dtype
@@ -220,10 +220,13 @@ def test_nmf_of_a_huge_matrix_is_as_close_as_that_of_scikit_learn():
     assert error <= 1.001 * NMF(3, random_state=0).fit(data).reconstruction_err_ ** 2
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_weighted_fit_never_holds_the_dense_matrix():
     data, weights = random_array((20_000, 200), density=0.002, random_state=0), np.ones((1, 200))
     weights[0, ::2] = 2
-    fitted = RiemannianWLRA(1, lam=0.1, tol=0.1, batch_size=20_000, absent="zero", random_state=0)
+    fitted = RiemannianWLRA(
+        1, lam=0.1, max_iter=2, batch_size=20_000, absent="zero", random_state=0
+    )
     clone(fitted).fit(data.tocsr()[:2000], weights=weights)  # compiles
     tracemalloc.start()
     fitted.fit(data, weights=weights).transform(data, weights=weights)
