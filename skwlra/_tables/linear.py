@@ -13,8 +13,10 @@ from skwlra._data.source import Source
 from skwlra._utils.typing import Array
 
 ROUGH_TOL = 1e-3
+# A fit that is only graded may leave this gain for each entry, which is 1% of its error.
+_TRIAL_TOL = 1e-2
 # A pilot only has to tell a half of a great distance from none of it.
-_PILOT_RANK, _PILOT_SWEEPS, _PILOT_TOL = 16, 15, 1e-2
+_PILOT_RANK, _PILOT_SWEEPS = 16, 15
 
 
 def fit_model(model: Any, source: Source) -> None:
@@ -38,7 +40,7 @@ def fit_model(model: Any, source: Source) -> None:
 def pilot(source: Source) -> Posterior:
     rank = min(_PILOT_RANK, *source.shape)
     return rough_posterior(
-        source, "columns", rank, np.random.default_rng(0), _PILOT_SWEEPS, _PILOT_TOL
+        source, "columns", rank, np.random.default_rng(0), _PILOT_SWEEPS, _TRIAL_TOL
     )
 
 
@@ -51,7 +53,7 @@ def refit(model: Any, source: Source) -> Posterior:
         most_rank(asked, source),
         np.random.default_rng(0),
         model.max_iter,
-        max(model.tol, ROUGH_TOL),
+        max(model.tol, _TRIAL_TOL),
         model.noise_,
         robust=model.loss == "student",
     )
