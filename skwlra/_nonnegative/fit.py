@@ -8,16 +8,11 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.cells import standardized
-from skwlra._backend.gap_prior import GapPrior
-from skwlra._data.entries import Entries
-from skwlra._data.opening import source_of
-from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._fitting.problem import LARGEST_LAM
 from skwlra._model.losses import LOSSES, Squared
-from skwlra._nonnegative.columns import Columns
-from skwlra._nonnegative.descent import Descent, Factorization
+from skwlra._nonnegative.descent import WINDOW, Descent, Factorization
 from skwlra._nonnegative.model import NonnegativeModel, last_pass
 from skwlra._nonnegative.pilot import Pilot
 from skwlra._nonnegative.starts import (
@@ -28,19 +23,17 @@ from skwlra._nonnegative.starts import (
     until_no_minimum_is_left,
 )
 from skwlra._nonnegative.steep import stages
-from skwlra._nonnegative.tuning import choose_prior
+from skwlra._nonnegative.tuning import choose_prior, prior_for_later_gaps
 from skwlra._robust.pilot import without_outliers
 from skwlra._robust.scale import NoiseScale, degrees_of_freedom
-from skwlra._robust.weights import geometric_mean_weights
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
 # Of the weighted sum of squares. Pure noise about zero has half.
 _MUCH_NEGATIVE = 0.25
-# A sample of a complete table on which a squared error is known to 1%, and whose profiles absorb a
-# twentieth of the noise at most.
-_SAMPLED_CELLS, _ROWS_PER_FACTOR = 200_000, 20
+# Each step of the search goes on from the last, so a fit that is cut short catches up in the next.
+_PASSES_PER_STEP = 6 * WINDOW
 
 
 @dataclass(frozen=True)
@@ -141,7 +134,8 @@ def _best_start(
         drawn = partial(random_profiles, source, measured.sizes, rank, 0, rng)
 
         def refit(problem: Factorization, profiles: Array) -> Array:
-            return rough_fit(problem, profiles, drawn, limits, bar).at.profiles
+            brief = min(settings.max_iter, _PASSES_PER_STEP), settings.tol
+            return rough_fit(problem, profiles, drawn, brief, bar).at.profiles
 
         bar.begin("choosing lam", None)
         prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
@@ -160,30 +154,6 @@ def _best_start(
             best = descent
     assert best is not None
     return best, losses
-
-
-def _prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: ProgressBar) -> GapPrior:
-    """Complete data determines the profiles well, so one pass lets them forget what is hidden."""
-    profiles, source = fitted.at.profiles, fitted.problem.source
-    n_rows = max(_SAMPLED_CELLS // source.shape[1], _ROWS_PER_FACTOR * profiles.shape[1])
-    rows, scaling = source.some_rows(n_rows), fitted.problem.scaling
-    n_columns = max(_SAMPLED_CELLS // rows.shape[0], _ROWS_PER_FACTOR * profiles.shape[1])
-    chosen, cells = np.arange(len(scaling)), rows
-    if n_columns < len(scaling):  # or wide sparse data would spend most of its fit here
-        chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
-        cells = rows.transformed(Entries.take_columns, chosen)
-    sample = replace(
-        fitted.problem, source=source_of(cells.entries, source.threads), scaling=scaling[chosen]
-    )
-
-    def refit(problem: Factorization, _: Array) -> Array:
-        return problem.step(profiles[chosen]).following
-
-    bar.begin("preparing for gaps", None)
-    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
-    columns = Columns.of(rows, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT])
-    # A longer row has more gaps, and needs no more from all of them together.
-    return columns.prior(strength * len(chosen) / len(scaling))
 
 
 def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: ProgressBar) -> Fit:
@@ -206,7 +176,7 @@ def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: Progr
         best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
     chosen_lam = _equivalent_lam(best) * measured.unit if settings.lam is None else settings.lam
     if settings.lam is None and problem.prior is None:
-        problem = replace(problem, prior=_prior_for_later_gaps(best, rng, bar))
+        problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
     unknowns = rank * sum(source.filled_shape)
     if loss.is_squared:
         noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
