@@ -132,7 +132,7 @@ def _measure(
     offsets += log_uniform(rng, 1e2, 1e6) * (kind["offsets"] == "far")
     if nonnegative and kind["margin"] == "none":
         offsets = np.abs(offsets) - usual.min(axis=0)
-    units: Array = rng.lognormal(0, 2, n) if kind["units"] == "mixed" else np.ones(n)
+    units = np.exp(rng.normal(0, 2, (n,))) if kind["units"] == "mixed" else np.ones(n)
     units[rng.integers(n)] *= 1000 if kind["units"] == "one large" else 1
     weights = None if kind["weights"] == "none" else (sigma * units) ** -2
     spread = usual.std(axis=0)
