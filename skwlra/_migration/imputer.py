@@ -18,7 +18,7 @@ def migrated(state: dict[str, Any]) -> dict[str, Any]:
         "_reach": None,
         "mixture_weight_": 0.0,
     }
-    today = {
+    today: dict[str, Any] = {
         "_layout": layout | {"most_indicators": None, "types": {}},
         "_logarithms": None,
         "_fences": None,

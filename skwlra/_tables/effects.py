@@ -187,7 +187,8 @@ class Effects:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Effects":
-        return cls(**stored | {"blocks": [MixedModel(**block) for block in stored["blocks"]]})
+        blocks = [MixedModel(**block) for block in stored["blocks"]]
+        return cls(blocks, stored["shares"], stored["parents"])
 
     @property
     def stored(self) -> dict[str, Any]:

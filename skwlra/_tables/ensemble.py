@@ -129,7 +129,7 @@ class Ensemble:
                 for first, warped, fields in stored[name]
             ]
 
-        parts = {
+        parts: dict[str, Any] = {
             "units": Units(**stored["units"]),
             "warp": Warp(stored["warp"]),
             "votes": restored("votes", Vote),
@@ -167,11 +167,12 @@ class Ensemble:
         """Only the holes are changed from what the linear model says."""
         matrix, units = posterior.reconstruct(part, weight_unit), self.units
         holes = as_dense(part.entries, np.zeros(part.size, bool), True)
-        rows, weights, rare = np.flatnonzero(holes.any(axis=1)), self.weights, {}
+        rows, weights = np.flatnonzero(holes.any(axis=1)), self.weights
         if not (len(rows) and (weights.any() or self.effects)):
             return matrix, {}
         cells = units.cells(part, posterior, weight_unit)
         views, total = (cells, self.warp.forward(cells)), np.zeros(matrix.shape)
+        rare: dict[int, Rare] = {}
         if self.effects:
             total, rare = predict_by_effects(
                 self.effects, views[1], codes, encoding, units, self.warp

@@ -110,8 +110,8 @@ class _Contest:
     def is_modal(self, at: int, weights: Array) -> bool:
         """Whether a category's hidden labels are missed less often by its most common level."""
         found = np.hstack([trial.mistakes(at, self.kinds, weights) for trial in self.trials])
-        differ = (found[0] != found[1]).any()
-        return bool(differ) and Search([found.__getitem__]).simplest([0, 1]) == 0
+        search: Search[str] = Search([{"mode": found[0], "blend": found[1]}.__getitem__])
+        return bool(np.any(found[0] != found[1])) and search.simplest(["mode", "blend"]) == "mode"
 
     def votes(self, weights: Array) -> list[Vote]:
         """The members that have any weight, after they have seen all entries."""

@@ -70,8 +70,9 @@ class PandasColumns:
             held = "decimal"
         if held in _NUMBERS:
             # Objects have no dtype to say what they may hold, so their values say it.
-            is_whole = held != "empty" and all(x == x // 1 for x in values)
-            return "whole" if is_whole and held != "decimal" else "real"
+            with np.errstate(invalid="ignore"):  # an infinity is named when the frame is read
+                is_whole = held not in ("empty", "decimal") and all(x % 1 == 0 for x in values)
+            return "whole" if is_whole else "real"
         if held in _DATES:
             return "dates"
         return "labels" if held in _LABELS and all(map(types.is_hashable, values)) else "other"
