@@ -25,8 +25,6 @@ from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
 _MOST_TURNS = 4
-# As in GridSearchCV.
-_FIRST_FOLDS = 5
 
 
 class RiemannianWLRACV(RiemannianModel):
@@ -236,7 +234,7 @@ def _choose(
     trials = Trials(
         problem, starter.start, drawn, shown_on(bar, "choosing n_components and lam"), {}
     )
-    used = trials.enough()[:_FIRST_FOLDS] if adds_folds else list(trials.numbers())
+    used = trials.enough() if adds_folds else list(trials.numbers())
     search = RankSearch(trials, used, lams, unpenalised=unpenalised)
     if ranks is None:
         search.climb(most)

@@ -93,7 +93,11 @@ class Path:
         scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
         self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
         while self.lams[-1] > scales.end and self._may_gain_below(is_local):
-            self.lams.append(self._trials.same(self.lams[-1] / step(self.lams[-1])))
+            lam = self.lams[-1] / step(self.lams[-1])
+            # Among uneven columns there is far to go, and a local walk fills in what is skipped.
+            if not is_local and scales.last_dip < lam < SETTLED * scales.typical:
+                lam /= step(lam)
+            self.lams.append(self._trials.same(lam))
         largest = self._penalty.largest_lam(scales.natural, scales.typical)
         while self.lams[0] < largest and self._may_gain_above():
             self.lams.insert(0, self._trials.same(self.lams[0] * step(self.lams[0])))
@@ -178,6 +182,7 @@ def settled_path(trials: Trials, scales: Scales, rank: int) -> Path:
     """The part of that near its best lam, on ever more folds."""
     path, most = rough_path(trials, scales, rank), trials.enough()
     count = len(path.folds)
+    path = Path(trials, path.folds, scales, rank).walk(path.best_of_path(), is_local=True)
     while count < len(most) and not path.is_settled:
         count *= 2
         path = Path(trials, most[:count], scales, rank).walk(path.best_of_path(), is_local=True)

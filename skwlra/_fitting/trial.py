@@ -7,7 +7,7 @@ user's weights would let a few heavy cells, or a column in a small unit, decide 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ from skwlra._utils.typing import Array
 # A trial is solved ten times finer than the differences that a search heeds. One that needs more
 # passes is fitting noise, which its hidden entries show by then.
 _TOL, _PASSES = NEGLIGIBLE / 10, 30
+# As in GridSearchCV.
+_USUAL_FOLDS = 5
 
 
 class Grades(NamedTuple):
@@ -113,9 +115,9 @@ class Trials:
             yield number
 
     def enough(self, most: float = ENOUGH_HIDDEN) -> list[int]:
-        """The first folds, as many as hide that many entries."""
+        """The first folds, as many as hide that many entries, and at most five."""
         chosen, hidden = [], 0
-        for number in self.numbers():
+        for number in islice(self.numbers(), _USUAL_FOLDS):
             chosen.append(number)
             if (hidden := hidden + len(self._folds[number])) >= most:
                 break
