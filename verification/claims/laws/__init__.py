@@ -54,7 +54,7 @@ def _results(context: Context, name: str) -> list[Result]:
     names = [law for law in LAWS if law == name or law in context.chosen] or list(LAWS)
     key = " ".join(names)
     if key not in context.shared:
-        count = context.count(len(ROTATION) // 2, 4 * len(ROTATION))
+        count = context.count(len(set(ROTATION)), 2 * len(ROTATION))
         seeds = context.seeds or range(context.seed * count, (context.seed + 1) * count)
         laws = {name: LAWS[name] for name in names}
         context.shared[key] = survey(laws, seeds, context.estimator, context.jobs)

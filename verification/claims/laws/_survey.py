@@ -15,10 +15,10 @@ from verification.claims.laws._trial import Trial
 
 Law = Callable[[Trial, np.random.Generator], Iterator[Reading]]
 
-# The slower an estimator, the fewer its turns.
+# The first six turns, which are the quick run, have each estimator once.
 ROTATION = (
     *("BayesianWLRA", "RiemannianWLRA", "WLRAImputer", "WeightedNMF", "ImplicitWLRA"),
-    *("BayesianWLRA", "WLRAImputer", "RiemannianWLRACV", "BayesianWLRA", "RiemannianWLRA"),
+    *("RiemannianWLRACV", "WLRAImputer", "BayesianWLRA", "BayesianWLRA", "RiemannianWLRA"),
     *("WLRAImputer", "WeightedNMF", "ImplicitWLRA", "BayesianWLRA", "RiemannianWLRA"),
     "WLRAImputer",
 )

@@ -34,7 +34,7 @@ def check(trial: Trial, rng: np.random.Generator) -> Iterator[Reading]:
         reference, reference_beyond = answers(1234.5 * scale, 1234.5 * shift)
     else:
         reference, reference_beyond = trial.base.answer, trial.base.served(far)
-        yield _indicators_are_refused(trial)
+        yield _indicators_are_refused(trial, rng)
     yield trial.same_answer(what, answer, reference)
     distance = trial.gaps_of(far).distance(beyond, reference_beyond)
     yield at_most(f"{what}, the change in far rows over the plain error", distance, NOTHING)
@@ -55,9 +55,10 @@ def _map_into(trial: Trial, low: float, high: float) -> tuple[Any, Any]:
     return scale, low - scale * least
 
 
-def _indicators_are_refused(trial: Trial) -> Reading:
-    """A sparse matrix of ones may mean zeros or gaps."""
-    indicators = sparse.csr_array(trial.problem.train.seen.astype(float))
+def _indicators_are_refused(trial: Trial, rng: np.random.Generator) -> Reading:
+    """The cells that a sparse matrix of ones lacks may be zeros or gaps."""
+    m, n = trial.problem.train.values.shape
+    indicators = sparse.csr_array(rng.random((max(m, 30), n)) < rng.uniform(0.2, 0.6), dtype=float)
     text = "a sparse matrix of ones gets no error that names absent"
     try:
         clone(trial.base.model).fit(indicators)
