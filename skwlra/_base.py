@@ -105,8 +105,13 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _absent(self) -> str | None:
         return self.absent
 
-    def _check_absent(self, X: Any, source: Source, *, fitted: bool = False) -> None:
-        """Refuse sparse input that may well mean zeros, unless that question has been settled."""
+    def _check_absent(
+        self, X: Any, source: Source, *, fitted: bool = False, inside: Any = None
+    ) -> None:
+        """Refuse sparse input that may well mean zeros, unless that question has been settled.
+
+        The user may have passed it to an estimator that holds this one `inside`.
+        """
         if self._absent or (fitted and self._state["absent"]) or not has_absent_cells(X):
             return
         reason = None
@@ -116,11 +121,12 @@ class LowRankModel(RankingMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             reason = sign_of_zeros(source)
         if reason is None:
             return
-        name = type(self).__name__
+        call = f'{type(self).__name__}(absent="{{}}")'
+        call = call if inside is None else f"{type(inside).__name__}({call})"
         raise ValueError(
             f"X is sparse, and {reason}. Say what its absent cells are: use "
-            f'{name}(absent="zero") if they are zeros, as in counts or text, and '
-            f'{name}(absent="missing") if they were not observed, as in ratings.'
+            f"{call.format('zero')} if they are zeros, as in counts or text, and "
+            f"{call.format('missing')} if they were not observed, as in ratings."
         )
 
     @contextmanager

@@ -235,7 +235,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             warn_if_y_holds_weights(y, weights, source.shape)
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
-            estimator._check_absent(X, source)
+            estimator._check_absent(X, source, inside=self)
             learnt = self._fit_models(estimator, source, categories, X, n_clusters, rng)
         fitted = {name: value for name, value in vars(names).items() if name.endswith("_")} | {
             "estimator_": estimator,
@@ -334,7 +334,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ) as source:
             if not coded:
                 validate_data(self, X, reset=False, skip_check_array=True)
-            model._check_absent(X, source, fitted=True)
+            model._check_absent(X, source, fitted=True, inside=self)
             labels = self._labels or column_labels(X)
             given = read_bounds(self.min_value, self.max_value, source.shape[1], labels, coded)
             bounds, sampling = layout.bounds(*given), self._check_sampling(model)

@@ -85,7 +85,7 @@ def _simulated_entries(
     entries: Entries, model: NonnegativeModel, weight_unit: Any, noise: float, seed: int
 ) -> Entries:
     """Parts that are not kept get the same noise in every pass, and each its own."""
-    rng = np.random.default_rng([seed, np.count_nonzero(entries.values)])
+    rng = np.random.default_rng([seed, int(np.count_nonzero(entries.values))])
     weights = standardized(entries, model.scaling(weight_unit))[1]
     contributions = model.transform(source_of(entries), weight_unit)
     fitted = in_cells(entries, contributions, model.components.T.astype(np.float64))

@@ -274,6 +274,11 @@ def test_ratings_with_a_long_tail_of_items_are_not_refused(stars):
     assert np.isfinite(fitted.transform(csr_array(5.0 * seen))).all()
 
 
+def test_the_imputer_says_where_absent_goes():
+    with pytest.raises(ValueError, match=r'WLRAImputer\(BayesianWLRA\(absent="zero"\)\)'):
+        WLRAImputer().fit(csr_array(SEEN))
+
+
 def test_an_imputer_hands_a_subclass_its_holes_as_holes():
     class Own(RiemannianWLRA):
         def fit(self, X, y=None, *, weights=None):
