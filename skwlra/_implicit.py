@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from skwlra._base import LowRankModel, PrincipalAxesMixin, loaded_rows
 from skwlra._clicks.confidence import Confidence, positive, split
-from skwlra._clicks.descent import Spectrum, descend, model_of
+from skwlra._clicks.descent import Spectrum, TighteningProgress, descend, model_of
 from skwlra._clicks.model import ClickModel
 from skwlra._clicks.neighbours import Neighbours, co_counts, head_of, regress
 from skwlra._clicks.objective import ClickObjective
@@ -206,7 +206,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             )
             objective = ClickObjective.of(counts, confidence, lam, precise=tol < _PRECISE)
             start = tuned.V if tuned else Spectrum.of(objective, rank, rng).start(objective)
-            progress = Progress(max_iter, tol, shown_on(bar, "fitting", max_iter))
+            progress = TighteningProgress(max_iter, tol, shown_on(bar, "fitting", max_iter))
             at = descend(objective, start, progress)
             model = model_of(at.point.V, lam, confidence, source.dtype)
             self._adopt_fit(X, source, counts, model, tuned, progress)

@@ -44,6 +44,18 @@ class Spectrum:
         return self.basis[:, first:] * np.sqrt(sizes / (1 + excess * overlaps))
 
 
+class TighteningProgress(Progress):
+    """Roughly solved rows may be why a step failed, so each failure halves the gradient's error."""
+
+    _start: Evaluation | None = None  # of the latest step
+    _share = 1.0
+
+    def slack(self, at: Evaluation, decrease: float) -> float:
+        self._share /= 4 if at is self._start else 1
+        self._start = at
+        return self._share * super().slack(at, decrease)
+
+
 def descend(
     objective: ClickObjective, V: Array, progress: Progress, guesses: Array | None = None
 ) -> Evaluation:
