@@ -17,6 +17,7 @@ from skwlra._bayes.calibration import calibrate
 from skwlra._bayes.conclusion import conclude
 from skwlra._bayes.data import prepare
 from skwlra._bayes.error_bars import Calibration
+from skwlra._bayes.inferred import LimitedCells
 from skwlra._bayes.memory import most_rank
 from skwlra._bayes.posterior import Posterior
 from skwlra._data.entries import Entries, find_keys
@@ -48,6 +49,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
 
     Entry (i, j) is Gaussian about offsets plus u_i·v_j, with a variance of σ_j² / w_ij. The fit is
     mean-field variational Bayes, with the noise and the factors' priors estimated from the data.
+    The error bars are checked, and if need be scaled, on entries hidden in the shape of the gaps.
     The fitted matrix is ``mean_ + row_offsets_[:, None] + embedding_ @ components_``.
 
     Parameters
@@ -62,8 +64,8 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     noise : {"auto", "common", "columns"}, default="auto"
         "common" is one σ, for columns in one unit. "columns" is one for each column, shrunk
         towards the others'; unless ``center="both"``, the columns may then be in different units.
-        "auto" is "columns" from ten entries in the average column on, and for shorter columns if
-        their sizes show that they are in different units.
+        "auto" is "columns", but where the columns are short and the evidence for a level each is
+        weak, they share one.
     loss : {"squared", "student"}, default="squared"
         "student" is for data with outliers. The noise then has heavy tails, of a weight that is
         learnt, and each row has a noise level of its own.
@@ -73,9 +75,9 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         gaps allow for it. Time and memory are then those of a complete matrix.
     max_iter : int, default=500
         The most sweeps over the rows and the columns.
-    tol : float, default=1e-5
-        Stop when a sweep raises the evidence lower bound by less than `tol` for each entry. With
-        features, or the pattern of ratings, five times as much will do.
+    tol : float, default=1e-4
+        Stop when the evidence lower bound is estimated to have less than `tol` for each entry left
+        to gain.
     absent : {"missing", "zero"} or None, default=None
         What the cells are that a sparse matrix does not store. "zero" never makes the matrix
         dense. None is "missing", but refuses a matrix in which most columns store a
@@ -92,7 +94,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     ----------
     components_, singular_values_, embedding_, mean_, row_offsets_ : ndarray
         The posterior mean, in the conventions of `RiemannianWLRA` and in the data's units. A
-        column without entries has no loading. After a fit to a Dask array, `embedding_` and
+        column without entries has no loading, and a typical offset. After a fit to a Dask array, `embedding_` and
         `row_offsets_` are lazy.
     scale_ : ndarray of shape (n_features,)
         Ones.
@@ -352,11 +354,14 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         posterior, stored = self._row_model, self._state["rows"]
         i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
         i, *own, row_noise = loaded_rows(i, stored["means"], stored["covariances"], self.row_noise_)
-        signal = posterior.cell_variances(Gaussians(*own), i.ravel(), j.ravel())
-        noise = posterior.noise_variances(j, weights) * row_noise[i]
-        variances = np.asarray(signal.reshape(j.shape) + noise)
+        signal = posterior.cell_variances(Gaussians(*own), i.ravel(), j.ravel()).reshape(j.shape)
+        factors = np.array(row_noise[i])
         if limited:
-            variances[found] = limited["variances"][at]
+            cells = LimitedCells(**{name: field[at] for name, field in limited.items()})
+            signal[found], factors[found] = posterior.given_limits(
+                cells, signal[found], factors[found]
+            )
+        variances = signal + factors * posterior.noise_variances(j, weights)
         return values, np.asarray(posterior.scale[j] * np.sqrt(variances), values.dtype)
 
     def reconstruct(
@@ -421,7 +426,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
 
         The noise is that of each column's mean training weight. The diagonal also holds what is
         uncertain of the column's own loadings and offset, so it is the square of the error bars
-        that `reconstruct` gives an empty row.
+        that `reconstruct` gives an empty row, unless hidden entries have rescaled their noise.
 
         Returns
         -------

@@ -104,4 +104,5 @@ def _sizes(measured: Measured, centered: bool, needs: Array) -> Array:
         precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(freedom, 1))
     )
     sizes = sizes * (shrunk / sizes) ** needs
-    return np.where(usable, sizes, np.median(sizes[usable]))
+    # A constant column has one more entry, of the usual size.
+    return np.where(usable, sizes, np.median(sizes[usable]) / np.sqrt(1 + freedom))

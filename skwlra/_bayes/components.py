@@ -28,8 +28,8 @@ _FIRST_PRECISION = 10.0
 # Under steep weights, a rough start's misfit at the heaviest entries would pass for noise and drown
 # every component. So the start is first refined under level weights.
 _LEVEL_SWEEPS = 5
-# A row with this leverage has a component to itself. It is sought among so many rows.
-_OWNER, _MOST_ROWS = 0.8, 5000
+# A row with this leverage has a component to itself.
+_OWNER = 0.8
 
 
 def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
@@ -178,16 +178,26 @@ def keep_components(data: Data, state: State, kept: int) -> State:
     )
 
 
+def _owners(
+    part: Source, problem: UncertainRegression, likelihood: Likelihood, inverse: Array
+) -> tuple[int, Array]:
+    """How many rows own a component, by the `inverse` of all rows' scatter, and the others'."""
+    working = source_of(likelihood.settled(problem, part.entries).applied_to(part.entries))
+    means = problem.solve(working, covariances=False).lines.means - problem.prior_mean
+    scores = means[:, : problem.rank]
+    others = means[np.sum((scores @ inverse) * scores, axis=1) <= _OWNER]
+    return len(means) - len(others), others.T @ others
+
+
 def without_owned(data: Data, state: State) -> State | None:
     """Under Student's noise, without the components that only copy the noise of a single row."""
     if not (state.likelihood and state.likelihood.tails and state.rank):
         return None
-    problem, entries = row_problem(data, state), data.rows.some_rows(_MOST_ROWS).entries
-    working = source_of(state.likelihood.settled(problem, entries).applied_to(entries))
-    means = problem.solve(working, covariances=False).lines.means - problem.prior_mean
-    owners = np.sum(np.linalg.qr(means[:, : state.rank]).Q ** 2, axis=1) > _OWNER
-    if not 0 < (count := int(owners.sum())) <= min(state.rank, len(means) // 4):
+    n_rows, rank = data.rows.shape[0], state.rank
+    inverse = np.linalg.pinv(n_rows * state.row_scatter[:rank, :rank], hermitian=True)
+    sums = data.rows.sum_parts(_owners, row_problem(data, state), state.likelihood, inverse)
+    count, scatter = int(sums[0]), sums[1] / n_rows
+    if not 0 < count <= min(rank, n_rows // 4):
         return None
-    scatter = means[~owners].T @ means[~owners] / len(means)
     fewer = keep_components(data, replace(state, row_scatter=scatter), state.rank - count)
     return replace(fewer, likelihood=replace(state.likelihood, tails=Tails(4.0, 1.0)), locals_=None)

@@ -142,12 +142,16 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
     # Nothing says which way such a column loads, so it keeps only the prior's size.
     loadings, mean = prior.mean[:rank], np.zeros(columns.size)
     covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
-    if columns.size > rank:  # its level is any other column's, in the user's unit
+    if columns.size > rank:  # its level and its size are any other column's, in the user's unit
         centers, sizes = data.standardization.center, scale / np.median(scale)
         levels = (centers - np.median(centers)) / np.median(scale) + sizes * columns.means[:, -1]
         mean[-1] = np.median(levels)
         squares = (levels - mean[-1]) ** 2 + sizes**2 * columns.covariances[:, -1]
-        covariance = block_diag(covariance, squares.mean())
+        variance = squares.mean() + max(np.mean(sizes**2) - 1, 0.0)
+        if state.likelihood and (dropout := state.likelihood.dropout):
+            size = np.trace(covariance) + 1 / np.median(state.noise.precisions)
+            mean[-1], variance = dropout.lost_level(mean[-1], variance, size, data.rows.shape[0])
+        covariance = block_diag(covariance, variance)
     return mean, pack(covariance)
 
 

@@ -162,7 +162,7 @@ def prepare(
         noise="columns" if noise == "auto" and pooling < 1 else noise,
         shifts=shifts,
         own_variances=own_variances,
-        trend=(trend - np.median(trend)) * (1.0 if rows.is_weighted else pooling),
+        trend=(trend - np.median(trend)) * pooling,
         log_constant=float(log_densities / 2),
         likelihood=likelihood,
         features=features,

@@ -17,7 +17,7 @@ def draw_rows(
 ) -> Array:
     """A new observation of every cell, within the columns' `bounds` and any limit of its own."""
     inferred, entries = posterior.infer(part, weight_unit), part.entries.exact()
-    rows, row_noise, (keys, *moments) = (
+    rows, row_noise, (keys, *moments, _) = (
         inferred.rows,
         inferred.row_noise(),
         inferred.limited_cells(),

@@ -1,4 +1,4 @@
-"""A quick estimate of every cell of a small matrix, for other fits to be compared with."""
+"""A quick posterior for other estimators, without factors and without calibrated error bars."""
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from skwlra._bayes.posterior import Posterior
 from skwlra._data.source import Source
 from skwlra._solvers.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
-from skwlra._utils.typing import Array
 
 _MAX_ITER, _TOL = 100, 1e-3
 
@@ -27,10 +26,3 @@ def rough_posterior(
 ) -> Posterior:
     data = prepare(source, center, noise, robust=robust)
     return posterior_of(data, ascend(data, most_rank, Monitor(max_iter, tol), rng, ProgressBar(0)))
-
-
-def posterior_mean(
-    source: Source, center: str | None, most_rank: int, rng: np.random.Generator
-) -> Array:
-    posterior = rough_posterior(source, center, most_rank, rng)
-    return posterior.means(posterior.rows(source, source.weight_unit, covariances=False))

@@ -17,6 +17,7 @@ class LimitedCells(NamedTuple):
     keys: Array  # their places among all cells
     means: Array  # in the data's units
     variances: Array  # of the scaled data
+    dropped: Array  # the gaps among them, whose weights are not known
 
 
 class Inferred(NamedTuple):
@@ -32,11 +33,14 @@ class Inferred(NamedTuple):
     def limited_cells(self) -> LimitedCells:
         step = self.step
         if step is None or not len(at := step.at_limits):
-            return LimitedCells(np.empty(0, np.int64), np.empty(0), np.empty(0))
+            return LimitedCells(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0, bool))
         entries, (means, variances) = step.entries, step.limited.moments()
         scaling = step.problem.scaling[entries.indices[at]].T
         means, sides = scaling[CENTER] + means / scaling[FACTOR], step.limited.sides
         crossed = (step.limited.blurs == 0) & (sides * (means - entries.values[at]) < 0)
         return LimitedCells(
-            entries.keys()[at], np.where(crossed, entries.values[at], means), variances
+            entries.keys()[at],
+            np.where(crossed, entries.values[at], means),
+            variances,
+            step.limited.blurs > 0,
         )

@@ -10,7 +10,7 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, spans, triangle
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._bayes.error_bars import Calibration, prior_variances
-from skwlra._bayes.inferred import Inferred
+from skwlra._bayes.inferred import Inferred, LimitedCells
 from skwlra._bayes.likelihood import Likelihood, Step
 from skwlra._bayes.likelihood.dropout import with_gaps
 from skwlra._bayes.outlying import as_ordinary
@@ -177,20 +177,31 @@ class Posterior:
         """Every cell's mean, and if asked for, two more blocks of columns.
 
         Those are the variance of the scaled signal, and the factor on that of a new observation's
-        noise. A limited cell has the mean and variance of its own unseen value, and a factor of 0.
+        noise.
         """
         inferred = self.infer(part, weight_unit, covariances=with_variances)
-        means, (keys, own_means, own_variances) = (
-            self.means(inferred.rows),
-            inferred.limited_cells(),
-        )
-        means.flat[keys] = own_means
+        means, limited = self.means(inferred.rows), inferred.limited_cells()
+        means.flat[keys := limited.keys] = limited.means
         if not with_variances:
             return means
         variances = self.variances(inferred.rows)
         factors = np.repeat(inferred.row_noise()[:, None], part.shape[1], axis=1)
-        variances.flat[keys], factors.flat[keys] = own_variances, 0.0
+        variances.flat[keys], factors.flat[keys] = self.given_limits(
+            limited, variances.flat[keys], factors.flat[keys]
+        )
         return np.hstack([means, variances, factors])
+
+    def given_limits(
+        self, cells: LimitedCells, variances: Array, factors: Array
+    ) -> tuple[Array, Array]:
+        """The signal's `variances` and the noise's `factors`, for these cells' unseen values.
+
+        A cell with a limit has a weight of its own. A gap was given the usual one, so its variance
+        is split into the two parts again, for another weight to change.
+        """
+        usual = variances + factors * self.noise_variances(cells.keys % len(self.scale), None)
+        shares = cells.dropped * cells.variances / usual
+        return np.where(cells.dropped, shares * variances, cells.variances), shares * factors
 
     def _fitted_noise(self, columns: Array, weights: Array | None) -> Array:
         weights = self.usual_weights[columns] if weights is None else weights

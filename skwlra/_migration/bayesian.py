@@ -15,4 +15,6 @@ def migrated(state: dict[str, Any]) -> dict[str, Any]:
     today = {"calibration": (1.0, 1.0), "symmetric_draws": False}
     posterior = {"likelihood": None} | fitted["posterior"] | today
     limited = {"keys": np.empty(0, np.int64), "means": np.empty(0), "variances": np.empty(0)}
-    return state | {"_state": {"limited": limited} | fitted | {"posterior": posterior}}
+    limited |= fitted.get("limited", {})
+    limited["dropped"] = np.zeros(len(limited["keys"]), bool)
+    return state | {"_state": fitted | {"posterior": posterior, "limited": limited}}

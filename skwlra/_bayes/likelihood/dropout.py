@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri
+from scipy.special import log_ndtr, ndtri, softmax
 
 from skwlra._bayes.likelihood.limits import Limited, hazard
 from skwlra._data.entries import Entries
@@ -23,6 +23,8 @@ _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 30.0
 _SLOPE_STEP, _INTERCEPT_STEP = 0.3, 1.0
 # The usual choice for a robust t distribution (Lange, Little and Taylor, JASA 84, 1989).
 _FREEDOM = 4.0
+# In deviations of a normal prior, for quadrature.
+_GRID = np.linspace(-6, 6, 121)
 _BYTES_PER_CELL = 150
 
 
@@ -106,6 +108,19 @@ class Dropout:
         terms += [bends * by_intercept * by_slope, bends * by_slope**2]
         sums = np.array([np.bincount(columns, term, seen.n_columns) for term in terms])
         return sums, float(log_ndtr(of_seen).sum())
+
+    def lost_level(self, mean: float, variance: float, size: float, count: int) -> Array:
+        """The mean and the variance of a column's level, given that its `count` values were lost.
+
+        `mean` and `variance` are its prior's, and `size` is the variance of a value about it.
+        """
+        assert self.curve is not None
+        levels = mean + np.sqrt(variance) * _GRID
+        width = np.sqrt(1 + self.slope**2 * size + self.curve.spread)
+        logs = count * log_ndtr((self.curve.height - self.slope * levels) / width) - _GRID**2 / 2
+        shares = softmax(logs)
+        mean = shares @ levels
+        return np.array([mean, shares @ (levels - mean) ** 2])
 
     def _departures(self, bends: Array) -> tuple[Curve, Array, Array]:
         """Of the intercepts from the curve, and the precisions that the t prior gives those."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
+from scipy.optimize import minimize_scalar
 from scipy.special import digamma, gammaln
 
 from verification._literal import Array
@@ -28,6 +29,34 @@ class Lines(NamedTuple):
         return float(
             np.sum(np.linalg.slogdet(prior)[1] - np.linalg.slogdet(self.covariances)[1]) / 2
         )
+
+    def divergence_from(self, mean: Array, covariance: Array, own_variances: Array) -> float:
+        """The same from a given prior, to whose last variance each line adds its own."""
+        priors = np.tile(covariance, (len(self.means), 1, 1))
+        priors[:, -1, -1] += own_variances
+        deviations = self.means - mean
+        moments = self.covariances + deviations[:, :, None] * deviations[:, None]
+        traces = np.trace(np.linalg.solve(priors, moments), axis1=1, axis2=2)
+        logs = np.linalg.slogdet(priors)[1] - np.linalg.slogdet(self.covariances)[1]
+        return float(np.sum(traces - len(mean) + logs) / 2)
+
+    def least_divergence(self, own_variances: Array) -> float:
+        """From the best such prior, in which the last unknown is regressed on the others."""
+        rank = self.means.shape[1] - 1
+        first = np.column_stack([np.ones(len(self.means)), self.means])
+        second = first[:, :, None] * first[:, None]
+        second[:, 1:, 1:] += self.covariances
+        mean = self.means[:, :rank].mean(axis=0)
+        spread = second[:, 1:-1, 1:-1].mean(axis=0) - np.outer(mean, mean)
+
+        def divergence(log_variance: float) -> float:
+            sums = np.einsum("j,jab->ab", 1 / (np.exp(log_variance) + own_variances), second)
+            intercept, *slopes = np.linalg.solve(sums[:-1, :-1], sums[:-1, -1])
+            lift, last = np.vstack([np.eye(rank), slopes]), np.eye(rank + 1)[-1]
+            covariance = lift @ spread @ lift.T + np.exp(log_variance) * np.diag(last)
+            return self.divergence_from(lift @ mean + intercept * last, covariance, own_variances)
+
+        return float(minimize_scalar(divergence, bounds=(-25, 10), method="bounded").fun)
 
 
 @dataclass(frozen=True)
@@ -67,8 +96,8 @@ class Model:
         products = self._moments(rows, 0)[0] @ self._moments(self.columns, 1)[0].T
         return self.origin + self.scales * products
 
-    def bound(self, matrix: Matrix, rows: Lines) -> float:
-        """The evidence lower bound under the best Gaussian priors, with σ_j² taken as known."""
+    def bound(self, matrix: Matrix, rows: Lines, of_columns: float) -> float:
+        """The evidence lower bound, for that divergence `of_columns`, with σ_j² taken as known."""
         (f, ff), (g, gg) = self._moments(rows, 0), self._moments(self.columns, 1)
         A, seen = self._scaled(matrix), matrix.W > 0
         squares = (A**2 - 2 * A * (f @ g.T) + np.einsum("iab,jab->ij", ff, gg)) * self.scales**2
@@ -76,7 +105,7 @@ class Model:
         likelihood = np.sum(np.log(precisions / (2 * np.pi)) - precisions * squares[seen]) / 2
         # Without offsets, the rows' prior stays at zero.
         divergence = rows.divergence(rows.means.mean(axis=0) * (self.center is not None))
-        divergence += self.columns.divergence(self.columns.means.mean(axis=0))
+        divergence += of_columns
         return float(likelihood - divergence + _LOG_ODDS_OF_A_COMPONENT * self.rank)
 
     def noise_terms(self, matrix: Matrix, shape: float, typical_variances: Array) -> float:

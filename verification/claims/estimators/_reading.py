@@ -56,19 +56,15 @@ def literal_model(
     scales: Array,
     columns: Gaussians,
     noise: Array,
-    apart: bool = False,
 ) -> Model:
-    """skwlra keeps each μ_j from its column's own centre, and shares a prior from their median.
-
-    Columns that are long enough to stand `apart` share it from zero.
-    """
-    origin, literal = 0.0 if apart else float(np.median(centers)), lines(columns)
+    """skwlra keeps each μ_j from its column's own centre."""
+    origin, literal = float(np.median(centers)), lines(columns)
     literal.means[:, rank:] += ((centers - origin) / scales)[:, None]
     return Model(rank, center, origin, scales, literal, noise)
 
 
-def stored_model(estimator: BayesianWLRA, *, apart: bool = False) -> Model:
+def stored_model(estimator: BayesianWLRA) -> Model:
     stored = estimator._row_model
     columns = Gaussians(stored.column_means, stored.column_covariances)
     rank, noise = estimator.n_active_components_, estimator.noise_variance_
-    return literal_model(rank, estimator.center, stored.center, stored.scale, columns, noise, apart)
+    return literal_model(rank, estimator.center, stored.center, stored.scale, columns, noise)

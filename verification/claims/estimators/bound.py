@@ -15,6 +15,7 @@ from skwlra import BayesianWLRA
 from skwlra._backend.gaussians import Gaussians
 from skwlra._bayes.components import first_state
 from skwlra._bayes.data import Data, prepare
+from skwlra._bayes.prior import Prior
 from skwlra._bayes.sweep import State, sweep
 from verification._claim import Claim, Context, Finding
 from verification._trials import worst
@@ -35,7 +36,7 @@ _KINDS: tuple[dict[str, Any], ...] = (
     {"shape": (80, 60), "observed": 0.12},  # sparse enough for the sums to go entry by entry
 )
 # The rows' last update, which the stored posterior has and `elbo_` has not, gains about this much.
-_TOL = 1e-8
+_TOL = 1e-7
 # The model's range for the logarithm of the Gamma prior's shape.
 _LOG_SHAPES = (-3.0, 9.0)
 
@@ -78,14 +79,26 @@ def _model_at(data: Data, state: State) -> tuple[Model, np.ndarray]:
     return literal_model(state.rank, data.center, known.center, scales, state.columns, noise), sizes
 
 
+def _of_columns(data: Data, columns: Gaussians, rank: int, prior: Prior | None = None) -> float:
+    """Their divergence from a `prior`, or from the best. What they borrow is taken from skwlra."""
+    shifted = lines(columns)
+    shifted.means[:, rank:] += data.shifts[:, None]
+    if not data.own_variances.any():
+        return shifted.divergence(shifted.means.mean(axis=0))
+    if prior is None:
+        return shifted.least_divergence(data.own_variances)
+    return shifted.divergence_from(prior.mean, prior.covariance, data.own_variances)
+
+
 def _greatest_error(matrix: Matrix, data: Data, states: list[State]) -> float:
     errors = []
     for before, after in pairwise(states):
         prior = before.row_prior.mean, before.row_prior.covariance
         rows = _model_at(data, before)[0].solve_rows(matrix, *prior)
         model, sizes = _model_at(data, after)
-        bound = model.bound(matrix, rows)
-        if data.per_column:
+        of_columns = _of_columns(data, after.columns, after.rank, after.column_prior)
+        bound = model.bound(matrix, rows, of_columns)
+        if data.noise == "columns":
             log_shape, level, slope = after.noise.parameters
             typical = sizes * np.exp(level + slope * data.trend)
             bound += model.noise_terms(matrix, np.exp(log_shape), typical)
@@ -98,14 +111,15 @@ def _of_sweeps(context: Context) -> Finding:
     return worst_case("error for each entry", errors, 1e-8)
 
 
-def _best_noise_terms(model: Model, matrix: Matrix) -> float:
-    """A fit does not keep its Gamma prior, whose typical σ_j² is a power of the column's size."""
+def _best_noise_terms(model: Model, matrix: Matrix, trend: np.ndarray) -> float:
+    """A fit does not keep its Gamma prior, whose typical σ_j² follows the size and the `trend`."""
     log_sizes = np.log(model.scales**2 * matrix.mean_weights)
     log_sizes -= log_sizes.mean()
 
     def loss(parameters: np.ndarray) -> float:
-        log_shape, level, power = parameters
-        return -model.noise_terms(matrix, np.exp(log_shape), np.exp(level + power * log_sizes))
+        log_shape, level, slope = parameters
+        typical = np.exp(level + log_sizes + slope * trend)
+        return -model.noise_terms(matrix, np.exp(log_shape), typical)
 
     start = 2.0, np.log(model.noise_variances).mean(), 0.5
     return -float(minimize(loss, start, bounds=[_LOG_SHAPES, (None, None), (0, 1)]).fun)
@@ -116,10 +130,13 @@ def _reported(context: Context) -> Finding:
     for _, center, noise in product(range(context.count(1, 10)), CENTERS, NOISES):
         matrix = draw(rng, (60, 15), center, noise)
         estimator = fitted(BayesianWLRA(center=center, noise=noise, tol=_TOL), matrix, rng)
-        model = stored_model(estimator, apart=noise == "columns" and center == "columns")
-        bound = model.bound(matrix, lines(Gaussians(**estimator._state["rows"])))
+        model, stored = stored_model(estimator), estimator._row_model
+        data = prepare(source(matrix), center, noise)
+        columns = Gaussians(stored.column_means, stored.column_covariances)
+        rows = lines(Gaussians(**estimator._state["rows"]))
+        bound = model.bound(matrix, rows, _of_columns(data, columns, stored.rank))
         if noise == "columns":
-            bound += _best_noise_terms(model, matrix)
+            bound += _best_noise_terms(model, matrix, data.trend)
         error = worst(
             abs(elbo - bound) for elbo in (estimator.elbo_, estimator.history_["elbo"][-1])
         )
