@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
@@ -15,7 +14,6 @@ from skwlra._fitting.settings import Settings, check_settings
 from skwlra._fitting.starter import Earlier
 from skwlra._fitting.stream import Stream
 from skwlra._model.penalties import PENALTIES
-from skwlra._model.short_rows import least_lengths
 from skwlra._riemannian_base import RiemannianModel
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
@@ -50,8 +48,8 @@ class RiemannianWLRA(RiemannianModel):
         The strength of the penalty. "auto" chooses it on hidden entries and then fits all of them.
         For complete, equally weighted data under the Frobenius penalty it is 0, which gives PCA.
         Where no entry can be hidden it is 0.01, for the nuclear penalty times the value that
-        would remove every component. Under "auto", `transform` also protects rows that have
-        fewer entries than any training row.
+        would remove every component. Under "auto", `transform` also protects rows whose
+        holes the fit never saw.
     penalty : {"frobenius", "nuclear"}, default="frobenius"
         "frobenius" is ‖P‖², with a `lam` that has no unit. It pulls unobserved cells towards the
         offsets, so it cannot impute at ``n_components = n_features``. "nuclear" is twice the sum
@@ -328,16 +326,13 @@ class RiemannianWLRA(RiemannianModel):
             if result := stream.refit(batch, settings, self.random_state):
                 self._adopt_fit(None, result, settings, stream)
                 return self
-            if (lengths := self._state.get("least_lengths")) is not None:
-                column_weights = self._state["weight_factors"] * weight_unit
-                lengths = np.minimum(lengths, least_lengths(batch, column_weights))
         history = progress.history()
         self._adopt_solved(
             None,
             factors,
             self._state["mean_weights"],
             stream,
-            lengths,
+            self._state.get("short_rows"),
             n_samples_seen_=stream.n_rows,
             lambda_=self.lam_ / stream.n_observed,
             gradient_norm_=float(history["gradient_norm"][-1]),

@@ -18,11 +18,12 @@ from skwlra._fitting.factors import SolvedFactors
 from skwlra._fitting.fit import Fit
 from skwlra._fitting.settings import Settings
 from skwlra._fitting.stream import Stream
+from skwlra._model.familiar_rows import FamiliarRows
 from skwlra._model.left_out import Errors
 from skwlra._model.losses import LOSSES
 from skwlra._model.reach import Reach
 from skwlra._model.row_model import RowModel
-from skwlra._model.short_rows import ShortRowModel, least_lengths
+from skwlra._model.short_rows import ShortRowModel, column_noises
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
@@ -40,14 +41,14 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         name, scale = self._state.get("loss", ("squared", 1.0))
         loss = LOSSES[name](scale)
         model = RowModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
-        if (lengths := self._state.get("least_lengths")) is None:
+        if (known := self._state.get("short_rows")) is None:
             return model
         stream = self._state["stream"]
         return ShortRowModel(
             **vars(model),
-            least_lengths=lengths,
+            familiar=FamiliarRows(**known["familiar"]),
+            noises=known["noises"],
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
-            noise=self._positive_noise,
             variances=self.explained_variance_ / model.unit**2,
         )
 
@@ -56,11 +57,8 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         return "loss" in self._state
 
     def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
-        return partial(self._row_model.errors_of, self._positive_noise)
-
-    @property
-    def _positive_noise(self) -> float:
-        return max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
+        noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
+        return partial(self._row_model.errors_of, noise)
 
     @property
     def _entry_noise(self) -> float:
@@ -96,13 +94,13 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         factors: SolvedFactors,
         mean_weights: Any,
         stream: Stream,
-        lengths: Array | None,
+        short_rows: dict[str, Any] | None,
         pattern: Any = None,
         **attributes: Any,
     ) -> None:
         state = {name: getattr(factors.model, name) for name in _STORED_OF_MODEL}
         state |= {"mean_weights": mean_weights, "pattern": pattern, **stream.state}
-        state["least_lengths"] = lengths
+        state["short_rows"] = short_rows
         if not factors.model.loss.is_squared:
             state["loss"] = stream.settings["loss"], factors.model.loss.scale
         self._adopt(X, factors, state, objective_=factors.objective, **attributes)
@@ -189,7 +187,7 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             replace(result.factors, scores=None) if settings.first_batch else result.factors,
             result.problem.measured.mean_weights if weighted else None,
             Stream.after(result, settings, before),
-            _least_lengths(result, settings),
+            _for_short_rows(result, settings),
             None if settings.first_batch else stored_pattern(objective.source),
             n_samples_seen_=objective.source.shape[0],
             lam_=float(result.lam),
@@ -206,12 +204,22 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             warn_caller(f"{type(self).__name__} {_advice(settings, result)}", ConvergenceWarning)
 
 
-def _least_lengths(result: Fit, settings: Settings) -> Array | None:
+def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
     """None unless lam was chosen for these rows, and may be too small for shorter ones."""
     objective = result.problem.objective
     if settings.lam is not None or not objective.penalty_type.only_shrinks:
         return None
-    return least_lengths(objective.source, objective.standardization.weight_factors)
+    source, measured, model = objective.source, result.problem.measured, result.factors.model
+    sizes = measured.sizes / measured.scale / measured.unit
+    variances = measured.masses[0] / np.maximum(measured.counts, 1) * sizes**2
+    explained = None
+    if result.problem.is_pca and result.lam == 0:
+        squares = (result.factors.singular_values.astype(np.float64) / measured.unit) ** 2
+        explained = squares @ model.components**2 / source.shape[0]
+    return {
+        "familiar": vars(FamiliarRows.of(source, measured.weight_factors)),
+        "noises": column_noises(model, source, variances, explained),
+    }
 
 
 def _n_noise_components(result: Fit) -> int:

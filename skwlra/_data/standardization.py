@@ -135,9 +135,11 @@ def standardize(
 
     anchor = means[mass.argmax()]
     overall_mean = anchor + mass @ (means - anchor) / mass.sum()
+    # The median, since one short column may lie far from all the rest.
+    typical = np.quantile(means, 0.5, weights=counts, method="inverted_cdf")
     centers = {
         None: np.zeros_like(means),
-        "columns": np.where(counts > 0, means, overall_mean),
+        "columns": np.where(counts > 0, means, typical),
         "both": overall_mean * ones,
     }[center]
     sizes = np.hypot(spreads, means - centers)

@@ -1,0 +1,124 @@
+"""The default fit where gaps come in bands or forms, or only after the fit."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+
+from skwlra import RiemannianWLRA, RiemannianWLRACV
+from tests.helpers import assert_close, fitted_matrix
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def observed(seen, rank, seed, noise=0.2):
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=(len(seen), rank)) @ rng.normal(size=(rank, seen.shape[1])) + 5
+    return truth, np.where(seen, rng.normal(truth, noise), np.nan)
+
+
+def band(n_rows, n_columns, width):
+    return np.abs(np.linspace(0, 1, n_rows)[:, None] - np.linspace(0, 1, n_columns)) < width / 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("penalty", ["frobenius", "nuclear"])
+def test_a_band_is_completed_from_any_seed(seed, penalty):
+    seen = band(300, 90, 0.2)
+    truth, X = observed(seen, 3, seed=7)
+    model = RiemannianWLRA(3, penalty=penalty, random_state=seed).fit(X)
+    assert rms((fitted_matrix(model) - truth)[~seen]) < 0.25 * truth.std()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_forms_are_joined_by_their_few_shared_columns(seed):
+    places = np.arange(38) - 11 * (np.arange(300)[:, None] % 3)
+    seen = (places >= 0) & (places < 16)
+    truth, X = observed(seen, 2, seed)
+    model = RiemannianWLRA(2, random_state=0).fit(X)
+    assert rms((fitted_matrix(model) - truth)[~seen]) < 0.25 * truth.std()
+
+
+def test_the_search_finds_the_rank_of_a_band():
+    assert (
+        RiemannianWLRACV(random_state=0).fit(observed(band(200, 50, 0.4), 2, 0)[1]).n_components_
+        == 2
+    )
+
+
+def test_the_seed_changes_neither_lam_nor_the_variances():
+    X = observed(np.random.default_rng(0).random((60, 12)) < 0.6, 3, seed=1, noise=1.0)[1]
+    first, second = (RiemannianWLRA(3, random_state=seed).fit(X) for seed in range(2))
+    assert_allclose(first.explained_variance_, second.explained_variance_, rtol=0.03)
+
+
+def test_gaps_in_pure_noise_are_filled_as_well_as_by_column_means():
+    rng = np.random.default_rng(0)
+    full, gaps = rng.normal(size=(1500, 8)), rng.random((1500, 8)) < 0.1
+    model = RiemannianWLRA(4, random_state=0).fit(np.where(gaps, np.nan, full))
+    assert rms((fitted_matrix(model) - full)[gaps]) < 1.05 * rms(full[gaps])
+
+
+def lopsided_rows(count, rng):
+    """Some components live on two or three columns, which holes easily remove."""
+    loadings = np.eye(12, 20) + np.eye(12, 20, 8) + 0.02 * np.cos(np.arange(240).reshape(12, 20))
+    return rng.normal(rng.normal(size=(count, 12)) * np.linspace(3, 1, 12) @ loadings, 0.3)
+
+
+def test_holes_after_a_complete_fit_get_their_conditional_means():
+    rng = np.random.default_rng(0)
+    X, new = lopsided_rows(400, rng), lopsided_rows(100, rng)
+    pca, holes = PCA(12).fit(X), rng.random(new.shape) < 0.25
+    covariance, filled = pca.get_covariance(), new - pca.mean_
+    for row, gaps in zip(filled, holes, strict=True):
+        known = np.linalg.solve(covariance[np.ix_(~gaps, ~gaps)], row[~gaps])
+        row[gaps] = covariance[np.ix_(gaps, ~gaps)] @ known
+    model = pickle.loads(pickle.dumps(RiemannianWLRA(12).fit(X)))
+    expected = filled @ pca.components_.T
+    ours = model.transform(np.where(holes, np.nan, new))
+    assert rms(ours - expected) < 0.1 * rms(pca.transform(new) - expected)
+    faint = model.transform(np.where(holes, 99.0, new), weights=np.where(holes, 1e-9, 1.0))
+    assert_close(faint, ours, 1e-4)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_one_hole_in_training_does_not_leave_later_holes_unprotected(method):
+    rng = np.random.default_rng(1)
+    X, new = lopsided_rows(400, rng), lopsided_rows(300, rng)
+    X[3, 4], holes = np.nan, rng.random(new.shape) < 0.25
+    model = getattr(RiemannianWLRA(12, random_state=0), method)(X)
+    ours, by_means = (
+        rms(model.transform(np.where(holes, fill, new)) - model.transform(new))
+        for fill in (np.nan, model.mean_)
+    )
+    assert ours < by_means
+
+
+def test_components_are_sorted_by_what_they_explain_under_the_weights():
+    rng = np.random.default_rng(0)
+    light = np.arange(30) < 15
+    X = rng.normal(
+        np.outer(rng.normal(0, 3, 150), light) + np.outer(rng.normal(size=150), ~light), 0.1
+    )
+    model = RiemannianWLRA(2, random_state=0).fit(X, weights=np.where(light, 0.02, 1.0)[None])
+    assert_allclose(model.explained_variance_ratio_, [0.84, 0.15], atol=0.05)
+    assert np.sum(model.components_[0, ~light] ** 2) > 0.95
+    assert_allclose(model.singular_values_, np.linalg.norm(model.embedding_, axis=0))
+
+
+def test_a_few_short_training_rows_keep_their_scores_and_leave_new_ones_protected():
+    rng = np.random.default_rng(2)
+    X, new = lopsided_rows(400, rng), lopsided_rows(300, rng)
+    X[:3, 2:], holes = np.nan, rng.random(new.shape) < 0.25
+    model = RiemannianWLRA(12, random_state=0).fit(X)
+    assert_close(model.transform(X), model.embedding_, 1e-9)
+    plain = RiemannianWLRA(12, lam=model.lam_, random_state=0).fit(X)
+    ours, theirs = (
+        rms(each.transform(np.where(holes, np.nan, new)) - each.transform(new))
+        for each in (model, plain)
+    )
+    assert ours < theirs
