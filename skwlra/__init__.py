@@ -1,13 +1,18 @@
 """Weighted low-rank approximation for scikit-learn."""
 
+from skwlra._base.warnings import MissingWeightsWarning
 from skwlra._bayesian import BayesianWLRA
 from skwlra._implicit import ImplicitWLRA
 from skwlra._imputer import WLRAImputer
+from skwlra._models.riemannian.paper import (
+    adaptive_sgd,
+    confinement,
+    deterministic_sgd,
+    riemannian_sgd,
+)
 from skwlra._nmf import WeightedNMF
-from skwlra._paper import adaptive_sgd, confinement, deterministic_sgd, riemannian_sgd
 from skwlra._riemannian import RiemannianWLRA
 from skwlra._riemannian_cv import RiemannianWLRACV
-from skwlra._warnings import MissingWeightsWarning
 
 __all__ = [
     "BayesianWLRA",

@@ -11,22 +11,23 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._backend.gaussians import Gaussians
-from skwlra._base import PrincipalAxesMixin, loaded_rows, stored_pattern
-from skwlra._bayes.ascent import ascend
-from skwlra._bayes.calibration import calibrate
-from skwlra._bayes.conclusion import conclude
-from skwlra._bayes.data import prepare
-from skwlra._bayes.error_bars import Calibration
-from skwlra._bayes.inferred import LimitedCells
-from skwlra._bayes.memory import most_rank
-from skwlra._bayes.posterior import Posterior
+from skwlra._base.estimator import PrincipalAxesMixin, loaded_rows, stored_pattern
+from skwlra._base.migration.bayesian import migrated
+from skwlra._base.warnings import usual_limits
 from skwlra._data.entries import Entries, find_keys
 from skwlra._data.input import is_lazy, read_cells, read_new_weights, refuse_lazy
 from skwlra._limited import LimitedModel
-from skwlra._migration.bayesian import migrated
-from skwlra._model.left_out import Errors
-from skwlra._solvers.monitor import Monitor
-from skwlra._tables.features import read_side
+from skwlra._models.bayes.ascent import ascend
+from skwlra._models.bayes.calibration import calibrate
+from skwlra._models.bayes.conclusion import conclude
+from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.error_bars import Calibration
+from skwlra._models.bayes.inferred import LimitedCells
+from skwlra._models.bayes.memory import most_rank
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.side.reader import read_side
+from skwlra._optim.monitor import Monitor
+from skwlra._prediction.leave_one_out import Errors
 from skwlra._utils.checks import (
     check_choice,
     check_flag,
@@ -41,7 +42,6 @@ from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 from skwlra._utils.warn import warn_caller
-from skwlra._warnings import usual_limits
 
 
 class BayesianWLRA(PrincipalAxesMixin, LimitedModel):

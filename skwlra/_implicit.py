@@ -8,23 +8,23 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from skwlra._base import LowRankModel, PrincipalAxesMixin, loaded_rows
-from skwlra._clicks.confidence import Confidence, positive, split
-from skwlra._clicks.descent import Spectrum, TighteningProgress, descend, model_of
-from skwlra._clicks.model import ClickModel
-from skwlra._clicks.neighbours import Neighbours, co_counts, head_of, regress
-from skwlra._clicks.objective import ClickObjective
-from skwlra._clicks.popularity import Popularity
-from skwlra._clicks.scoring import scorer_of
-from skwlra._clicks.tuning import Choice, Tuned, Tuner
+from skwlra._base.estimator import LowRankModel, PrincipalAxesMixin, loaded_rows
+from skwlra._base.migration.implicit import migrated
 from skwlra._data.input import is_lazy, read_cells, read_sample_weight, refuse_lazy
 from skwlra._data.opening import source_of
 from skwlra._data.source import Block, Source
-from skwlra._migration.implicit import migrated
-from skwlra._model.loadings import Factors, Loadings
-from skwlra._ranking.best import Scorer, ndcg, spans_of
-from skwlra._ranking.pattern import Pattern
-from skwlra._solvers.progress import Progress, shown_on
+from skwlra._models.implicit.confidence import Confidence, positive, split
+from skwlra._models.implicit.descent import Spectrum, TighteningProgress, descend, model_of
+from skwlra._models.implicit.model import ClickModel
+from skwlra._models.implicit.neighbours import Neighbours, co_counts, head_of, regress
+from skwlra._models.implicit.objective import ClickObjective
+from skwlra._models.implicit.popularity import Popularity
+from skwlra._models.implicit.scoring import scorer_of
+from skwlra._models.implicit.tuning import Choice, Tuned, Tuner
+from skwlra._optim.solvers.progress import Progress, shown_on
+from skwlra._prediction.loadings import Factors, Loadings
+from skwlra._prediction.pattern import Pattern
+from skwlra._prediction.top_n import Scorer, ndcg, spans_of
 from skwlra._utils.checks import (
     check_integer,
     check_n_jobs,

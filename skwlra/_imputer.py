@@ -15,8 +15,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skwlra._base import LowRankModel
+from skwlra._base.estimator import LowRankModel
+from skwlra._base.migration.imputer import migrated
+from skwlra._base.warnings import warn_if_limits_are_unmarked, warn_if_y_holds_weights
 from skwlra._bayesian import BayesianWLRA
+from skwlra._data.categories import Categories
 from skwlra._data.entries import Entries
 from skwlra._data.input import (
     check_column_order,
@@ -30,29 +33,26 @@ from skwlra._data.opening import open_source
 from skwlra._data.source import Source
 from skwlra._implicit import ImplicitWLRA
 from skwlra._limited import ROUTED
-from skwlra._migration.imputer import migrated
-from skwlra._model.reach import Reach
-from skwlra._riemannian_base import RiemannianModel
-from skwlra._tables.categories import Categories
-from skwlra._tables.encoding import MOST_INDICATORS, Encoding
-from skwlra._tables.ensemble import Ensemble
-from skwlra._tables.filling import Filler
-from skwlra._tables.layout import Layout
-from skwlra._tables.linear import ROUGH_TOL, fit_model, refit
-from skwlra._tables.logarithms import Logarithms
-from skwlra._tables.prediction import Predictor
-from skwlra._tables.ranges import Ranges
-from skwlra._tables.replicates import with_replicates
-from skwlra._tables.sample import Sample
-from skwlra._tables.screening import Screened, screened
-from skwlra._tables.selection import choose
-from skwlra._tables.wild_values import Fences
+from skwlra._models.riemannian.estimator import RiemannianModel
+from skwlra._models.tables.encoding import MOST_INDICATORS, Encoding
+from skwlra._models.tables.ensemble import Ensemble
+from skwlra._models.tables.fences import Fences
+from skwlra._models.tables.filling import Filler
+from skwlra._models.tables.layout import Layout
+from skwlra._models.tables.linear import ROUGH_TOL, fit_model, refit
+from skwlra._models.tables.logarithms import Logarithms
+from skwlra._models.tables.prediction import Predictor
+from skwlra._models.tables.ranges import Ranges
+from skwlra._models.tables.replicates import with_replicates
+from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.screening import Screened, screened
+from skwlra._models.tables.selection import choose
+from skwlra._prediction.trusted_range import Reach
 from skwlra._utils.checks import check_flag, check_integer, check_n_jobs
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
-from skwlra._warnings import warn_if_limits_are_unmarked, warn_if_y_holds_weights
 
 _MOST_CLUSTERS = 100
 # A forked worker inherits an imputer's seed, so unseeded draws also depend on this.

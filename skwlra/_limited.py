@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
-from skwlra._base import LowRankModel
+from skwlra._base.estimator import LowRankModel
 from skwlra._data.input import refuse_lazy
 from skwlra._data.source import Source
-from skwlra._tables.features import FeatureReader
+from skwlra._models.bayes.side.reader import FeatureReader
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 

@@ -8,16 +8,16 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._backend.gap_prior import GapPrior
-from skwlra._base import LowRankModel, stored_pattern
+from skwlra._base.estimator import LowRankModel, stored_pattern
+from skwlra._base.migration.nmf import migrated
 from skwlra._data.entries import Entries
 from skwlra._data.input import refuse_lazy
-from skwlra._migration.nmf import migrated
-from skwlra._model.left_out import Errors
-from skwlra._model.loadings import Factors
-from skwlra._model.losses import LOSSES
-from skwlra._nonnegative.bootstrap import Bootstrap, Refitter
-from skwlra._nonnegative.fit import Fit, Settings, fit
-from skwlra._nonnegative.model import NonnegativeModel
+from skwlra._models.nmf.bootstrap import Bootstrap, Refitter
+from skwlra._models.nmf.fit import Fit, Settings, fit
+from skwlra._models.nmf.model import NonnegativeModel
+from skwlra._optim.losses import LOSSES
+from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.loadings import Factors
 from skwlra._utils.checks import (
     check_choice,
     check_fit_count,

@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Literal, Self
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
+from skwlra._base.warnings import warn_if_y_holds_weights
 from skwlra._data.input import refuse_lazy
-from skwlra._fitting.checkpoint import check_checkpoint
-from skwlra._fitting.fit import fit
-from skwlra._fitting.settings import Settings, check_settings
-from skwlra._fitting.starter import Earlier
-from skwlra._fitting.stream import Stream
-from skwlra._model.penalties import PENALTIES
-from skwlra._riemannian_base import RiemannianModel
+from skwlra._models.riemannian.checkpoint import check_checkpoint
+from skwlra._models.riemannian.estimator import RiemannianModel
+from skwlra._models.riemannian.fit import fit
+from skwlra._models.riemannian.settings import Settings, check_settings
+from skwlra._models.riemannian.starter import Earlier
+from skwlra._models.riemannian.stream import Stream
+from skwlra._optim.penalties import PENALTIES
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Seed
-from skwlra._warnings import warn_if_y_holds_weights
 
 
 def _can_stream(model: "RiemannianWLRA") -> bool:

@@ -8,16 +8,16 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from skwlra._data.source import Source
-from skwlra._fitting.fit import fit
-from skwlra._fitting.problem import Problem
-from skwlra._fitting.robust import winsorize_outliers
-from skwlra._fitting.search import LADDER, Choice, RankSearch, tabulate
-from skwlra._fitting.settings import Settings, check_settings
-from skwlra._fitting.starter import Starter
-from skwlra._fitting.trial import Trials
-from skwlra._riemannian_base import RiemannianModel
+from skwlra._models.riemannian.estimator import RiemannianModel
+from skwlra._models.riemannian.fit import fit
+from skwlra._models.riemannian.holdout_fits import Trials
+from skwlra._models.riemannian.problem import Problem
+from skwlra._models.riemannian.rank_search import LADDER, Choice, RankSearch, tabulate
+from skwlra._models.riemannian.robust import winsorize_outliers
+from skwlra._models.riemannian.settings import Settings, check_settings
+from skwlra._models.riemannian.starter import Starter
+from skwlra._optim.solvers.progress import shown_on
 from skwlra._robust.winsorizing import winsorized_columns
-from skwlra._solvers.progress import shown_on
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
 from skwlra._utils.checks import check_few, check_integer, check_number, is_auto
 from skwlra._utils.progress_bar import ProgressBar

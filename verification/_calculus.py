@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
-from skwlra._model import stiefel
+from skwlra._optim import stiefel
 from verification._literal import Array
 from verification._steps import Parts
 

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import RiemannianWLRA, riemannian_sgd
 from skwlra._data.input import read_entries
-from skwlra._paper import EntrywiseSGD, adaptive_rate, check_kappa
+from skwlra._models.riemannian.paper import EntrywiseSGD, adaptive_rate, check_kappa
 from verification._literal import Array, qf
 from verification._run_problems import LowRank, PrincipalAxis
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from skwlra import adaptive_sgd, confinement, riemannian_sgd
 from skwlra._backend.kernels.entrywise import Cells
-from skwlra._model import stiefel
-from skwlra._paper.history import loss_and_gradient
+from skwlra._models.riemannian.paper.history import loss_and_gradient
+from skwlra._optim import stiefel
 from verification._claim import Context
 from verification._literal import Array, sample_gradient
 from verification._run_problems import LowRank, PrincipalAxis

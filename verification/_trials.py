@@ -8,8 +8,8 @@ import numpy as np
 
 from skwlra import adaptive_sgd
 from skwlra._backend.kernels.entrywise import Cells
-from skwlra._model import stiefel
-from skwlra._paper.history import SGDResult, loss_and_gradient
+from skwlra._models.riemannian.paper.history import SGDResult, loss_and_gradient
+from skwlra._optim import stiefel
 from verification import _literal
 from verification._literal import Array, Point
 

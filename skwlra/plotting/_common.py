@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._base import LowRankModel
+from skwlra._base.estimator import LowRankModel
 from skwlra._utils.typing import Array
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._base import LowRankModel
+from skwlra._base.estimator import LowRankModel
 from skwlra._riemannian_cv import RiemannianWLRACV
 from skwlra._utils.typing import Array
 from skwlra.plotting._common import (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skwlra._backend.regression import Regression
-from skwlra._model import objective
+from skwlra._optim import objective
 from tests.backend import twins
 from tests.backend.cases import each_weighting, ragged_case
 from tests.helpers import assert_close, each_dtype, each_penalty, planted, wlra

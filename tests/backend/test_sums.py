@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from skwlra._data.standardization import moments_of
-from skwlra._model.offsets import Offsets
-from skwlra._model.spectral import _power_block
+from skwlra._optim.offsets import Offsets
+from skwlra._optim.spectral import _power_block
 from tests.backend import twins
 from tests.backend.cases import each_size, each_weighting, ragged_case
 from tests.helpers import assert_close, each_dtype

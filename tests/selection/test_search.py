@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
+from skwlra._optim.monitor import Monitor
 from skwlra._selection.search import Search
-from skwlra._solvers.monitor import Monitor
 
 
 def polynomial_folds(count, size, calls):

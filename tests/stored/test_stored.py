@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skwlra import _base
-from skwlra._fitting import checkpoint
+from skwlra._base import estimator as _base
+from skwlra._models.riemannian import checkpoint
 from tests.helpers import assert_close
 from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed

@@ -11,29 +11,30 @@ from skwlra._backend.gaussians import Gaussians
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_regression import UncertainRegression
-from skwlra._bayes import sweep
-from skwlra._bayes.conclusion import posterior_of
-from skwlra._bayes.data import prepare
-from skwlra._bayes.likelihood import limits
-from skwlra._bayes.likelihood.tails import Tails
-from skwlra._bayes.noise import column_noise
-from skwlra._bayes.posterior import Posterior
-from skwlra._bayes.prior import fit_prior
-from skwlra._bayes.side.features import Features
-from skwlra._clicks.confidence import Confidence
 from skwlra._data import standardization
 from skwlra._data.opening import source_of
-from skwlra._model.losses import Huber, Student
-from skwlra._model.manifolds import Stiefel
-from skwlra._model.metric import Metric
-from skwlra._model.objective import Objective
-from skwlra._model.offsets import Offsets, fit_offsets
-from skwlra._model.penalties import Frobenius, Nuclear
-from skwlra._model.row_model import RowModel
-from skwlra._model.transposed import transposed
-from skwlra._solvers import adaptive, gauss_newton, lbfgs
-from skwlra._solvers.batches import EqualBatches, GrowingBatches
-from skwlra._solvers.progress import Progress
+from skwlra._models.bayes import sweep
+from skwlra._models.bayes.conclusion import posterior_of
+from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.likelihood import limits
+from skwlra._models.bayes.likelihood.tails import Tails
+from skwlra._models.bayes.noise import column_noise
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.prior import fit_prior
+from skwlra._models.bayes.side.features import Features
+from skwlra._models.implicit.confidence import Confidence
+from skwlra._models.riemannian import adaptive
+from skwlra._models.riemannian.batches import EqualBatches, GrowingBatches
+from skwlra._optim.losses import Huber, Student
+from skwlra._optim.manifolds import Stiefel
+from skwlra._optim.metric import Metric
+from skwlra._optim.objective import Objective
+from skwlra._optim.offsets import Offsets, fit_offsets
+from skwlra._optim.penalties import Frobenius, Nuclear
+from skwlra._optim.solvers import gauss_newton, lbfgs
+from skwlra._optim.solvers.progress import Progress
+from skwlra._optim.transposed import transposed
+from skwlra._prediction.ridge_rows import RowModel
 from tests.verification.planting import Plant, cases, planted, times
 from verification._claim import Context
 from verification._selection import select

@@ -9,8 +9,8 @@ import sympy
 
 from skwlra._backend.kernels import entrywise
 from skwlra._backend.kernels.rate import rate_from_kappa
-from skwlra._model import stiefel
-from skwlra._paper import adaptive_rate, bounds, history, sampling
+from skwlra._models.riemannian.paper import adaptive_rate, bounds, history, sampling
+from skwlra._optim import stiefel
 from tests.verification.planting import Plant, cases, planted, times
 from verification import _literal
 from verification._claim import Context

@@ -7,12 +7,12 @@ import pytest
 
 from skwlra._backend.kernels import entrywise
 from skwlra._backend.kernels.rate import learning_rate, rate_from_kappa
-from skwlra._model.objective import Objective
-from skwlra._model.penalties import Frobenius
-from skwlra._model.point import Point
-from skwlra._paper import adaptive_rate, bounds, riemannian
-from skwlra._paper.sampling import AliasTable
-from skwlra._solvers import adaptive as rows
+from skwlra._models.riemannian import adaptive as rows
+from skwlra._models.riemannian.paper import adaptive_rate, bounds, riemannian
+from skwlra._models.riemannian.paper.sampling import AliasTable
+from skwlra._optim.objective import Objective
+from skwlra._optim.penalties import Frobenius
+from skwlra._optim.point import Point
 from tests.verification.planting import Plant, cases, planted, times
 from verification import _decay
 from verification._claim import Context

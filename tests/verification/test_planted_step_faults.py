@@ -6,8 +6,8 @@ import sympy
 
 from skwlra._backend.kernels import entrywise
 from skwlra._backend.kernels.rate import learning_rate
-from skwlra._model import stiefel
-from skwlra._paper import history, iteration, riemannian
+from skwlra._models.riemannian.paper import history, iteration, riemannian
+from skwlra._optim import stiefel
 from tests.verification.planting import Plant, cases, planted, times
 from verification import _steps
 from verification._claim import Context

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from skwlra._paper import bounds
+from skwlra._models.riemannian.paper import bounds
 from verification import _literal
 from verification._algebra import equal, kernel_gradient, nonnegative, proof
 from verification._claim import Claim, Context, Finding

@@ -11,7 +11,7 @@ import numpy as np
 
 from skwlra import adaptive_sgd, confinement
 from skwlra._data.input import read_entries
-from skwlra._paper import EntrywiseSGD, adaptive_rate, bounds
+from skwlra._models.riemannian.paper import EntrywiseSGD, adaptive_rate, bounds
 from verification import _literal
 from verification._claim import Claim, Context, Finding
 from verification._literal import Array

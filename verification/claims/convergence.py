@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._data.input import read_entries
-from skwlra._paper.sampling import AliasTable, weighted_cells
+from skwlra._models.riemannian.paper.sampling import AliasTable, weighted_cells
 from verification import _decay
 from verification._claim import Claim, Context, Finding
 from verification._decay import Curve, Variant

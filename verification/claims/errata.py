@@ -4,7 +4,7 @@ import numpy as np
 import sympy
 
 from skwlra import adaptive_sgd, confinement
-from skwlra._paper import adaptive_rate
+from skwlra._models.riemannian.paper import adaptive_rate
 from verification import _literal
 from verification._algebra import proof
 from verification._claim import Claim, Context, Finding

@@ -8,7 +8,7 @@ import sympy
 from pymanopt.manifolds import Stiefel
 
 from skwlra._backend.kernels import entrywise
-from skwlra._model import stiefel
+from skwlra._optim import stiefel
 from verification import _literal
 from verification._algebra import equal, interpreted, proof, symbols
 from verification._claim import Claim, Context, Finding

@@ -10,7 +10,7 @@ from pymanopt.manifolds import Euclidean, Product, Stiefel
 
 from skwlra import adaptive_sgd
 from skwlra._backend.kernels import entrywise
-from skwlra._model import stiefel
+from skwlra._optim import stiefel
 from verification import _literal
 from verification._algebra import equal, interpreted, kernel_gradient, proof, symbols
 from verification._claim import Claim, Context, Finding

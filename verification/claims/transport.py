@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._model import stiefel
+from skwlra._optim import stiefel
 from verification._algebra import equal, proof, symbols
 from verification._calculus import connection, flat, retract, solve, transported_basis
 from verification._claim import Claim, Context, Finding

@@ -13,9 +13,9 @@ from skwlra import RiemannianWLRA
 from skwlra._backend.kernels.entrywise import Cells
 from skwlra._backend.kernels.rate import Rate
 from skwlra._data.entries import Entries
-from skwlra._paper import EntrywiseSGD, adaptive_rate, svd_start
-from skwlra._paper.deterministic import deterministic_rate
-from skwlra._paper.start import Point
+from skwlra._models.riemannian.paper import EntrywiseSGD, adaptive_rate, svd_start
+from skwlra._models.riemannian.paper.deterministic import deterministic_rate
+from skwlra._models.riemannian.paper.start import Point
 from skwlra._utils.typing import Array
 
 RANK = 32

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skwlra._paper.bounds import paper_limit
+from skwlra._models.riemannian.paper.bounds import paper_limit
 from verification.section4._experiment import N_STEPS, RANK, Comparison, Pair
 
 # The paper's "barely" and "extremely close" describe a plot, so they are judged as a share of

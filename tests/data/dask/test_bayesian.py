@@ -97,7 +97,7 @@ def test_the_imputer_fills_lazily(estimator):
 
 def test_a_tall_part_is_swept_in_pieces(monkeypatch):
     whole = bayesian(3, tol=1e-2).fit(X)
-    monkeypatch.setattr("skwlra._bayes.pieces._LEAST_ROWS", 1)
+    monkeypatch.setattr("skwlra._models.bayes.pieces._LEAST_ROWS", 1)
     assert_same_model(bayesian(3, tol=1e-2).fit(lazy(X, -1)), whole)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from skwlra._solvers.progress import Progress
+from skwlra._optim.solvers.progress import Progress
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, planted, wlra
 

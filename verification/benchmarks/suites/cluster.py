@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from skwlra import RiemannianWLRA
-from skwlra._solvers.progress import Progress
+from skwlra._optim.solvers.progress import Progress
 from verification._ratings import generate_ratings
 from verification.benchmarks._child import collect
 from verification.benchmarks._data import count_label

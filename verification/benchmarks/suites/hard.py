@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from skwlra._fitting import descent
+from skwlra._models.riemannian import descent
 from verification.benchmarks._data import Problem, load
 from verification.benchmarks._objective import Factors, objective
 from verification.benchmarks._options import Options

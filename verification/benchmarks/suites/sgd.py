@@ -15,8 +15,8 @@ from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
 from skwlra._data.transposition import transposed_source
-from skwlra._model.offsets import Offsets
-from skwlra._model.spectral import leading_subspace
+from skwlra._optim.offsets import Offsets
+from skwlra._optim.spectral import leading_subspace
 from skwlra._utils.threads import use_threads
 from verification.benchmarks._data import Problem
 from verification.benchmarks._objective import Factors, objective

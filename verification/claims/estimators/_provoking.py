@@ -7,10 +7,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from skwlra._model.objective import Evaluation, Objective
-from skwlra._model.point import Point
-from skwlra._solvers import lbfgs
-from skwlra._solvers.progress import Progress
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.point import Point
+from skwlra._optim.solvers import lbfgs
+from skwlra._optim.solvers.progress import Progress
 
 # A hundred times beyond what the safeguard allows.
 _EXTREME = 1e12

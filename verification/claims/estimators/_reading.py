@@ -11,8 +11,8 @@ from skwlra._backend.gaussians import Gaussians, unpack
 from skwlra._data.input import read_entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
-from skwlra._fitting.problem import Problem
-from skwlra._fitting.settings import check_settings
+from skwlra._models.riemannian.problem import Problem
+from skwlra._models.riemannian.settings import check_settings
 from verification._literal import Array
 from verification.claims.estimators._formula import Formula
 from verification.claims.estimators._posterior import Lines, Model

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._fitting.problem import Problem
+from skwlra._models.riemannian.problem import Problem
 from verification._literal import Array
 from verification.claims.estimators._formula import Factors, Formula
 from verification.claims.estimators._problems import Matrix

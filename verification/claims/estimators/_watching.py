@@ -14,10 +14,10 @@ from unittest.mock import patch
 import numpy as np
 
 from skwlra import RiemannianWLRA
-from skwlra._model.metric import Metric
-from skwlra._model.objective import Evaluation, Objective
-from skwlra._model.point import Point
-from skwlra._solvers.progress import Progress
+from skwlra._optim.metric import Metric
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.point import Point
+from skwlra._optim.solvers.progress import Progress
 from verification._claim import Context
 from verification._literal import Array
 from verification.claims.estimators._problems import (

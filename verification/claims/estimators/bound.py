@@ -13,10 +13,10 @@ from scipy.optimize import minimize
 
 from skwlra import BayesianWLRA
 from skwlra._backend.gaussians import Gaussians
-from skwlra._bayes.components import first_state
-from skwlra._bayes.data import Data, prepare
-from skwlra._bayes.prior import Prior
-from skwlra._bayes.sweep import State, sweep
+from skwlra._models.bayes.components import first_state
+from skwlra._models.bayes.data import Data, prepare
+from skwlra._models.bayes.prior import Prior
+from skwlra._models.bayes.sweep import State, sweep
 from verification._claim import Claim, Context, Finding
 from verification._trials import worst
 from verification.claims.estimators._findings import worst_case

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skwlra import RiemannianWLRA
-from skwlra._model.point import Point
+from skwlra._optim.point import Point
 from verification._claim import Claim, Context, Finding
 from verification._literal import Array, qf
 from verification.claims.estimators._findings import worst_case

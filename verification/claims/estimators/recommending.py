@@ -6,8 +6,8 @@ import numpy as np
 
 from skwlra import ImplicitWLRA
 from skwlra._backend.gaussians import pack
-from skwlra._bayes.side.features import Features
-from skwlra._bayes.side.prior import Side
+from skwlra._models.bayes.side.features import Features
+from skwlra._models.bayes.side.prior import Side
 from verification._claim import Claim, Context, Finding
 from verification.claims.estimators._findings import worst_case
 

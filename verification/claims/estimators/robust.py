@@ -10,12 +10,12 @@ from scipy.integrate import quad
 from scipy.special import huber
 
 from skwlra import RiemannianWLRA
-from skwlra._bayes.components import first_state
-from skwlra._bayes.data import prepare
-from skwlra._bayes.likelihood.limits import Limited
-from skwlra._bayes.likelihood.tails import Tails
-from skwlra._bayes.sweep import sweep
 from skwlra._data.input import read_entries
+from skwlra._models.bayes.components import first_state
+from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.likelihood.limits import Limited
+from skwlra._models.bayes.likelihood.tails import Tails
+from skwlra._models.bayes.sweep import sweep
 from verification._claim import Claim, Context, Finding
 from verification._literal import Array
 from verification.claims.estimators._findings import worst_case

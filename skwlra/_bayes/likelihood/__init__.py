@@ -1,5 +1,0 @@
-"""Likelihoods other than the Gaussian, each as Gaussian entries with other values and weights."""
-
-from skwlra._bayes.likelihood.local import Likelihood, Local, Step, Tally
-
-__all__ = ["Likelihood", "Local", "Step", "Tally"]

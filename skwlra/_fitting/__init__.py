@@ -1,1 +1,0 @@
-"""One fit of `RiemannianWLRA`: starts, lam and rank, streaming, checkpoints and factors."""

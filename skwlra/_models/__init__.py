@@ -1,0 +1,1 @@
+"""The model families. They are siblings, and none imports another."""

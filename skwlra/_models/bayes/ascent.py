@@ -1,0 +1,205 @@
+"""Sweeps until the bound stops rising, with bolder moves that are kept only if it rises."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from skwlra._backend.gaussians import Gaussians
+from skwlra._models.bayes.components import (
+    add_components,
+    first_state,
+    keep_components,
+    reliabilities,
+    with_features,
+    without_owned,
+)
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.refactoring import refactorings
+from skwlra._models.bayes.sweep import State, sweep
+from skwlra._optim.monitor import Monitor
+from skwlra._utils.progress_bar import ProgressBar
+
+# Pruning from many components finds weak ones that adding would miss, so a fit starts with up to
+# 32, and at most four unknowns an entry. In sparse data spare ones are dear and seldom needed: it
+# starts with one for each percent of the cells that it has, or with three entries an unknown.
+_LEAST_AT_FIRST, _MOST_AT_FIRST, _MOST_UNKNOWNS, _ENTRIES_PER_UNKNOWN = 8, 32, 4, 3
+# Reliabilities: of a component on its way to zero, which sweeps alone would only creep towards,
+# and of one that has to earn its place. Stronger ones stay, since the bound undervalues them.
+_DYING, _DOUBTFUL = 0.01, 0.3
+# What a refactoring, which may remove stronger ones, can cost the fit of each entry.
+_HARMLESS = 3e-4
+_MOST_REFACTORINGS = 3
+_MOST_MOMENTUM = 0.9
+# The rank is reconsidered once a sweep gains less than this for each entry.
+_CALM = 3e-4
+# The pattern of entries is tried sooner, since it may save components that would be dropped.
+_READY, _PATTERN_SWEEPS = 3e-3, 4
+_DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _DISOWNING_SWEEPS = 3, 8, 8, 12
+
+
+def _first_rank(data: Data) -> int:
+    (m, n), size = data.rows.shape, data.rows.size
+    wanted = max(100 * size // (m * n), size // (_ENTRIES_PER_UNKNOWN * (m + n)), _LEAST_AT_FIRST)
+    return min(wanted, _MOST_AT_FIRST, _MOST_UNKNOWNS * size // (m + n))
+
+
+def ascend(
+    data: Data, most_rank: int, monitor: Monitor, rng: np.random.Generator, bar: ProgressBar
+) -> State:
+    """The best state that is found. The history has a row for each sweep, even an undone one."""
+    most_rank = min(most_rank, *data.rows.shape)
+    state = first_state(data, min(most_rank, _first_rank(data)), rng)
+    return _RankSearch(data, state, monitor, bar, most_rank, rng).run()
+
+
+def resume(data: Data, state: State, monitor: Monitor) -> State:
+    """From the fit of other entries in the same columns, at its rank."""
+    return _Ascent(data, replace(state, elbo=-np.inf, locals_=None), monitor, ProgressBar(0)).run()
+
+
+class _Ascent:
+    """Sweeps with momentum. For the monitor, the size of a log density is the number of entries."""
+
+    def __init__(self, data: Data, state: State, monitor: Monitor, bar: ProgressBar) -> None:
+        self._data, self.state, self._monitor, self._bar = data, state, monitor, bar
+        self.gain = np.inf  # of the latest ordinary sweep, for each entry
+
+    def run(self) -> State:
+        data, monitor, earlier, streak = self._data, self._monitor, self.state, 0
+        while monitor.running:
+            state, momentum = self.state, min(_MOST_MOMENTUM, max(streak - 1, 0) / (streak + 2))
+            proposal = sweep(data, _extrapolated(state, earlier, momentum) if momentum else state)
+            rose = bool(proposal.elbo >= state.elbo)
+            if rose or (data.has_sites and not momentum):
+                self.state = proposal
+            earlier, streak, undone = state, streak + 1 if rose else 0, momentum and not rose
+            self._log(in_trend=not undone)
+            if undone:
+                continue
+            self.gain = abs(self.state.elbo - state.elbo) / data.rows.size
+            # A trend that is still short cannot show what the momentum will yet gain.
+            left = max(
+                monitor.extrapolated_gain(), self.gain * data.rows.size / (1 - _MOST_MOMENTUM)
+            )
+            if self.state is state:  # a plain sweep has met rounding, and would fail again
+                left = 0.0
+            monitor.stop_if_below(left, data.rows.size)
+            if self._jump(monitor.converged):
+                monitor.forget_trend()
+                monitor.converged, streak = False, 0
+        return self.state
+
+    def _log(self, *, in_trend: bool) -> None:
+        elbo, rank = self.state.elbo, self.state.rank
+        self._monitor.log(-elbo if in_trend else None, elbo=elbo, n_active_components=rank)
+        self._bar.advance(f"elbo={elbo:.8g}, {rank} components")
+
+    def _jump(self, settled: bool) -> bool:
+        """Whether a bolder move has replaced the state."""
+        return False
+
+
+class _RankSearch(_Ascent):
+    def __init__(
+        self,
+        data: Data,
+        state: State,
+        monitor: Monitor,
+        bar: ProgressBar,
+        most_rank: int,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(data, state, monitor, bar)
+        self._most_rank, self._rng = most_rank, rng
+        self._refused_rank = self._added_from = self._disowned_at = -1
+        self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
+
+    def _jump(self, settled: bool) -> bool:
+        moves = self._use_pattern, self._disown, self._refactor, self._drop, self._add
+        return any(move(settled) for move in moves)
+
+    def _try(self, proposal: State, sweeps: int, least_fit: float = -np.inf) -> bool:
+        """Sweep from a proposal, and adopt the first result that beats the present state."""
+        for left in range(min(sweeps, self._monitor.passes_left) - 1, -1, -1):
+            before, proposal = proposal.elbo, sweep(self._data, proposal)
+            lack = max(self.state.elbo - proposal.elbo, least_fit - proposal.fit)
+            if better := bool(lack <= 0):
+                self.state = proposal
+            state = self.state
+            self._log(in_trend=better)
+            if better or not left:
+                return better
+            kept = int(np.sum(reliabilities(proposal) >= _DYING))
+            if kept <= state.rank < proposal.rank:
+                break
+            if state.rank < kept < proposal.rank:
+                proposal = keep_components(self._data, proposal, kept)
+            elif 0 < left * (proposal.elbo - before) < lack:
+                break
+        return False
+
+    def _drop(self, settled: bool) -> bool:
+        state, shares = self.state, reliabilities(self.state)
+        if state.rank == self._refused_rank and not settled:
+            return False
+        count = int(np.sum(shares < _DYING))
+        if not count and (settled or self.gain <= _CALM):
+            count = int(shares.min(initial=1.0) < _DOUBTFUL)
+        if not count:
+            return False
+        if self._try(keep_components(self._data, state, state.rank - count), _DROPPING_SWEEPS):
+            return True
+        self._refused_rank = state.rank
+        return False
+
+    def _use_pattern(self, settled: bool) -> bool:
+        if not (self._may_use_pattern and (settled or self.gain <= _READY)):
+            return False
+        self._may_use_pattern = False
+        return self._try(with_features(self.state, self._data.pattern_groups()), _PATTERN_SWEEPS)
+
+    def _disown(self, settled: bool) -> bool:
+        if self._disowned_at == self.state.rank or not (settled or self.gain <= _CALM):
+            return False
+        self._disowned_at, fewer = self.state.rank, without_owned(self._data, self.state)
+        return fewer is not None and self._try(fewer, _DISOWNING_SWEEPS)
+
+    def _refactor(self, settled: bool) -> bool:
+        if self.state.row_side or self.state.column_side:  # it knows only the plain model
+            return False
+        if not (settled or (self.gain <= _CALM and not self._refused_refactoring)):
+            return False
+        most_loss = _HARMLESS * self._data.rows.size
+        least_fit = self.state.fit - most_loss
+        # The lowest rank may lack a component that is faint but real.
+        proposals = islice(refactorings(self._data, self.state, most_loss), _MOST_REFACTORINGS)
+        rose = any(self._try(fewer, _REFACTORING_SWEEPS, least_fit) for fewer in proposals)
+        self._refused_refactoring = not rose
+        return rose
+
+    def _add(self, settled: bool) -> bool:
+        """Weak components may have drowned early on, in the misfit of the strong ones."""
+        state = self.state
+        room = self._most_rank - state.rank
+        if not (room and state.rank > self._added_from and (settled or self.gain <= _CALM)):
+            return False
+        self._added_from = state.rank
+        count = min(room, max(2, state.rank // 2))
+        return self._try(add_components(self._data, state, count, self._rng), _ADDING_SWEEPS)
+
+
+def _extrapolated(state: State, earlier: State, momentum: float) -> State:
+    means = state.columns.means + momentum * (state.columns.means - earlier.columns.means)
+    growth = (state.noise.precisions / earlier.noise.precisions) ** momentum
+    sides = (state.row_side, earlier.row_side), (state.column_side, earlier.column_side)
+    row_side, column_side = (now and old and now.pushed(old, momentum) for now, old in sides)
+    return replace(
+        state,
+        row_prior=state.row_prior.pushed(earlier.row_prior, momentum),
+        column_prior=state.column_prior.pushed(earlier.column_prior, momentum),
+        row_side=row_side,
+        column_side=column_side,
+        columns=Gaussians(means, state.columns.covariances),
+        noise=replace(state.noise, precisions=state.noise.precisions * growth),
+    )

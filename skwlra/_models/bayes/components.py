@@ -1,0 +1,203 @@
+"""The components of a state: where they start, and dropping and adding some."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skwlra._backend.cells import standardized
+from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.uncertain_regression import UncertainRegression
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.source import Source
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.likelihood import Likelihood
+from skwlra._models.bayes.likelihood.tails import Tails
+from skwlra._models.bayes.noise import common_noise
+from skwlra._models.bayes.prior import Prior
+from skwlra._models.bayes.side.features import Features
+from skwlra._models.bayes.side.prior import Side
+from skwlra._models.bayes.sweep import State, row_problem, sweep
+from skwlra._optim.offsets import Offsets
+from skwlra._optim.spectral import spectral_axes
+from skwlra._utils.typing import Array
+
+# The noise starts below the data's variance, which would drown all but the strongest components.
+_FIRST_PRECISION = 10.0
+# Under steep weights, a rough start's misfit at the heaviest entries would pass for noise and drown
+# every component. So the start is first refined under level weights.
+_LEVEL_SWEEPS = 5
+# A row with this leverage has a component to itself.
+_OWNER = 0.8
+
+
+def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
+    (row_offsets, column_offsets), counts = map(int, data.offsets), data.standardization.counts
+    shifts = data.shifts
+    trend = data.trend * (data.noise == "common")
+    offsets_alone = State(
+        rank=0,
+        columns=Gaussians(*np.zeros((2, len(counts), column_offsets))),
+        row_prior=Prior(np.zeros(row_offsets), np.eye(row_offsets)),
+        column_prior=Prior(
+            np.full(column_offsets, shifts.mean()), (shifts.var() + 0.1) * np.eye(column_offsets)
+        ),
+        noise=common_noise(counts, counts / _FIRST_PRECISION, trend),
+        row_scatter=np.eye(row_offsets),
+    )
+    loadings = _loadings(data, data.level_rows, data.standardization.scaling, rank, rng)
+    state = _with_loadings(offsets_alone, loadings)
+    if data.level_rows is not data.rows:
+        level = replace(data, rows=data.level_rows)
+        for _ in range(_LEVEL_SWEEPS):
+            state = sweep(level, state)
+    state = replace(state, likelihood=data.likelihood, locals_=None)
+    return with_features(state, data.given_groups())
+
+
+def with_features(state: State, groups: list[list[Features]]) -> State:
+    """With more `groups` for the rows and for the columns, which explain nothing yet."""
+    known = (state.row_side, state.row_prior), (state.column_side, state.column_prior)
+    rows, columns = (
+        (side or Side((), prior.covariance)).with_groups(own) if own else side
+        for (side, prior), own in zip(known, groups, strict=True)
+    )
+    return replace(state, elbo=-np.inf, row_side=rows, column_side=columns)
+
+
+def _loadings(
+    data: Data, source: Source, scaling: Array, count: int, rng: np.random.Generator
+) -> Array:
+    """The leading right singular vectors of a matrix like the data, for scores of unit variance."""
+    masses = data.standardization.masses[0]
+    basis, values = spectral_axes(source, scaling, Offsets(False), masses, count, rng)
+    return basis * (np.maximum(values, 1e-3) / np.sqrt(source.shape[0]))
+
+
+def _with_loadings(state: State, loadings: Array) -> State:
+    rank, count = state.rank, loadings.shape[1]
+
+    def widened(prior: Prior, side: Side | None, variances: Array) -> tuple[Prior, Side | None]:
+        embedding = np.insert(np.eye(len(prior.mean)), [rank] * count, 0.0, axis=0)
+        added = np.diag(np.insert(np.zeros_like(prior.mean), [rank] * count, variances))
+        prior = Prior(embedding @ prior.mean, embedding @ prior.covariance @ embedding.T + added)
+        return prior, side and side.mapped(embedding, added)
+
+    row_prior, row_side = widened(state.row_prior, state.row_side, np.ones(count))
+    column_prior, column_side = widened(
+        state.column_prior, state.column_side, np.mean(loadings**2, axis=0)
+    )
+    return replace(
+        state,
+        rank=rank + count,
+        columns=state.columns.with_constants(rank, loadings),
+        row_prior=row_prior,
+        column_prior=column_prior,
+        row_scatter=row_prior.covariance,
+        row_side=row_side,
+        column_side=column_side,
+    )
+
+
+def _residuals(
+    entries: Entries, problem: UncertainRegression, likelihood: Likelihood | None
+) -> Entries:
+    dtype = entries.dtype
+    if likelihood is not None:
+        entries = likelihood.settled(problem, entries).applied_to(entries)
+    means = problem.solve(source_of(entries), covariances=False).lines.means
+    residuals = standardized(entries, problem.scaling)[0] - problem.predict_cells(entries, means)
+    return replace(entries, values=residuals.astype(dtype, copy=False))
+
+
+def add_components(data: Data, state: State, count: int, rng: np.random.Generator) -> State:
+    """Further components, along what stands out most from the noise in the residuals."""
+    source = data.rows.transformed(_residuals, row_problem(data, state), state.likelihood)
+    scaling = data.standardization.scaling
+    roots = np.sqrt(state.noise.precisions)
+    loadings = _loadings(data, source, make_scaling(0.0, roots, scaling[:, WEIGHT]), count, rng)
+    return _with_loadings(state, loadings / roots[:, None])
+
+
+def _axes(state: State) -> tuple[Array, Array]:
+    """Each direction's reliability, falling, and the map from u to those white directions."""
+    rank, prior = state.rank, state.row_prior
+    whitening = prior.whitening()[:rank, :rank]
+    shares, vectors = np.linalg.eigh(whitening @ state.row_scatter[:rank, :rank] @ whitening.T)
+    return shares[::-1], vectors.T[::-1] @ whitening
+
+
+def reliabilities(state: State) -> Array:
+    """The share of each component's variance over the rows that the data determines."""
+    return _axes(state)[0]
+
+
+def white_loadings(state: State) -> Array:
+    """The columns' mean loadings in the coordinates of `keep_components`."""
+    rank = state.rank
+    return (
+        state.columns.means[:, :rank]
+        @ (_axes(state)[1] @ state.row_prior.covariance[:rank, :rank]).T
+    )
+
+
+def keep_components(data: Data, state: State, kept: int) -> State:
+    """The most reliable components, in coordinates where the rows' prior is white and centred.
+
+    If all are kept, neither the predictions nor the bound change.
+    """
+    (row_offsets, column_offsets), rank = data.offsets, state.rank
+    shares, axes = _axes(state)
+    mean, covariance = state.row_prior.mean, state.row_prior.covariance
+    loadings = (axes @ covariance[:rank, :rank])[:kept]
+    matrix = np.zeros((kept + column_offsets, rank + column_offsets))
+    shift, variances = np.zeros(len(matrix)), np.ones(kept)
+    matrix[:kept, :rank] = loadings
+    if column_offsets:
+        matrix[-1] = np.append(mean[:rank], 1.0)
+    if row_offsets:  # what b has in common with u becomes a constant in v
+        shift[:kept], shift[-1] = axes[:kept] @ covariance[:rank, -1], mean[-1]
+        left = covariance[-1, -1] - shift[:kept] @ shift[:kept]
+        variances = np.append(variances, max(left, 1e-12 * covariance[-1, -1]))
+    to_rows = np.zeros((len(variances), len(mean)))
+    to_rows[:kept, :rank] = axes[:kept]
+    if row_offsets:
+        to_rows[-1] = np.append(-shift[:kept] @ axes[:kept], 1.0)
+    scatter = np.zeros_like(variances)
+    scatter[:kept] = shares[:kept]
+    return replace(
+        state,
+        rank=kept,
+        columns=state.columns.mapped(matrix, shift),
+        row_prior=Prior(np.zeros_like(variances), np.diag(variances)),
+        column_prior=state.column_prior.mapped(matrix, shift),
+        row_scatter=np.diag(scatter),
+        row_side=state.row_side and state.row_side.mapped(to_rows),
+        column_side=state.column_side and state.column_side.mapped(matrix),
+    )
+
+
+def _owners(
+    part: Source, problem: UncertainRegression, likelihood: Likelihood, inverse: Array
+) -> tuple[int, Array]:
+    """How many rows own a component, by the `inverse` of all rows' scatter, and the others'."""
+    working = source_of(likelihood.settled(problem, part.entries).applied_to(part.entries))
+    means = problem.solve(working, covariances=False).lines.means - problem.prior_mean
+    scores = means[:, : problem.rank]
+    others = means[np.sum((scores @ inverse) * scores, axis=1) <= _OWNER]
+    return len(means) - len(others), others.T @ others
+
+
+def without_owned(data: Data, state: State) -> State | None:
+    """Under Student's noise, without the components that only copy the noise of a single row."""
+    if not (state.likelihood and state.likelihood.tails and state.rank):
+        return None
+    n_rows, rank = data.rows.shape[0], state.rank
+    inverse = np.linalg.pinv(n_rows * state.row_scatter[:rank, :rank], hermitian=True)
+    sums = data.rows.sum_parts(_owners, row_problem(data, state), state.likelihood, inverse)
+    count, scatter = int(sums[0]), sums[1] / n_rows
+    if not 0 < count <= min(rank, n_rows // 4):
+        return None
+    fewer = keep_components(data, replace(state, row_scatter=scatter), state.rank - count)
+    return replace(fewer, likelihood=replace(state.likelihood, tails=Tails(4.0, 1.0)), locals_=None)

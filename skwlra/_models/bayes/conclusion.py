@@ -1,0 +1,237 @@
+"""From the last state to a posterior, and to factors in the conventions of `RiemannianWLRA`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag, qr
+
+from skwlra._backend.gaussians import Gaussians, pack, packed_length
+from skwlra._backend.regression import Regression
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Block, Source
+from skwlra._models.bayes.components import keep_components
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.inferred import LimitedCells
+from skwlra._models.bayes.likelihood.dropout import Dropout
+from skwlra._models.bayes.outlying import are_outlying, moments, ordinary_prior
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
+from skwlra._models.bayes.side.prior import Side
+from skwlra._models.bayes.sweep import State, row_problem
+from skwlra._optim.stiefel import pca_signs
+from skwlra._prediction.loadings import Factors, Loadings
+from skwlra._prediction.trusted_range import Reach
+from skwlra._utils.typing import Array
+
+
+def _filled(matrix: Array, width: int) -> Array:
+    return np.hstack([matrix, np.zeros((len(matrix), width - matrix.shape[1]))])
+
+
+def _principal_axes(
+    scores: Array, loadings: Array, seen: Array, width: int
+) -> tuple[Array, Array, Array]:
+    """For P = scores·loadingsᵀ: `width` components, singular values, and the map to P's scores.
+
+    Any matrix with the same inner products of its columns can stand in for the scores.
+    """
+    rank = loadings.shape[1]
+    # Pivoting on sorted rows keeps columns in small units accurate beside those in large ones.
+    # Columns without entries come last, so that not even an inactive component points at them.
+    order = np.lexsort((-np.abs(loadings).max(axis=1, initial=0.0), ~seen))
+    filled = _filled(loadings[order], width)
+    sorted_basis, triangle, pivots = qr(filled, mode="economic", pivoting=True)
+    basis, to_scores = sorted_basis[np.argsort(order)], triangle.T[np.argsort(pivots)][:rank]
+    values = np.zeros(width)
+    if rank:
+        _, values[:rank], rotation = np.linalg.svd(np.linalg.qr(scores).R @ to_scores[:, :rank])
+        basis[:, :rank] = basis[:, :rank] @ rotation.T
+        to_scores[:, :rank] = to_scores[:, :rank] @ rotation.T
+    signs = pca_signs(basis)
+    return (basis * signs).T, values, to_scores * signs
+
+
+def _losses(block: Block, regression: Regression, scores: Array) -> tuple[Array]:
+    return (regression.truncated_losses(block, scores[block.rows]),)
+
+
+def _summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
+    """The R of the rows' factors, the weighted residual without and with the components, the
+    number of rows, the limited cells, and whether any of all `n_rows` is outlying."""
+    inferred, rank = posterior.infer(part, part.weight_unit, covariances=False), posterior.rank
+    means, working = inferred.rows.means, inferred.working
+    # Any row offset comes first, and a model without any unknown still needs one coordinate.
+    width, first = max(means.shape[1], 1), means.shape[1] - rank
+    scores = _filled(np.roll(means, first, axis=1), width)
+    loadings = np.hstack([np.ones((part.shape[1], first)), posterior.column_means[:, :rank]])
+    design = _filled(loadings * (posterior.scale / unit)[:, None], width)
+    weights = np.full(len(design), part.weight_unit / posterior.usual_weights.max())
+    scaling = make_scaling(posterior.offsets, 1 / unit, weights)
+    regression = Regression.of(scaling, design, np.zeros(width), working.dtype)
+    [losses] = working.sum(_losses, regression, scores)
+    return (
+        np.linalg.qr(means[:, :rank]).R,
+        losses[[first, -1]],
+        len(means),
+        inferred.limited_cells(),
+        are_outlying(means, posterior.row_variances, n_rows).any(),
+    )
+
+
+def _ordinary_moments(part: Source, posterior: Posterior, n_rows: int) -> tuple:
+    rows = posterior.rows(part, part.weight_unit)
+    outlying = are_outlying(rows.means, posterior.row_variances, n_rows)
+    return moments(rows.take(~outlying & (np.diff(part.entries.indptr) > 0)))
+
+
+def _joined_rows(part: Source, posterior: Posterior) -> Array:
+    inferred = posterior.infer(part, part.weight_unit)
+    return np.column_stack([inferred.rows.means, inferred.rows.covariances, inferred.row_noise()])
+
+
+def _all_limited(heights: list[int], parts: list[LimitedCells], n_columns: int) -> LimitedCells:
+    firsts = n_columns * (np.cumsum(heights) - heights)
+    shifted = (
+        part._replace(keys=part.keys + first) for part, first in zip(parts, firsts, strict=True)
+    )
+    return LimitedCells(*map(np.concatenate, zip(*shifted, strict=True)))
+
+
+def _widened(data: Data, values: Array, other: Array | None = None) -> Array:
+    """Values for all the user's columns. Those without entries get `other`, or the median."""
+    widened = np.empty((len(data.seen), *values.shape[1:]))
+    widened[data.seen], widened[~data.seen] = values, np.median(values) if other is None else other
+    return widened
+
+
+def _row_side(data: Data, state: State, side: Side) -> RowSide:
+    found, terms = RowSide(side.covariance), side.terms
+    if data.features[0] is not None:
+        entries, problem = (
+            replace(data.rows.entries, row_shifts=side.shifts),
+            row_problem(data, state, side),
+        )
+        if state.likelihood:
+            entries = state.likelihood.settled(problem, entries).applied_to(entries)
+        rows = problem.solve(source_of(entries, data.rows.threads)).lines
+        linear, covariance = cold_prior(side, rows.means, rows.covariances.sum(axis=0))
+        given, terms = tuple(Linear.of(terms[0])), terms[1:]
+        found = replace(found, given=given, cold=tuple(linear), cold_covariance=covariance)
+    if terms:
+        (cells, counts), logs = map(Linear.of, terms), terms[1].features.matrix
+        widened = _widened(data, cells.coefficients, np.zeros(1)), cells.intercept
+        found = replace(
+            found,
+            pattern=[widened, tuple(counts)],
+            count_range=(float(logs.min()), float(logs.max())),
+        )
+    return found
+
+
+def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array]:
+    """The means and the covariance of columns without entries, at the median centre and `scale`."""
+    prior, columns, rank = state.column_prior, state.columns, state.rank
+    if data.features[1] is not None and state.column_side:
+        means = columns.means - prior.mean
+        means[:, rank:] += data.shifts[:, None]
+        linear, covariance = cold_prior(state.column_side, means, columns.covariances.sum(axis=0))
+        if linear.coefficients.any():
+            return prior.mean + linear(data.features[1][~data.seen]), pack(covariance)
+    # Nothing says which way such a column loads, so it keeps only the prior's size.
+    loadings, mean = prior.mean[:rank], np.zeros(columns.size)
+    covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
+    if columns.size > rank:  # its level and its size are any other column's, in the user's unit
+        centers, sizes = data.standardization.center, scale / np.median(scale)
+        levels = (centers - np.median(centers)) / np.median(scale) + sizes * columns.means[:, -1]
+        mean[-1] = np.median(levels)
+        squares = (levels - mean[-1]) ** 2 + sizes**2 * columns.covariances[:, -1]
+        variance = squares.mean() + max(np.mean(sizes**2) - 1, 0.0)
+        if state.likelihood and (dropout := state.likelihood.dropout):
+            size = np.trace(covariance) + 1 / np.median(state.noise.precisions)
+            mean[-1], variance = dropout.lost_level(mean[-1], variance, size, data.rows.shape[0])
+        covariance = block_diag(covariance, variance)
+    return mean, pack(covariance)
+
+
+def posterior_of(data: Data, state: State) -> Posterior:
+    """Its `to_scores` and `reach` are still to be found."""
+    state = keep_components(data, state, state.rank)
+    standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
+    scale, likelihood = standardization.scale * standardization.unit, state.likelihood
+    if likelihood and (dropout := likelihood.dropout):
+        intercepts = _widened(data, dropout.intercepts, np.array(np.nan))
+        likelihood = replace(likelihood, dropout=Dropout(intercepts, dropout.slope))
+    unseen, spread = _empty_columns(data, state, scale)
+    return Posterior(
+        rank=state.rank,
+        row_offsets=row_offsets,
+        column_offsets=column_offsets,
+        center=_widened(data, standardization.center),
+        scale=_widened(data, scale),
+        weight_factors=_widened(data, standardization.weight_factors * state.noise.precisions),
+        usual_weights=_widened(data, data.mean_weights),
+        weight_caps=_widened(data, data.weight_caps),
+        row_variances=np.diagonal(state.row_prior.covariance).copy(),
+        column_means=_widened(data, state.columns.means, unseen),
+        column_covariances=_widened(data, state.columns.covariances, spread),
+        to_scores=np.empty(0),
+        likelihood=likelihood.stored if likelihood else None,
+        side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
+    )
+
+
+class Conclusion(NamedTuple):
+    posterior: Posterior
+    factors: Factors
+    rows: Gaussians  # the training rows' posteriors
+    row_noise: Any
+    limited: LimitedCells
+
+
+def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion:
+    """With `width` components, for all of X."""
+    posterior, dtype, unit = posterior_of(data, state), source.dtype, data.standardization.unit
+    if data.features[0] is not None:
+        source = posterior.with_features(source, data.features[0])
+    n_rows = data.rows.shape[0]
+    summaries = source.map_parts(_summary, posterior, unit, n_rows)
+    triangles, losses, *by_part, outlying = zip(*summaries, strict=True)
+    if any(outlying):
+        sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
+        if sums[0] > n_rows / 2:
+            posterior = replace(posterior, ordinary=ordinary_prior(posterior.row_variances, *sums))
+    loadings = posterior.column_means[:, : state.rank] * (posterior.scale / unit)[:, None]
+    components, values, to_scores = _principal_axes(
+        np.vstack(triangles), loadings, data.seen, width
+    )
+    to_scores = block_diag(to_scores, 1.0) if posterior.row_offsets else to_scores
+    posterior = replace(posterior, to_scores=to_scores * unit)
+
+    size = len(posterior.row_variances)
+    joined = source.stack_parts(
+        size + packed_length(size) + 1, _joined_rows, posterior, dtype=float
+    )
+    rows = Gaussians.split(joined[:, :-1], size)
+    scores: Any = (
+        posterior.transform(source, source.weight_unit)
+        if source.is_lazy
+        else posterior.scores(rows, dtype)
+    )
+    # Under weights the components are not orthogonal, so none has a part of its own in the share.
+    (before, after), squares = np.sum(losses, axis=0), (values / (values[0] or 1.0)) ** 2
+    shares = max(before - after, 0.0) / max(before, 1e-100) * squares / max(squares.sum(), 1.0)
+    fields = components, posterior.offsets, np.ones(source.shape[1])
+    components, mean, scale = (np.ascontiguousarray(field, dtype) for field in fields)
+    factors = Factors(
+        Loadings(components, mean, scale, to_scores.shape[1]),
+        scores,
+        (values * unit).astype(dtype),
+        shares.astype(dtype),
+    )
+    reach = Reach.of(source, posterior.center, posterior.scale, posterior.explained_shares())
+    limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
+    return Conclusion(
+        replace(posterior, reach=vars(reach)), factors, rows, joined[:, -1].copy(), limited
+    )

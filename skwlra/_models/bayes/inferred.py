@@ -1,0 +1,46 @@
+"""What a fitted posterior has found out about some rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skwlra._backend.gaussians import Gaussians
+from skwlra._data.scaling import CENTER, FACTOR
+from skwlra._data.source import Source
+from skwlra._models.bayes.likelihood import Step
+from skwlra._utils.typing import Array
+
+
+class LimitedCells(NamedTuple):
+    """The unseen values of cells that hold a limit, or dropped out. Stored by field."""
+
+    keys: Array  # their places among all cells
+    means: Array  # in the data's units
+    variances: Array  # of the scaled data
+    dropped: Array  # the gaps among them, whose weights are not known
+
+
+class Inferred(NamedTuple):
+    rows: Gaussians
+    working: Source  # the Gaussian entries that the rows follow from
+    step: Step | None  # None if those are the data's own
+
+    def row_noise(self) -> Array:
+        """Each row's factor on the variance of the noise."""
+        step = self.step
+        return np.ones(len(self.rows.means)) if step is None else 1 / step.local.row_precisions
+
+    def limited_cells(self) -> LimitedCells:
+        step = self.step
+        if step is None or not len(at := step.at_limits):
+            return LimitedCells(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0, bool))
+        entries, (means, variances) = step.entries, step.limited.moments()
+        scaling = step.problem.scaling[entries.indices[at]].T
+        means, sides = scaling[CENTER] + means / scaling[FACTOR], step.limited.sides
+        crossed = (step.limited.blurs == 0) & (sides * (means - entries.values[at]) < 0)
+        return LimitedCells(
+            entries.keys()[at],
+            np.where(crossed, entries.values[at], means),
+            variances,
+            step.limited.blurs > 0,
+        )

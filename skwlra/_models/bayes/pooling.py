@@ -1,0 +1,108 @@
+"""What a column with few entries borrows from the others: its size, and a prior for its level."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import median_abs_deviation
+
+from skwlra._data.source import Block, Source
+from skwlra._data.standardization import Measured
+from skwlra._models.bayes.noise import column_noise
+from skwlra._utils.typing import Array
+
+# Borrowing can remove at most 1/n of the squared error in a column of n effective entries, and it
+# ties the column to the others' unit. So it fades out, and is nil where it could gain under 2%.
+_LONG = 30
+# A column is taken to be small by chance only up to these odds against it.
+_GREATEST_ODDS = 1e6
+# Dropout can hide all that varies in a column. Sizes within this factor are then taken as equal.
+_TRUNCATION = 10.0
+# In a column's own sizes. A prior this wide is flat, and the square still adds to one in float64.
+_FARTHEST = 1e7
+
+
+class Borrowing(NamedTuple):
+    scale: Array  # each column's size, over the `unit` of all
+    levels: Array  # its centre, from the median centre, in its own size
+    # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
+    shifts: Array
+    own_variances: Array
+    pooling: float  # from 0 where the columns share nothing that has a unit, to 1
+
+
+def effective_counts(source: Source) -> Array:
+    """Each column's weight, in units of its heaviest entry's. No column may be empty."""
+    if not source.is_weighted:
+        return source.column_counts.astype(np.float64)
+    totals, greatest = np.zeros((2, source.shape[1]))
+    for own_totals, own_greatest in source.map(_weights):
+        totals, greatest = totals + own_totals, np.maximum(greatest, own_greatest)
+    return totals / greatest
+
+
+def _weights(block: Block) -> tuple[Array, Array]:
+    entries, greatest = block.own_entries, np.zeros(block.entries.n_columns)
+    weights = entries.new_weights().astype(np.float64)
+    np.maximum.at(greatest, entries.indices, weights)
+    return entries.column_sums(weights), greatest
+
+
+def borrowing(
+    measured: Measured,
+    counts: Array,
+    *,
+    centered: bool,
+    one_unit: bool,
+    explained: bool,
+    truncated: bool,
+) -> Borrowing:
+    """For columns of those effective `counts`.
+
+    Even long columns borrow if the user has said that they are in `one_unit`, if their levels are
+    `explained` by features, or if dropout has `truncated` them, so that their own values mislead.
+    """
+    pooling = 1.0 if one_unit or explained or truncated else float(_need(counts.mean()))
+    needs = np.maximum(_need(counts), pooling)
+    scale = measured.scale if one_unit else _sizes(measured, centered, needs)
+    if truncated:
+        logs = np.log(scale / np.median(scale))
+        scale = scale * np.exp(-logs * _garrote(logs, np.log(_TRUNCATION) ** 2))
+    with np.errstate(over="ignore"):
+        levels = (measured.center - np.median(measured.center)) / (scale * measured.unit)
+    levels = np.clip(levels, -_FARTHEST, _FARTHEST)
+    spread = median_abs_deviation(levels, scale="normal") ** 2
+    # No normal sample goes beyond this, the universal threshold of Donoho and Johnstone.
+    limits = 2 * np.log(len(levels) + 1) * (spread + 1 / counts)
+    trust = needs if explained else needs * _garrote(levels, limits)
+    # A column that does not borrow has a prior about its own mean that is worth one entry (Kass
+    # and Wasserman, JASA 90, 1995). Long columns then teach the fit nothing about levels, so a
+    # short one among them is told their spread.
+    own_variances = 1 - trust + trust * (1 - pooling) * spread
+    return Borrowing(scale, levels, trust * levels, own_variances * centered, pooling)
+
+
+def _need(counts: Array) -> Array:
+    return np.clip(_LONG / counts - 1, 0.0, 1.0)
+
+
+def _garrote(deviations: Array, squared_limits: Array | float) -> Array:
+    """One within the limits, and beyond them falling as the weights of a t distribution do."""
+    return squared_limits / np.maximum(deviations**2, squared_limits)
+
+
+def _sizes(measured: Measured, centered: bool, needs: Array) -> Array:
+    """Each column's own, shrunk towards the others' under a Gamma prior that they teach."""
+    freedom = np.maximum(measured.counts - centered, 0)
+    sizes = np.maximum(measured.sizes / measured.unit, 1e-120)
+    usable = (freedom > 0) & (measured.sizes > 0)
+    if not usable.any():
+        return np.ones_like(sizes)
+    squares = np.where(usable, measured.counts * sizes**2, 0.0)
+    precisions = column_noise(freedom * usable, squares, np.zeros_like(sizes), None).precisions
+    # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
+    shrunk = np.minimum(
+        precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(freedom, 1))
+    )
+    sizes = sizes * (shrunk / sizes) ** needs
+    # A constant column has one more entry, of the usual size.
+    return np.where(usable, sizes, np.median(sizes[usable]) / np.sqrt(1 + freedom))

@@ -1,0 +1,292 @@
+"""A fitted posterior's answers: scores, predictions, error bars and draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.cells import standardized
+from skwlra._backend.gaussians import Gaussians, spans, triangle
+from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Source
+from skwlra._models.bayes.error_bars import Calibration, prior_variances
+from skwlra._models.bayes.inferred import Inferred, LimitedCells
+from skwlra._models.bayes.likelihood import Likelihood, Step
+from skwlra._models.bayes.likelihood.dropout import with_gaps
+from skwlra._models.bayes.outlying import as_ordinary
+from skwlra._models.bayes.prior import Prior
+from skwlra._models.bayes.side.fitted import RowSide
+from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.trusted_range import Reach
+from skwlra._robust.weights import capped
+from skwlra._utils.typing import Array
+
+TOO_LARGE = (
+    "X or its weights are too large for this model. Check that they are in the units of the "
+    "training data, or use float64."
+)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The columns' posterior and the rows' prior, for (x − center) / scale. Stored by field."""
+
+    rank: int
+    row_offsets: bool
+    column_offsets: bool
+    center: Array
+    scale: Array
+    weight_factors: Array  # turn the user's weights into precisions
+    usual_weights: Array  # of a new observation in each column, in the user's unit
+    weight_caps: Array  # what a weight counts for at most, in the user's unit
+    row_variances: Array
+    column_means: Array
+    column_covariances: Array
+    to_scores: Array  # from a row's unknowns to what `transform` returns
+    reach: dict[str, Array] | None = None  # the fields of a `Reach`
+    likelihood: dict[str, Any] | None = None  # what `Likelihood.stored` is
+    side: dict[str, Any] | None = None  # the fields of a `RowSide`
+    calibration: tuple[float, ...] = (1.0, 1.0)  # the fields of a `Calibration`
+    ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
+    symmetric_draws: bool = True  # false keeps the seeded draws of a model of format 1 or 2
+
+    @property
+    def _columns(self) -> Gaussians:
+        return Gaussians(self.column_means, self.column_covariances)
+
+    @property
+    def offsets(self) -> Array:
+        """The columns' own, in the data's units."""
+        return self.center + self.scale * self.column_means[:, self.rank :].sum(axis=1)
+
+    @np.errstate(over="ignore")  # the results are checked
+    def _problem(self, weight_unit: float | Array) -> UncertainRegression:
+        scaling = make_scaling(self.center, 1 / self.scale, self.weight_factors * weight_unit)
+        precision, mean = np.diag(1 / self.row_variances), np.zeros_like(self.row_variances)
+        return UncertainRegression(scaling, self._columns, self.rank, precision, mean)
+
+    def with_features(self, source: Source, features: Any) -> Source:
+        """Rows in memory, which carry what their features say."""
+        shifts = RowSide(**self.side or {}).from_features(features)
+        return source.transformed(lambda entries: replace(entries, row_shifts=shifts))
+
+    def _side_for(self, entries: Entries) -> RowSide | None:
+        side = RowSide(**self.side) if self.side else None
+        return side if side and side.applies_to(entries) else None
+
+    def _under(self, side: RowSide | None, problem: UncertainRegression) -> UncertainRegression:
+        if side is None:
+            return problem
+        return replace(
+            problem, prior_precision=Prior(problem.prior_mean, side.covariance).precision()
+        )
+
+    def _with_gaps(self, entries: Entries) -> Entries:
+        dropout = Likelihood.of(self.likelihood).dropout
+        if dropout is None:
+            return entries
+        centers = np.where(np.isnan(dropout.intercepts), np.nan, self.center)
+        return with_gaps(entries, centers, self.usual_weights / entries.weight_unit)
+
+    def _usable(self, entries: Entries) -> Entries:
+        entries = self._with_gaps(entries)
+        if self.reach:  # a limit far out on the safe side says little, and harms nothing
+            covered = Reach(**self.reach).covers(entries)
+            covered = covered if entries.sides is None else covered | (entries.sides != 0)
+            entries = entries if covered.all() else entries.at(np.flatnonzero(covered))
+        return capped(entries, self.weight_caps)
+
+    def infer(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Inferred:
+        """All that is known of rows in memory."""
+        side, step = self._side_for(part.entries), None
+        source = (part.transformed(side.shifted) if side else part).transformed(self._usable)
+        problem = self._under(side, self._problem(weight_unit))
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.likelihood is None and not source.has_limits:
+                rows = problem.solve(source, covariances=covariances).lines
+            else:
+                entries, likelihood = source.entries, Likelihood.of(self.likelihood)
+                local = likelihood.settled(problem, entries)
+                source = source.transformed(local.applied_to)
+                rows = problem.solve(source).lines
+                step = Step(likelihood, problem, entries, local, rows)
+        if side:
+            side.mend_empty(rows, part.entries, self.row_variances)
+        if not np.isfinite(rows.means).all():
+            raise ValueError(TOO_LARGE)
+        return Inferred(rows, source, step)
+
+    def working(self, part: Source, weight_unit: float | Array) -> Source:
+        """The Gaussian entries that stand for the rows."""
+        if self.likelihood is None and not part.has_limits:
+            return part.transformed(self._usable)
+        return self.infer(part, weight_unit).working
+
+    def rows(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Gaussians:
+        return self.infer(part, weight_unit, covariances).rows
+
+    def scores(self, rows: Gaussians, dtype: np.dtype) -> Array:
+        with np.errstate(over="ignore"):
+            scores = (rows.means @ self.to_scores).astype(dtype, copy=False)
+        if not np.isfinite(scores).all():
+            raise ValueError(TOO_LARGE)
+        return scores
+
+    def transform(self, source: Source, weight_unit: float | Array) -> Any:
+        return source.stack_parts(self.to_scores.shape[1], self._transform_part, weight_unit)
+
+    def _transform_part(self, part: Source, weight_unit: float | Array) -> Array:
+        return self.scores(self.rows(part, weight_unit, covariances=False), part.dtype)
+
+    def errors_of(
+        self, weight_unit: float | Array, ordinary: tuple[Array, Array] | None = None
+    ) -> Callable[[Entries], Errors]:
+        """For `LeftOut`. The deviations leave out a row's own level, so that a noisy row shows."""
+        common, likelihood = self._problem(weight_unit), Likelihood.of(self.likelihood)
+        design = common.design()
+
+        def errors(entries: Entries) -> Errors:
+            problem = self._under(side := self._side_for(entries), common)
+            entries = side.shifted(entries) if side else entries
+            if ordinary is not None:
+                problem, entries = as_ordinary(problem, entries, *ordinary)
+            entries = capped(self._with_gaps(entries), self.weight_caps)
+            exact = np.ones(entries.size, bool) if entries.sides is None else entries.sides == 0
+            nominal, used = standardized(entries, problem.scaling)[1], entries.new_weights()
+            if self.reach:
+                used *= Reach(**self.reach).covers(entries) | ~exact
+            entries = replace(entries, weights=used)
+            if self.likelihood is not None or entries.sides is not None:
+                entries = likelihood.settled(problem, entries).applied_to(entries)
+            rows = problem.solve(source_of(entries)).lines
+            _, of_rows, of_columns = problem.cell_moments(entries, rows)
+            remainders = 1 - standardized(entries, problem.scaling)[1] * of_rows
+            variances = 1 / nominal + of_rows / np.maximum(remainders, 1e-12) + of_columns
+            found = problem.left_out_errors(entries, design), np.sqrt(variances)
+            return Errors(*((each * self.scale[entries.indices])[exact] for each in found))
+
+        return errors
+
+    def reconstruct(
+        self, part: Source, weight_unit: float | Array, with_variances: bool = False
+    ) -> Array:
+        """Every cell's mean, and if asked for, two more blocks of columns.
+
+        Those are the variance of the scaled signal, and the factor on that of a new observation's
+        noise.
+        """
+        inferred = self.infer(part, weight_unit, covariances=with_variances)
+        means, limited = self.means(inferred.rows), inferred.limited_cells()
+        means.flat[keys := limited.keys] = limited.means
+        if not with_variances:
+            return means
+        variances = self.variances(inferred.rows)
+        factors = np.repeat(inferred.row_noise()[:, None], part.shape[1], axis=1)
+        variances.flat[keys], factors.flat[keys] = self.given_limits(
+            limited, variances.flat[keys], factors.flat[keys]
+        )
+        return np.hstack([means, variances, factors])
+
+    def given_limits(
+        self, cells: LimitedCells, variances: Array, factors: Array
+    ) -> tuple[Array, Array]:
+        """The signal's `variances` and the noise's `factors`, for these cells' unseen values.
+
+        A cell with a limit has a weight of its own. A gap was given the usual one, so its variance
+        is split into the two parts again, for another weight to change.
+        """
+        usual = variances + factors * self.noise_variances(cells.keys % len(self.scale), None)
+        shares = cells.dropped * cells.variances / usual
+        return np.where(cells.dropped, shares * variances, cells.variances), shares * factors
+
+    def _fitted_noise(self, columns: Array, weights: Array | None) -> Array:
+        weights = self.usual_weights[columns] if weights is None else weights
+        with np.errstate(over="ignore"):
+            return 1 / (self.weight_factors[columns] * weights)
+
+    def noise_variances(self, columns: Array, weights: Array | None) -> Array:
+        """Of new observations, for the scaled data."""
+        return Calibration(*self.calibration).noise * self._fitted_noise(columns, weights)
+
+    def _calibrated(self, variances: Array, columns: Array | slice) -> Array:
+        variances, calibration = np.maximum(variances, 0.0), Calibration(*self.calibration)
+        if calibration.signal == 1:
+            return variances
+        prior = Prior(np.zeros_like(self.row_variances), np.diag(self.row_variances))
+        ceilings = prior_variances(prior, self._columns, self.rank)
+        return calibration.of_signal(variances, ceilings[columns])
+
+    def _variance_terms(self, rows: Gaussians, columns: Gaussians) -> tuple[Array, Array]:
+        """Vectors for the rows and the columns, whose dot product is a cell's variance."""
+        left, right = zip(*variance_terms(rows, columns, self.rank), strict=True)
+        return np.hstack(left), np.hstack(right)
+
+    def cell_variances(self, rows: Gaussians, i: Array, j: Array) -> Array:
+        """The variance of the scaled signal in the cells (i, j)."""
+        variances = np.empty(len(i))
+        for span in spans(len(i), self.column_covariances.shape[1]):
+            left, right = self._variance_terms(rows.take(i[span]), self._columns.take(j[span]))
+            variances[span] = np.einsum("cp,cp->c", left, right)
+        return self._calibrated(variances, j)
+
+    def variances(self, rows: Gaussians) -> Array:
+        """The variance of the scaled signal in every cell of the rows."""
+        return self._calibrated(self._fitted_variances(rows), np.s_[:])
+
+    def _fitted_variances(self, rows: Gaussians) -> Array:
+        left, right = self._variance_terms(rows, self._columns)
+        return left @ right.T
+
+    def _prior_loadings(self) -> tuple[Array, Array]:
+        """The scaled columns' loadings on a row's white unknowns, and their remaining variances."""
+        size = len(self.row_variances)
+        loadings = np.ones((len(self.scale), size))
+        loadings[:, : self.rank] = self.column_means[:, : self.rank]
+        first, second, _ = triangle(self._columns.size)
+        squares = np.append(self.row_variances[: self.rank], [1.0] * self.column_offsets)
+        own = self.column_covariances[:, first == second] @ squares
+        own += self._fitted_noise(np.arange(len(own)), None)
+        return loadings * np.sqrt(self.row_variances), own
+
+    def explained_shares(self) -> Array:
+        """The share of each column's variance that it has in common with the rest of its row."""
+        loadings, own = self._prior_loadings()
+        common = np.sum(loadings**2, axis=1)
+        return common / (common + own)
+
+    def covariance(self) -> Array:
+        """Of the observations of a new row, in the user's units."""
+        loadings, own = self._prior_loadings()
+        loadings *= self.scale[:, None]
+        covariance = loadings @ loadings.T
+        covariance[np.diag_indices(len(own))] += own * self.scale**2
+        return covariance
+
+    def _matrix(self, rows: Array, columns: Array) -> Array:
+        """The scaled signal, for given values of all the unknowns."""
+        matrix = rows[:, : self.rank] @ columns[:, : self.rank].T
+        if self.row_offsets:
+            matrix += rows[:, -1:]
+        if self.column_offsets:
+            matrix += columns[:, -1]
+        return matrix
+
+    def means(self, rows: Gaussians) -> Array:
+        return self.center + self.scale * self._matrix(rows.means, self.column_means)
+
+    def sample(self, rows: Gaussians, rng: np.random.Generator, row_noise: Any = 1.0) -> Array:
+        """New observations of every cell, under one draw of all the unknowns."""
+        drawn = (
+            lines.sample(rng, symmetric=self.symmetric_draws) for lines in (rows, self._columns)
+        )
+        matrix = self._matrix(*drawn)
+        if Calibration(*self.calibration).signal != 1:
+            means = self._matrix(rows.means, self.column_means)
+            fitted = np.maximum(self._fitted_variances(rows), np.finfo(float).tiny)
+            matrix = means + (matrix - means) * np.sqrt(self._calibrated(fitted, np.s_[:]) / fitted)
+        variances = self.noise_variances(np.arange(len(self.scale)), None) * row_noise
+        return self.center + self.scale * rng.normal(matrix, np.sqrt(variances))

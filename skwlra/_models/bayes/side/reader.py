@@ -1,0 +1,107 @@
+"""The user's features of rows or columns, as a matrix of numbers of about unit size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack, issparse
+
+from skwlra._data.categories import Categories
+from skwlra._data.input import column_labels, read_features, unlisted
+from skwlra._data.input.columns import columns_of
+from skwlra._data.source import Source
+from skwlra._utils.typing import Array
+from skwlra._utils.warn import warn_caller
+
+_FEW = 10
+# In standard deviations, and for sparse features in their greatest values.
+_FARTHEST, _FARTHEST_SPARSE = 10.0, 3.0
+
+
+@dataclass(frozen=True)
+class FeatureReader:
+    """Stored by field."""
+
+    name: str
+    labels: list[str] | None
+    categories: dict[str, Any]
+    centers: Array
+    factors: Array
+
+    @classmethod
+    def of(cls, features: Any, name: str, X: Any, axis: int, length: int) -> "FeatureReader":
+        """Numbers are standardised, and sparse ones are only scaled."""
+        categories = Categories.of(columns_of(features), name)
+        if categories.skipped:
+            warn_caller(
+                f"Column {features.columns[categories.skipped[0]]!r} of {name} is left out. Dates, "
+                "free text and identifiers are no features.",
+                UserWarning,
+            )
+        numbers = read_features(
+            categories.encoded(features, columns_of(features), None), name, X, axis, length
+        )
+        if issparse(numbers):
+            sizes = abs(numbers).max(axis=0).toarray().ravel()
+            centers, counts = np.zeros_like(sizes), (numbers != 0).sum(axis=0)
+            if sizes.any():  # a rare feature's values may all be small by chance
+                usual = np.median(sizes[sizes > 0])
+                sizes = np.where((counts < _FEW) & (sizes > 0), np.maximum(sizes, usual), sizes)
+        else:
+            known = np.ma.masked_invalid(numbers)
+            centers, peaks = known.mean(axis=0).filled(0.0), abs(known).max(axis=0).filled(0.0)
+            sizes = (known / np.where(peaks > 0, peaks, 1.0)).std(axis=0).filled(0.0)
+            sizes = np.where(sizes > 1e-12, sizes * peaks, 0.0)
+            # A rare flag should not weigh more than a common one.
+            is_flag = ((known == 0) | (known == 1)).all(axis=0).filled(False)
+            sizes[is_flag & (sizes > 0)] = 0.5
+        factors = 1 / np.where(sizes > 0, sizes, np.inf)
+        factors[categories.skipped] = 0
+        return cls(name, column_labels(features), vars(categories), centers, factors)
+
+    def read(self, features: Any, X: Any, axis: int, length: int) -> Any:
+        """A missing number counts as its mean. The last column is constant."""
+        labels, categories = column_labels(features), Categories(**self.categories)
+        if labels and self.labels and labels != self.labels:
+            raise ValueError(
+                f"{self.name} has the columns {labels}, and in fit it had {self.labels}."
+            )
+        encoded = categories.encoded(features, columns_of(features), None, self.name)
+        numbers = read_features(encoded, self.name, X, axis, length)
+        if numbers.shape[1] != len(self.factors):
+            raise ValueError(
+                f"{self.name} has {numbers.shape[1]} columns, and in fit it had "
+                f"{len(self.factors)}."
+            )
+        if issparse(numbers) and not self.centers.any():
+            numbers = csr_array(numbers * self.factors)
+            numbers.data = np.clip(numbers.data, -_FARTHEST_SPARSE, _FARTHEST_SPARSE)
+            return hstack([numbers, np.ones((length, 1))], format="csr")
+        numbers = numbers.toarray() if issparse(numbers) else numbers
+        parts = [
+            np.clip(np.nan_to_num((numbers - self.centers) * self.factors), -_FARTHEST, _FARTHEST)
+        ]
+        for at, levels in categories.levels.items():
+            if at not in categories.ordered:
+                parts[0][:, at] = 0
+                rows = np.flatnonzero(numbers[:, at] >= 0)
+                cells = np.full(len(rows), np.sqrt(2)), (rows, numbers[rows, at].astype(int))
+                parts.append(csr_array(cells, (length, len(levels))))
+        parts.append(np.ones((length, 1)))
+        # Indicators stay sparse, since a category may have any number of levels.
+        return hstack(parts, format="csr") if any(map(issparse, parts)) else np.hstack(parts)
+
+
+def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, Any]:
+    """The fields of their reader, and their matrix."""
+    if features is None:
+        return None, None
+    name, place = ("row_features", "column_features")[axis], (X, axis, source.shape[axis])
+    if source.is_lazy:
+        raise ValueError(
+            f"{name} needs X and its weights in memory, and not in Dask arrays. With "
+            'absent="zero", pass X.toarray().'
+        )
+    features = unlisted(features) if axis == 1 else features
+    reader = FeatureReader.of(features, name, *place)
+    return vars(reader), reader.read(features, *place)

@@ -1,0 +1,195 @@
+"""Coordinate ascent on the evidence lower bound, one sweep at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.uncertain_design import Sums, UncertainDesign
+from skwlra._backend.uncertain_regression import Solved, UncertainRegression, solve_from_sums
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.source import Source, add_up
+from skwlra._models.bayes import offset_prior
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.likelihood import Likelihood, Local, Step, Tally
+from skwlra._models.bayes.noise import Noise, column_noise, common_noise
+from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
+from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
+from skwlra._models.bayes.side.prior import Side
+from skwlra._utils.typing import Array
+
+# The least noise variance, relative to the data's. Sums of moments cannot resolve much less.
+_LEAST_VARIANCE = 1e-11
+# Minus the log prior of one more component. Its prior's parameters are fitted, and would
+# otherwise let a component live on what chance offers them.
+COMPONENT_COST = 5.0
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a sweep starts from. The rows' posteriors follow from it."""
+
+    rank: int
+    columns: Gaussians
+    row_prior: Prior
+    column_prior: Prior
+    noise: Noise
+    row_scatter: Array  # the covariance of the rows' posterior means
+    elbo: float = -np.inf
+    fit: float = -np.inf  # the bound without what the columns and the rank cost
+    likelihood: Likelihood | None = None  # None where all entries are exact and Gaussian
+    locals_: list[Local] | None = None  # each piece's latest, if the pieces are kept
+    # With features, these give the priors, and those above are the spread of all lines together.
+    row_side: Side | None = None
+    column_side: Side | None = None
+
+
+def _given(prior: Prior, side: Side | None) -> Prior:
+    return prior if side is None else Prior(prior.mean, side.covariance)
+
+
+def row_problem(data: Data, state: State, side: Side | None = None) -> UncertainRegression:
+    scaling, prior = data.standardization.scaling.copy(), _given(state.row_prior, side)
+    scaling[:, WEIGHT] *= state.noise.precisions
+    return UncertainRegression(scaling, state.columns, state.rank, prior.precision(), prior.mean)
+
+
+def _sums(problem: UncertainRegression, solved: Solved, columns: Source) -> tuple:
+    """What the rows' prior needs, and then what the columns need."""
+    rows, log_determinants = solved
+    moves, ones = rows.means - problem.prior_mean, np.ones(len(rows.means))
+    for_prior = ones @ moves, moves.T @ moves, ones @ rows.covariances, log_determinants.sum()
+    design = UncertainDesign(rows, problem.rank, problem.columns.size > problem.rank)
+    del rows, solved
+    return *for_prior, *design.sums(columns, make_scaling(0.0, 1.0, ones))
+
+
+@dataclass(frozen=True)
+class _RowPass:
+    problem: UncertainRegression
+    scaling: Array  # without the noise's precisions
+    likelihood: Likelihood | None
+    shifts: Array | None = None  # of the rows' prior means. Their posterior means go to `means`
+    means: Any = None
+
+    def _solve(self, piece: Piece, rows: Source) -> Solved:
+        solved = self.problem.solve(rows)
+        if self.shifts is not None:
+            self.means[piece.top : piece.top + rows.shape[0]] = solved.lines.means
+        return solved
+
+    def on_piece(self, work: tuple[Piece, Local | None]) -> tuple[tuple, Local | None]:
+        (piece, local), problem, rows = work, self.problem, work[0].rows
+        if self.shifts is not None:
+            own = self.shifts[piece.top : piece.top + rows.shape[0]]
+            rows = rows.transformed(lambda entries: replace(entries, row_shifts=own))
+        if self.likelihood is None:
+            return _sums(problem, self._solve(piece, rows), piece.columns), None
+        entries, threads = rows.entries, rows.threads
+        local = local or self.likelihood.settled(problem, entries)
+        solved = self._solve(piece, source_of(local.applied_to(entries), threads))
+        step = Step(self.likelihood, problem, entries, local, solved.lines)
+        local = step.renewed()
+        working = Piece(source_of(local.applied_to(entries), threads), self.scaling)
+        return (*_sums(problem, solved, working.columns), *step.tally(local)), local
+
+    def on_part(self, part: Source) -> Sequence:
+        return add_up(self.on_piece((piece, None))[0] for piece in pieces_of(part, self.scaling))
+
+    def on_all(self, data: Data, locals_: list[Local] | None) -> tuple[Sequence, Any]:
+        if data.pieces is None:
+            return data.rows.sum_parts(self.on_part), None
+        work, renewed = list(zip(data.pieces, locals_ or repeat(None), strict=False)), []
+
+        def sums() -> Iterator[tuple]:
+            for terms, local in threads_across_pieces(data.rows).map(self.on_piece, work):
+                renewed.append(local)
+                yield terms
+
+        # `add_up` would copy a lone piece's sums, which are large for a wide matrix.
+        return next(sums()) if len(work) == 1 else add_up(sums()), renewed
+
+
+def _row_prior(data: Data, before: Prior, total: Array, squares: Array, *rest: Any) -> PriorFit:
+    """The rows' mean is only fitted if the columns' offsets can take it over."""
+    count, (_, column_offsets) = data.rows.shape[0], data.offsets
+    move = total / count * column_offsets
+    values, vectors = np.linalg.eigh(squares - count * np.outer(move, move))
+    root = (vectors * np.sqrt(np.maximum(values, 0.0))).T
+    return fit_prior(count, before.mean + move, root, *rest)
+
+
+def _columns(
+    data: Data, state: State, sums: Sums
+) -> tuple[Gaussians, Array, PriorFit, Side | None]:
+    """Their posteriors and their Σ w·E[r²], and then their prior, without and with features."""
+    side, shifts = state.column_side, np.zeros_like(state.columns.means)
+    shifts[:, state.rank :] = data.shifts[:, None]
+    prior = _given(state.column_prior, side)
+    # A regression on features needs one covariance for all columns.
+    unequal = side is None and bool(data.own_variances.any())
+    precision, own = (
+        offset_prior.precisions(prior, data.own_variances) if unequal else (prior.precision(), None)
+    )
+    prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
+    (columns, log_determinants), squares = solve_from_sums(
+        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own
+    )
+    means, log_determinant = columns.means + shifts, log_determinants.sum()
+    if unequal:
+        shifted = Gaussians(means, columns.covariances)
+        fit = offset_prior.refitted(prior, data.own_variances, shifted, log_determinant)
+        return columns, squares, fit, None
+    mean, spread = means.mean(axis=0), np.ones(len(means)) @ columns.covariances
+    fit = fit_prior(len(means), mean, means - mean, spread, log_determinant)
+    if side:
+        side, cost = side.refitted(means - mean, spread, log_determinant)
+        fit = fit._replace(divergence=cost)
+    return columns, squares, fit, side
+
+
+def _noise(data: Data, state: State, squares: Array) -> Noise:
+    """Under "auto", the spread and the slope of the noise each cost what a component does."""
+    known = data.standardization.counts, squares, data.trend
+    if data.noise == "common":
+        return common_noise(*known)
+    own = column_noise(*known, state.noise.parameters if np.isfinite(state.elbo) else None)
+    if data.noise == "columns":
+        return own
+    own = replace(own, evidence=own.evidence - 2 * COMPONENT_COST)
+    return max(common_noise(*known), own, key=lambda noise: noise.evidence)
+
+
+def sweep(data: Data, state: State) -> State:
+    """Update the rows, their prior, the columns, their prior and the noise, each to its best."""
+    rank, counts, scaling = state.rank, data.standardization.counts, data.standardization.scaling
+    likelihood, row_side = state.likelihood, state.row_side
+    row_pass = _RowPass(row_problem(data, state, row_side), scaling, likelihood)
+    if row_side:
+        row_pass = replace(row_pass, shifts=row_side.shifts, means=np.empty_like(row_side.shifts))
+    sums, locals_ = row_pass.on_all(data, state.locals_)
+    for_rows = _row_prior(data, state.row_prior, *sums[:4])
+    if row_side:
+        row_side, cost = row_side.refitted(row_pass.means - for_rows.prior.mean, *sums[2:4])
+        for_rows = for_rows._replace(divergence=cost)
+
+    columns, squares, for_columns, column_side = _columns(data, state, Sums(*sums[4:7]))
+
+    constant = data.log_constant
+    if likelihood is not None:
+        tally = Tally(*sums[7:])
+        squares = np.maximum(squares + tally.squares / state.noise.precisions, 0.0)
+        if likelihood.dropout:
+            constant += likelihood.dropout.log_prior(tally.for_dropout)
+        constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
+    squares += _LEAST_VARIANCE * counts
+    noise = _noise(data, state, squares)
+    fit = noise.evidence - for_rows.divergence + constant
+    elbo = fit - for_columns.divergence - COMPONENT_COST * rank
+    priors = for_rows.prior, for_columns.prior
+    state = State(rank, columns, *priors, noise, for_rows.scatter, elbo, fit, likelihood, locals_)
+    return replace(state, row_side=row_side, column_side=column_side)

@@ -1,0 +1,94 @@
+"""An item-to-item term for the most popular columns: the EASE of Steck (2019)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri, spotrf, spotri
+from scipy.sparse import csr_array
+
+from skwlra._backend.gaussians import spans
+from skwlra._data.entries import Entries, find_keys
+from skwlra._data.source import Source
+from skwlra._prediction.pattern import Pattern
+from skwlra._prediction.top_n import Scorer
+from skwlra._utils.typing import Array
+
+# Its matrix is dense, and takes the cube of this to invert.
+_MOST_COLUMNS = 4000
+# From this share of the cells on, dense products are the faster.
+_DENSE = 0.02
+# Up to this condition number, an inverse in float32 keeps three digits.
+_SINGLE_CONDITION = 1e4
+
+
+def head_of(source: Source) -> Array:
+    counts = source.column_counts
+    popular = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
+    return np.sort(popular[counts[popular] > 0])
+
+
+def _indicators(entries: Entries, head: Array) -> csr_array:
+    ones = np.ones(entries.size, np.float32)
+    return csr_array((ones, entries.indices, entries.indptr), entries.shape)[:, head]
+
+
+def _co_counts(part: Source, head: Array) -> tuple[Array]:
+    seen, total = _indicators(part.entries, head), np.zeros((len(head), len(head)), np.float32)
+    for span in spans(seen.shape[0], len(head), least=4096):
+        rows = seen[span]
+        if np.mean(np.diff(rows.indptr) ** 2.0) > (_DENSE * len(head)) ** 2:
+            rows = rows.toarray()
+            total += rows.T @ rows
+        else:
+            total += (rows.T @ rows).toarray()
+    return (total,)
+
+
+def co_counts(source: Source, head: Array) -> Array:
+    """How many rows have both of two columns."""
+    return source.sum_parts(_co_counts, head)[0]
+
+
+def regress(gram: Array, ridge: float) -> Array:
+    """Each column's ridge regression on all the others."""
+    single = np.abs(gram).sum(axis=0).max() < _SINGLE_CONDITION * ridge
+    factorize, invert = (spotrf, spotri) if single else (dpotrf, dpotri)
+    system: Array = gram.astype(np.float32 if single else np.float64).T
+    system[np.diag_indices_from(system)] += ridge
+    inverse = invert(factorize(system, overwrite_a=True)[0], overwrite_c=True)[0]
+    diagonal = np.diagonal(inverse).copy()
+    np.fill_diagonal(inverse, 0)
+    return ((inverse + inverse.T) / -diagonal).astype(np.float32, order="C")
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Stored by field."""
+
+    head: Array
+    coefficients: Array
+    share: float  # of those columns' scores
+
+    def predict(self, entries: Entries) -> Array:
+        seen = _indicators(entries, self.head)
+        dense = seen.nnz > 2 * _DENSE * seen.shape[0] * seen.shape[1]
+        return (seen.toarray() if dense else seen) @ self.coefficients
+
+    def blended(self, values: Array, pattern: Pattern, rows: Array, columns: Array) -> Array:
+        """The factors' `values` for some cells of the training matrix, with this term's share."""
+        flat, (places, found) = values.flatten(), find_keys(self.head, columns.ravel())
+        cells = np.flatnonzero(found)
+        cells = cells[np.argsort(rows.flat[cells], kind="stable")]
+        for span in spans(len(cells), 1):
+            distinct, which = np.unique(rows.flat[cells[span]], return_inverse=True)
+            for part in spans(len(distinct), len(self.head)):
+                own = slice(*np.searchsorted(which, [part.start, part.stop]))
+                at, predicted = cells[span][own], self.predict(pattern.rows(distinct[part]))
+                flat[at] += self.share * (predicted[which[own] - part.start, places[at]] - flat[at])
+        return flat.reshape(values.shape)
+
+    def scorer(self, columns: Array) -> Scorer:
+        """From the factors' own vectors for the columns."""
+        columns = columns.copy()
+        columns[self.head] *= 1 - self.share
+        return Scorer(columns, self.head, lambda entries: self.share * self.predict(entries))

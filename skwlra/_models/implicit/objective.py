@@ -1,0 +1,150 @@
+"""Hu, Koren and Volinsky's objective, as a function of V with every row solved."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Block, Source
+from skwlra._data.standardization import Standardization, moments_of
+from skwlra._models.implicit.confidence import Confidence, count_range
+from skwlra._optim.losses import Squared
+from skwlra._optim.objective import Evaluation, Objective, gram_and_leverages, spectrum
+from skwlra._optim.offsets import Offsets
+from skwlra._optim.penalties import Nuclear
+from skwlra._optim.point import Point
+from skwlra._utils.typing import Array
+
+# float32 is twice as fast, and will do unless a confidence is so near one that the constant
+# drowns the objective. Conjugate gradients cannot reach a slack below its rounding.
+_LEAST_SINGLE_LEVEL, _LEAST_SLACK = 1.2, 1e-8
+
+
+class _WithAllCells(Nuclear):
+    @property
+    def curvature(self) -> tuple[float, float]:
+        return 1.0, self.lam
+
+
+def _ones(entries: Entries, dtype: Any) -> Entries:
+    same = entries.dtype == dtype and np.all(entries.values == 1)
+    return entries if same else replace(entries, values=np.ones(entries.size, dtype))
+
+
+def _least_level(block: Block, confidence: Confidence, weight_unit: float) -> float:
+    return confidence.of(block.own_entries, weight_unit).min(initial=np.inf)
+
+
+def _pass(
+    block: Block,
+    regression: Regression,
+    frames: tuple[Array, Array],
+    whitening: Array | None,
+    slack: float,
+    guesses: Array | None,
+) -> tuple:
+    """`frames` turn the stored guesses into the regression's coordinates, and back."""
+    span = slice(block.rows[0], block.rows[-1] + 1)
+    if slack:
+        guess = np.zeros((len(block.rows), regression.size))
+        guess = guess if guesses is None else guesses[span] @ frames[0].astype(guesses.dtype)
+        scores, loss, products, _ = regression.rough_sums(block, guess, slack, with_totals=False)
+    else:
+        scores = regression.solve(block)
+        loss, products, _ = regression.residual_sums(block, scores, np.empty(0))
+    if guesses is not None:
+        guesses[span] = scores @ frames[1].astype(guesses.dtype)
+    gram, leverage = gram_and_leverages(scores, whitening)
+    return loss, products, regression.leverage_sums(block, leverage), gram, leverage.sum()
+
+
+@dataclass(frozen=True)
+class ClickObjective(Objective):
+    """Σ_seen c·(1 − p)² + Σ_absent p² + lam·(‖Z‖² + ‖V‖²)."""
+
+    constant: float = 0.0
+
+    @classmethod
+    def of(
+        cls, counts: Source, confidence: Confidence, lam: float, *, precise: bool
+    ) -> "ClickObjective":
+        unit, ones = counts.weight_unit, np.ones(counts.shape[1])
+        least, greatest = count_range(counts)
+        is_even = not counts.is_weighted and (least == greatest or confidence.power == 0)
+        if is_even:  # the kernels then read neither values nor weights
+            lone = Entries(np.arange(2), np.zeros(1), np.array([least]), None, 1)
+            level = float(confidence.of(lone, unit)[0])
+        else:
+            level = min(counts.map(_least_level, confidence, unit))
+        single = level >= _LEAST_SINGLE_LEVEL and not precise
+        dtype = np.dtype(np.float32 if single else np.float64)
+        if is_even:
+            source = counts.transformed(_ones, dtype)
+            scaling = make_scaling(0.0, level / (level - 1), (level - 1) * ones)
+        else:
+            source, scaling = (
+                counts.transformed(confidence.entries, unit, dtype),
+                make_scaling(0.0, 1.0, ones),
+            )
+        sizes, *masses = source.sum(moments_of, scaling)[0].T[:3]
+        constant = counts.size * level / (level - 1) if is_even else source.sum(_value_sum)[0]
+        standardization = Standardization(
+            0 * ones, ones, 1.0, scaling, ones, sizes, np.array(masses)
+        )
+        return cls(
+            source,
+            standardization,
+            Squared(),
+            Offsets(False),
+            _WithAllCells,
+            lam,
+            float(constant),
+        )
+
+    def noise(self, value: float) -> float:
+        return super().noise(value + self.constant) + 1e-15 * self.constant
+
+    def evaluate(
+        self,
+        point: Point,
+        earlier: Evaluation | None = None,
+        *,
+        measure: bool = False,
+        batch: Source | None = None,
+        expected: Array | None = None,
+        slack: float = 0.0,
+    ) -> Evaluation:
+        """On the axes of VᵀV, the cells' p² are a ridge on each score."""
+        V, source = np.ascontiguousarray(point.V), self.source
+        squares, axes = spectrum(V.T @ V, np.dtype(np.float64))
+        lengths = np.sqrt(np.maximum(squares, 1e-12 * self.lam))
+        ridge, to_scores = 1 + self.lam / lengths**2, (axes / lengths).T
+        regression = Regression.of(
+            self.standardization.scaling, V @ to_scores.T, ridge, source.dtype
+        )
+        whitening, guesses = None, None if earlier is None else earlier.guesses
+        if measure or earlier is None:  # at the optimum ZᵀZ = VᵀV
+            gram = V.T @ V if earlier is None else earlier.gram
+            values, directions = spectrum(gram, source.dtype)
+            whitening = to_scores @ directions / np.sqrt(values)
+        if guesses is None and not source.is_lazy:
+            guesses = np.zeros((source.shape[0], point.rank), source.dtype)
+        slack = slack if slack >= _LEAST_SLACK else 0.0
+        call = regression, (axes * lengths, to_scores), whitening, slack, guesses
+        loss, products, columns, own_gram, leverage = source.sum(_pass, *call)
+
+        gram = to_scores.T @ own_gram @ to_scores
+        value = loss - self.constant + np.trace(own_gram) + self.penalty.value(V, gram)
+        gradient = 2 * (V @ (gram + self.lam * np.eye(len(gram))) - products @ to_scores)
+        leverage_sums = self._leverage_sums(columns, leverage, earlier)
+        gradient = Point.of(gradient, np.zeros(len(V)))
+        return Evaluation(
+            point, max(float(value), 0.0), gradient, gram, leverage_sums, slack, guesses
+        )
+
+
+def _value_sum(block: Block) -> tuple[float]:
+    return (block.own_entries.values.sum(dtype=np.float64),)

@@ -1,0 +1,169 @@
+"""Refitting to resampled rows, and matching those factors to the model's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.source import Source
+from skwlra._data.standardization import standardize
+from skwlra._models.nmf.descent import Descent, Factorization
+from skwlra._models.nmf.model import NonnegativeModel
+from skwlra._models.nmf.starts import START_TOL, random_start
+from skwlra._utils.checks import check_number
+from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.random import child_generators
+from skwlra._utils.typing import Array
+
+# Of two factors' contributions, as in the US EPA's PMF 5.
+_LEAST_CORRELATION = 0.6
+_TOL, _SIMULATIONS = 1e-5, 25
+_SILENT = ProgressBar(0)
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """What `WeightedNMF.bootstrap` returns."""
+
+    components: Array
+    correlations: Array
+
+    @property
+    def found(self) -> Array:
+        return self.correlations >= _LEAST_CORRELATION
+
+    @property
+    def found_share(self) -> Array:
+        return self.found.mean(axis=0)
+
+    def interval(self, level: float = 0.9) -> tuple[Array, Array]:
+        tail = (1 - check_number("level", level, most=1.0)) / 2
+        counted = self.found | ~self.found.any(axis=0)
+        ends = [
+            np.quantile(self.components[rows, factor], [tail, 1 - tail], axis=0)
+            for factor, rows in enumerate(counted.T)
+        ]
+        low, high = np.stack(ends, axis=1)
+        return low, high
+
+
+def _directions(contributions: Array) -> Array:
+    """Unit columns whose products are correlations. Two constant ones count as alike."""
+    centered = contributions - contributions.mean(axis=0)
+    flat = np.linalg.norm(centered, axis=0) <= 1e-9 * np.linalg.norm(contributions, axis=0)
+    columns = np.where(flat, contributions, centered)
+    lengths = np.linalg.norm(columns, axis=0)
+    return columns / np.where(lengths > 0, lengths, 1.0)
+
+
+def _own_parts(directions: Array) -> Array:
+    """What the other columns do not explain of each, at unit length."""
+    duals = np.linalg.pinv(directions, rcond=1e-8).T
+    lengths = np.linalg.norm(duals, axis=0)
+    return duals / np.where(lengths > 0, lengths, 1.0)
+
+
+def _pairs(base: Array, found: Array) -> tuple[Array, Array]:
+    """The found factor for each of the base's, and the lesser of two correlations between them.
+
+    The pieces of a source that was split all rise and fall together, which only the partial
+    correlation sees through.
+    """
+    base, found = _directions(base), _directions(found.astype(np.float64))
+    plain = base.T @ found
+    pairs = linear_sum_assignment(plain, maximize=True)
+    return pairs[1], np.minimum(plain, _own_parts(base).T @ _own_parts(found))[pairs]
+
+
+def _simulated_entries(
+    entries: Entries, model: NonnegativeModel, weight_unit: Any, noise: float, seed: int
+) -> Entries:
+    """Parts that are not kept get the same noise in every pass, and each its own."""
+    rng = np.random.default_rng([seed, int(np.count_nonzero(entries.values))])
+    weights = standardized(entries, model.scaling(weight_unit))[1]
+    contributions = model.transform(source_of(entries), weight_unit)
+    fitted = in_cells(entries, contributions, model.components.T.astype(np.float64))
+    return replace(entries, values=rng.normal(fitted, model.unit * np.sqrt(noise / weights)))
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """A fitted model with its training rows. `lam` and `noise` are in the solvers' units."""
+
+    source: Source
+    model: NonnegativeModel
+    weight_unit: float | Array
+    lam: float
+    noise: float
+    max_iter: int
+    tol: float
+
+    @cached_property
+    def _rows(self) -> Source:
+        """Each refit runs in a thread of its own."""
+        return self.source.on_one_thread()
+
+    @cached_property
+    def _contributions(self) -> Array:
+        return self.model.transform(self._rows, self.weight_unit)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return standardize(self._rows, None, None).sizes
+
+    def _from_model(self, source: Source) -> Descent:
+        model, lam = self.model, self.lam
+        problem = Factorization(
+            source, model.scaling(self.weight_unit), lam, model.loss, model.prior
+        )
+        known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
+        return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, rough=True)
+
+    def _matched(self, descent: Descent, base: Array) -> tuple[Array, Array]:
+        at = descent.finish(self.max_iter, max(self.tol, _TOL), _SILENT).at
+        assert at.guesses is not None
+        (order, correlations), means = _pairs(base, at.guesses), base.mean(axis=0)
+        scales = at.guesses.mean(axis=0)[order] / np.where(means > 0, means, 1.0)
+        return (at.profiles[:, order] * scales).T * self.model.unit, correlations
+
+    def _resampled(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        n_rows, rank = self._contributions.shape
+        rows, limits = rng.choice(n_rows, (n_rows,)), (self.max_iter, self.tol)
+        near = self._from_model(self._rows.resampled(rows))
+        fresh = random_start(near.problem, self._sizes, rank, rows[0], limits, rng, _SILENT)
+        # A fresh start that is as good shows how far the data leaves the factors open.
+        best = fresh if fresh.at.value <= near.at.value * (1 + 2 * START_TOL) else near
+        return self._matched(best, self._contributions[rows])
+
+    def _simulated(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        noise = self.model, self.weight_unit, self.noise, int(rng.integers(2**63))
+        simulated = self._rows.transformed(_simulated_entries, *noise)
+        return self._matched(self._from_model(simulated), self._contributions)
+
+    def _repeat(
+        self, refit: Callable, count: int, rng: np.random.Generator, bar: ProgressBar
+    ) -> Bootstrap:
+        results = []
+        for result in self.source.threads.map(refit, child_generators(rng, count)):
+            results.append(result)
+            bar.advance("")
+        return Bootstrap(*map(np.array, zip(*results, strict=True)))
+
+    def bootstrap(self, count: int, rng: np.random.Generator, bar: ProgressBar) -> Bootstrap:
+        """Noise that meets the bounds biases the profiles, which resampled rows cannot show.
+
+        So the bias is measured on data simulated from the model, and taken off.
+        """
+        bar.begin("resampling", count + min(count, _SIMULATIONS), " fits")
+        resampled = self._repeat(self._resampled, count, rng, bar)
+        simulated = self._repeat(self._simulated, min(count, _SIMULATIONS), rng, bar)
+        known, found = self.model.components, simulated.found[..., None]
+        bias = np.sum((simulated.components - known) * found, axis=0) / len(found)
+        components = np.maximum(resampled.components - bias, 0.0).astype(known.dtype)
+        return replace(resampled, components=components)

@@ -1,0 +1,155 @@
+"""Alternating non-negative least squares, with momentum on the profiles."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._backend.gap_prior import GapPrior, GapRegression
+from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
+from skwlra._backend.regression import Regression
+from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._data.standardization import moments_of
+from skwlra._optim.losses import Loss
+from skwlra._optim.monitor import Monitor
+from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.typing import Array
+
+# Momentum makes single passes uneven, so at least the gain of this many is taken to be left.
+WINDOW = 5
+# Of the data's variance. An objective below it is an exact fit, to three digits.
+_NEGLIGIBLE = 1e-6
+# Of the data's sum of squares, from which the objective comes by subtraction: two digits.
+_ROUNDING = 100 * np.finfo(float).eps
+
+
+class Step(NamedTuple):
+    """The rows, solved for some profiles, and the columns, solved for those rows."""
+
+    profiles: Array  # a column for each factor, in the solvers' units
+    value: float
+    following: Array
+    guesses: Array | None  # the rows' scores, where they fit in memory
+    squares: Array  # each factor's Σ z²
+
+
+def balanced(profiles: Array, squares: Array) -> Array:
+    """At the scale of least penalty, for scores with those sums of `squares`."""
+    lengths = np.sum(profiles**2, axis=0)
+    return profiles * (squares / np.where(lengths > 0, lengths, 1.0)) ** 0.25
+
+
+@skips_zeros()
+def _pass(block: Block, regression: Any, guesses: Array | None, rough: bool) -> tuple:
+    if guesses is None:
+        found = regression.alternate(block, np.zeros((len(block.rows), regression.size)))
+    else:
+        first = block.first_row + block.rows[0]
+        found = regression.alternate(block, guesses[first : first + len(block.rows)], rough=rough)
+    return *found, np.einsum("il,il->l", found.scores, found.scores)
+
+
+def _sums(block: Block, *arguments: Any) -> tuple:
+    return _pass(block, *arguments)[1:]
+
+
+def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
+    return regression if prior is None else GapRegression.around(regression, prior)
+
+
+@dataclass(frozen=True)
+class Factorization:
+    """Σ loss(w·(a − z·v)²) + lam·(‖Z‖² + ‖V‖²) + any prior's term, for Z, V ≥ 0.
+
+    The data a has a mean square of one.
+    """
+
+    source: Source
+    scaling: Array
+    lam: float
+    loss: Loss
+    prior: GapPrior | None = None
+
+    @cached_property
+    def floors(self) -> tuple[float, float]:
+        """An objective that is negligible, and a gain that rounding hides."""
+        _, masses, _, sums, squares, _ = self.source.sum(moments_of, self.scaling)[0].T
+        variation = squares.sum() - sums**2 @ (1 / np.where(masses > 0, masses, np.inf))
+        # Wild values may have inflated both.
+        variation, total = np.clip([variation, squares.sum()], 0, self.source.size)
+        return _NEGLIGIBLE * variation, _ROUNDING * total
+
+    def regression(self, profiles: Array) -> Regression:
+        ridge = np.full(profiles.shape[1], self.lam)
+        plain = NonnegativeRegression.of(self.scaling, profiles, ridge, self.source.dtype)
+        return self.loss.applied_to(with_prior(plain, self.prior))
+
+    def step(self, profiles: Array, guesses: Array | None = None, *, rough: bool = False) -> Step:
+        source, ridge = self.source, np.full(profiles.shape[1], self.lam)
+        call = _pass if source.is_local else _sums, self.regression(profiles), guesses, rough
+        guesses, sums = (
+            source.stack_and_sum(len(ridge), *call)
+            if source.is_local
+            else (None, source.sum(*call))
+        )
+        value, grams, sides, squares = sums
+        following = profiles.copy()
+        solve_nonnegative(grams, sides, ridge, following)
+        if self.lam > 0:  # alternation is slow to find this
+            following = balanced(following, squares)
+        value = max(float(value), 0.0) + self.lam * float(np.sum(profiles**2))
+        return Step(profiles, value, following, guesses, squares)
+
+
+@dataclass
+class Descent:
+    """One start. Its objective never rises, because a step that would raise it is not taken."""
+
+    problem: Factorization
+    at: Step
+    monitor: Monitor
+
+    @classmethod
+    def of(cls, problem: Factorization, profiles: Array) -> "Descent":
+        monitor = Monitor(1, 0.0)
+        at = problem.step(profiles)
+        monitor.log(at.value, objective=at.value)
+        return cls(problem, at, monitor)
+
+    @property
+    def size(self) -> float:
+        """Of the objective, to which tolerances refer."""
+        return self.at.value + sum(self.problem.floors)
+
+    def run(self, max_iter: int, tol: float, bar: ProgressBar, *, rough: bool = False) -> "Descent":
+        """Go on until it meets `tol`, or has made `max_iter` passes in all."""
+        problem, monitor, streak, earlier = self.problem, self.monitor, 0, self.at.following
+        monitor.max_iter, monitor.tol, monitor.converged = max_iter, tol, False
+        monitor.forget_trend()
+        recent = deque([self.at.value], WINDOW + 1)
+        while monitor.running:
+            ahead, momentum = self.at.following, (streak + 3) / (streak + 6) if streak else 0.0
+            pushed = np.maximum(ahead + momentum * (ahead - earlier), 0.0)
+            # Momentum must not empty a profile, from which there is no way back.
+            pushed = np.where(pushed.any(axis=0), pushed, ahead)
+            step = problem.step(pushed, self.at.guesses, rough=rough)
+            if step.value <= self.at.value or streak == 0:
+                self.at, earlier, streak = step, ahead, streak + 1
+            else:
+                streak = 0
+            recent.append(value := self.at.value)
+            monitor.log(value, objective=value)
+            bar.advance(f"objective={value / problem.source.size:.6g} of the sum of squares")
+            if len(recent) > WINDOW:
+                gain = max(monitor.extrapolated_gain(), recent[0] - value)
+                monitor.stop_if_below(gain, self.size, problem.floors[1])
+        return self
+
+    def finish(self, max_iter: int, tol: float, bar: ProgressBar) -> "Descent":
+        """Rough passes do most of the work, and exact ones decide that it is done."""
+        settled = self.run(max_iter - WINDOW, tol, bar, rough=True).monitor.converged
+        # A few passes without momentum gain little, however far there is to go.
+        self.run(max_iter, tol, bar).monitor.converged &= settled
+        return self

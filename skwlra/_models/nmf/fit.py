@@ -1,0 +1,196 @@
+"""One fit: from the data to ordered profiles and their χ²."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.cells import standardized
+from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._data.standardization import Measured, standardize
+from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
+from skwlra._models.nmf.model import NonnegativeModel, last_pass
+from skwlra._models.nmf.pilot import Pilot
+from skwlra._models.nmf.starts import (
+    random_profiles,
+    random_start,
+    rough_fit,
+    split_means,
+    until_no_minimum_is_left,
+)
+from skwlra._models.nmf.steep import stages
+from skwlra._models.nmf.tuning import choose_prior, prior_for_later_gaps
+from skwlra._optim.losses import LOSSES, Squared
+from skwlra._optim.penalties.base import LARGEST_LAM
+from skwlra._robust.pilot import without_outliers
+from skwlra._robust.scale import NoiseScale, degrees_of_freedom
+from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.typing import Array
+from skwlra._utils.warn import warn_caller
+
+# Of the weighted sum of squares. Pure noise about zero has half.
+_MUCH_NEGATIVE = 0.25
+# Each step of the search goes on from the last, so a fit that is cut short catches up in the next.
+_PASSES_PER_STEP = 6 * WINDOW
+
+
+@dataclass(frozen=True)
+class Settings:
+    rank: int
+    lam: float | None  # None stands for "auto", as does the next but one
+    loss: str
+    n_init: int | None
+    max_iter: int
+    tol: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: NonnegativeModel
+    measured: Measured
+    descent: Descent
+    contributions: Any
+    column_chi2: Array  # in the user's weights, like `starts`
+    starts: Array
+    expected_chi2: int
+    noise: float  # the variance of √w·r, in the solvers' units
+    lam: float  # in the user's unit
+
+
+@skips_zeros()
+def _negative_squares(block: Block, scaling: Array) -> tuple[float]:
+    values, weights = standardized(block.own_entries, scaling)
+    return (weights @ np.minimum(values, 0) ** 2,)
+
+
+def _warn_if_negative(source: Source, measured: Measured) -> None:
+    share = source.sum(_negative_squares, measured.scaling)[0] / source.size
+    if share > _MUCH_NEGATIVE:
+        warn_caller(
+            f"Negative values make up {share:.0%} of the weighted sum of squares of X, and "
+            "non-negative factors cannot fit them. Do not centre the data first, and mark "
+            "sentinel values such as -999 as NaN.",
+            UserWarning,
+        )
+
+
+def _penalty(block: Block, regression: Any) -> tuple[float, Array]:
+    scores = regression.solve(block)
+    return regression.penalty(block, scores), np.sum(scores[block.lengths > 0] ** 2, axis=0)
+
+
+def _penalty_and_squares(descent: Descent) -> tuple[float, Array]:
+    """The rows' share of the penalty, and each factor's Σ z²."""
+    problem, at = descent.problem, descent.at
+    if problem.prior is None:
+        return problem.lam * at.squares.sum(), at.squares
+    regression = replace(problem, loss=Squared()).regression(at.profiles)
+    penalty, squares = problem.source.sum(_penalty, regression)
+    return float(penalty), squares
+
+
+def _loss(descent: Descent) -> float:
+    at, penalty = descent.at, _penalty_and_squares(descent)[0]
+    return max(at.value - penalty - descent.problem.lam * np.sum(at.profiles**2), 0.0)
+
+
+def _equivalent_lam(descent: Descent) -> float:
+    """The lam whose penalty on these factors would be as large as the prior's term."""
+    penalty, squares = _penalty_and_squares(descent)
+    least_squares = 2 * np.sqrt(squares) @ np.linalg.norm(descent.at.profiles, axis=0)
+    return float(penalty / (least_squares or 1.0))
+
+
+def _model(problem: Factorization, profiles: Array, measured: Measured) -> NonnegativeModel:
+    """With contributions that average one, and the factor of the largest sum first."""
+    lengths, source = np.sum(profiles**2, axis=0), problem.source
+    ridge = problem.lam / np.where(lengths > 0, lengths, 1.0)
+    unit, others = measured.unit, (measured.weight_factors, problem.loss, problem.prior)
+    model = NonnegativeModel.of(profiles.T * unit, unit, ridge, *others)
+    regression = model.regression(source.weight_unit, source.dtype)
+    totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0]
+    components = model.components * (totals / source.filled_shape[0])[:, None]
+    if problem.prior is not None:
+        seen = measured.counts > 0
+        components[:, ~seen] = components[:, seen].mean(axis=1, keepdims=True)
+    order = np.argsort(-components.sum(axis=1), kind="stable")
+    components = np.ascontiguousarray(components[order], dtype=source.dtype)
+    return NonnegativeModel.of(components, unit, ridge[order], *others)
+
+
+def _best_start(
+    problem: Factorization,
+    measured: Measured,
+    settings: Settings,
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> tuple[Descent, list[float]]:
+    """The best start, under any prior that the gaps need, and the losses of all."""
+    rank, limits, source = settings.rank, (settings.max_iter, settings.tol), problem.source
+    first: list[Descent] = []
+    if settings.lam is None and source.size < np.prod(source.shape):
+        drawn = partial(random_profiles, source, measured.sizes, rank, 0, rng)
+
+        def refit(problem: Factorization, profiles: Array) -> Array:
+            brief = min(settings.max_iter, _PASSES_PER_STEP), settings.tol
+            return rough_fit(problem, profiles, drawn, brief, bar).at.profiles
+
+        bar.begin("choosing lam", None)
+        prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
+        problem = replace(problem, prior=prior)
+        first.append(rough_fit(problem, profiles, drawn, limits, bar))
+
+    bar.begin(f"trying {settings.n_init or 'several'} starts", None)
+    others = (random_start(problem, measured.sizes, rank, n, limits, rng, bar) for n in count())
+    starts = chain(first, others)
+    best, losses = None, []
+    for descent in (
+        islice(starts, settings.n_init) if settings.n_init else until_no_minimum_is_left(starts)
+    ):
+        losses.append(_loss(descent))
+        if best is None or descent.at.value < best.at.value:
+            best = descent
+    assert best is not None
+    return best, losses
+
+
+def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: ProgressBar) -> Fit:
+    """Under a robust loss, all but the last descent see a copy without the wild values."""
+    rank, limits, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
+    pilot = partial(Pilot.of, rank, rng, bar)
+    clean = source if loss.is_squared else without_outliers(source, pilot)
+    measured = standardize(clean, None, None)
+    _warn_if_negative(clean, measured)
+    lam = min((settings.lam or 0.0) / measured.unit, LARGEST_LAM)
+    equal = measured.equal_weights and source.size == np.prod(source.shape)
+    sources = stages(clean.coarse() if equal else clean)
+    problem = Factorization(next(sources), measured.scaling, lam, Squared())
+
+    best, losses = _best_start(problem, measured, settings, rng, bar)
+    bar.begin("fitting", settings.max_iter)
+    problem = best.finish(*limits, bar).problem
+    for steeper in sources:
+        problem = replace(problem, source=steeper)
+        best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
+    chosen_lam = _equivalent_lam(best) * measured.unit if settings.lam is None else settings.lam
+    if settings.lam is None and problem.prior is None:
+        problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
+    unknowns = rank * sum(source.filled_shape)
+    if loss.is_squared:
+        noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
+        noise = max(noise, float(np.finfo(source.dtype).eps))
+    else:
+        noise = NoiseScale.of(clean, unknowns).variance(clean, problem.regression(best.at.profiles))
+        problem = replace(problem, source=source, loss=loss(noise**0.5))
+        best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
+
+    model = _model(problem, best.at.profiles, measured)
+    regression = model.regression(source.weight_unit, source.dtype)
+    contributions, (_, squares) = source.stack_and_sum(rank, last_pass, model, regression)
+    with np.errstate(over="ignore"):
+        to_user = (measured.unit / np.sqrt(measured.weight_factors[0])) ** 2
+        chi2 = squares * to_user, np.sort(losses) * to_user
+    expected = max(source.size - unknowns, 1)
+    return Fit(model, measured, best, contributions, *chi2, expected, noise, chosen_lam)

@@ -1,0 +1,78 @@
+"""Fitted profiles, and their answer to any rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gap_prior import GapPrior
+from skwlra._backend.nonnegative import NonnegativeRegression
+from skwlra._backend.regression import Regression
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Block, skips_zeros
+from skwlra._models.nmf.descent import with_prior
+from skwlra._optim.losses import Loss
+from skwlra._prediction.ridge_rows import RowModel
+from skwlra._utils.typing import Array
+
+
+@dataclass(frozen=True)
+class NonnegativeModel(RowModel):
+    """Its `components` have any length, and its `ridge` is for profiles of length one."""
+
+    prior: GapPrior | None
+
+    @classmethod
+    def of(
+        cls,
+        components: Array,
+        unit: float,
+        ridge: Array,
+        weight_factors: Array,
+        loss: Loss,
+        prior: GapPrior | None,
+    ) -> "NonnegativeModel":
+        mean, scale = np.zeros_like(components[0]), np.ones_like(components[0])
+        return cls(components, mean, scale, unit, ridge, None, weight_factors, loss, prior)
+
+    @property
+    def lengths(self) -> Array:
+        """Of the profiles, in the solvers' units. An empty one counts as one."""
+        lengths = np.linalg.norm(self.components.astype(np.float64) / self.unit, axis=1)
+        return np.where(lengths > 0, lengths, 1.0)
+
+    @property
+    def directions(self) -> Array:
+        return self.components.T.astype(np.float64) / self.unit / self.lengths
+
+    def scaling(self, weight_unit: float | Array) -> Array:
+        # The profile of a column that had no entry is a guess, which says nothing of a row.
+        known = True if self.prior is None else self.prior.weights > 0
+        return make_scaling(0.0, 1 / self.unit, self.weight_factors * weight_unit * known)
+
+    def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
+        arguments = self.scaling(weight_unit), self.directions, self.ridge, dtype
+        return self.loss.applied_to(with_prior(NonnegativeRegression.of(*arguments), self.prior))
+
+    def in_data_units(self, scores: Array) -> Array:
+        return super().in_data_units(scores / self.lengths / self.unit)
+
+    def _only_projects(self, *_: object) -> bool:
+        return False
+
+
+def _last_pass_on_nonzeros(block: Block, model: NonnegativeModel, regression: Any) -> tuple:
+    scores = regression.solve(block)
+    contributions = model.in_data_units(scores)
+    return contributions, contributions.sum(axis=0), regression.column_losses(block, scores)
+
+
+@skips_zeros(_last_pass_on_nonzeros)
+def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:
+    """The contributions, their sum over rows with entries, and each column's Σ w·r²."""
+    entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
+    values, weights = standardized(entries, regression.scaling)
+    squares = weights * (values - in_cells(entries, scores, regression.design)) ** 2
+    contributions = model.in_data_units(scores)
+    return contributions, contributions[block.lengths > 0].sum(axis=0), entries.column_sums(squares)

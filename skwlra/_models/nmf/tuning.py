@@ -1,0 +1,126 @@
+"""Choosing how firmly the gaps are held to their columns' means, on hidden entries."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gap_prior import GapPrior
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.scaling import CAP, WEIGHT
+from skwlra._data.source import Block, Source
+from skwlra._models.nmf.columns import Columns
+from skwlra._models.nmf.descent import Descent, Factorization
+from skwlra._robust.weights import WEIGHT_CAP, geometric_mean_weights
+from skwlra._selection.holdout import folds
+from skwlra._selection.search import SETTLED, Search, grouped
+from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.typing import Array
+
+# The first gives the columns' means. Each next one is a quarter, down to where the bias that it
+# causes is the rounding error of float32.
+_STRENGTHS = (math.inf, *4.0 ** -np.arange(13))
+# A sample of a complete table on which a squared error is known to 1%, and whose profiles absorb a
+# twentieth of the noise at most.
+_SAMPLED_CELLS, _ROWS_PER_FACTOR = 200_000, 20
+
+# From a problem and some profiles to better ones.
+Refit = Callable[[Factorization, Array], Array]
+
+
+def _hidden_losses(block: Block, regression: Any, scaling: Array) -> tuple[Array]:
+    hidden = block.hidden
+    assert hidden is not None
+    values, weights = standardized(hidden, scaling)
+    errors = values - in_cells(hidden, regression.solve(block), regression.design)
+    return (grouped(hidden.row_indices() + block.first_row, weights * errors**2),)
+
+
+@dataclass
+class _Path:
+    """Fits without one fold, each of which starts from that of the next stronger prior."""
+
+    problem: Factorization
+    columns: Columns
+    grading: Array  # a scaling
+    refit: Refit
+    start: Array
+    fits: list[Array] = field(default_factory=list)
+
+    def _at(self, step: int) -> Factorization:
+        return replace(self.problem, prior=self.columns.prior(_STRENGTHS[step]))
+
+    def __call__(self, step: int) -> Array:
+        while len(self.fits) <= step:
+            self.fits.append(self.refit(self._at(len(self.fits)), [self.start, *self.fits][-1]))
+        regression = self._at(step).regression(self.fits[step])
+        return self.problem.source.sum(_hidden_losses, regression, self.grading)[0]
+
+
+class Choice(NamedTuple):
+    prior: GapPrior
+    profiles: Array  # fitted under it, without some entries
+    strength: float
+
+
+def _worth_trying(search: Search[int]) -> Iterator[int]:
+    """Steps, until the loss has risen twice, or has fallen and then stopped changing."""
+    best, rises = 0, 0
+    yield 0
+    for step in range(1, len(_STRENGTHS)):
+        yield step
+        best = min(best, step, key=search.loss)
+        excess, margin = search.difference(step, best), SETTLED * search.loss(best)
+        rises = rises + 1 if excess.mean > max(excess.standard_error, margin) else 0
+        is_flat = np.ptp([search.loss(each) for each in range(step + 1)[-3:]]) < margin
+        if rises == 2 or (is_flat and search.loss(step) < search.loss(0) / 2):
+            return
+
+
+def choose_prior(
+    problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
+) -> Choice:
+    """`start` makes the first profiles from the columns' means."""
+    source, scaling, grading = problem.source, problem.scaling, problem.scaling.copy()
+    stored = geometric_mean_weights(source)
+    typical, grading[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
+
+    def path(rest: Source) -> _Path:
+        columns = Columns.of(rest, scaling, typical)
+        return _Path(replace(problem, source=rest), columns, grading, refit, start(columns.means))
+
+    columns = Columns.of(source, scaling, typical)
+    search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
+    if not search.folds:
+        return Choice(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
+    step, first = search.choose(list(_worth_trying(search))), search.folds[0]
+    assert isinstance(first, _Path)
+    return Choice(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
+
+
+def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: ProgressBar) -> GapPrior:
+    """Complete data determines the profiles well, so one pass lets them forget what is hidden."""
+    profiles, source = fitted.at.profiles, fitted.problem.source
+    n_rows = max(_SAMPLED_CELLS // source.shape[1], _ROWS_PER_FACTOR * profiles.shape[1])
+    rows, scaling = source.some_rows(n_rows), fitted.problem.scaling
+    n_columns = max(_SAMPLED_CELLS // rows.shape[0], _ROWS_PER_FACTOR * profiles.shape[1])
+    chosen, cells = np.arange(len(scaling)), rows
+    if n_columns < len(scaling):  # or wide sparse data would spend most of its fit here
+        chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
+        cells = rows.transformed(Entries.take_columns, chosen)
+    sample = replace(
+        fitted.problem, source=source_of(cells.entries, source.threads), scaling=scaling[chosen]
+    )
+
+    def refit(problem: Factorization, _: Array) -> Array:
+        return problem.step(profiles[chosen]).following
+
+    bar.begin("preparing for gaps", None)
+    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
+    columns = Columns.of(rows, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT])
+    # A longer row has more gaps, and needs no more from all of them together.
+    return columns.prior(strength * len(chosen) / len(scaling))

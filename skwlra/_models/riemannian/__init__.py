@@ -1,0 +1,1 @@
+"""The fit of `RiemannianWLRA`: starts, lam and rank, SGD, streaming, checkpoints and factors."""

@@ -1,0 +1,157 @@
+"""Fits without the entries of one fold, graded on those and on the rest.
+
+The grades use *balanced* weights: each weight over its column's typical one, and capped. The
+user's weights would let a few heavy cells, or a column in a small unit, decide alone.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
+from skwlra._data.scaling import WEIGHT
+from skwlra._data.source import Block
+from skwlra._models.riemannian.problem import Problem
+from skwlra._optim.solvers.lbfgs import lbfgs
+from skwlra._optim.solvers.progress import Listener, Progress
+from skwlra._optim.start import Start
+from skwlra._robust.weights import WEIGHT_CAP
+from skwlra._selection.search import ENOUGH_HIDDEN, N_GROUPS, NEGLIGIBLE, grouped
+from skwlra._utils.typing import Array
+
+# A trial is solved ten times finer than the differences that a search heeds. One that needs more
+# passes is fitting noise, which its hidden entries show by then.
+_TOL, _PASSES = NEGLIGIBLE / 10, 30
+# As in GridSearchCV.
+_USUAL_FOLDS = 5
+
+
+class Grades(NamedTuple):
+    """Mean squared errors of standardised entries."""
+
+    training: float
+    # Both for each group of rows, and scaled so that their mean is that of the hidden entries.
+    hidden: Array
+    as_weighted: Array  # under the user's own weights
+
+    @classmethod
+    def of(cls, numbers: Array) -> "Grades":
+        return cls(float(numbers[0]), *np.split(numbers[1:], 2))
+
+    @property
+    def numbers(self) -> Array:
+        return np.hstack(self)
+
+
+class _Balance(NamedTuple):
+    typical: Array  # in the unit of the solved matrix's stored weights
+    by_row: bool  # as in a transposed matrix
+
+    @classmethod
+    def of(cls, problem: Problem) -> "_Balance":
+        stored = 1.0 if problem.is_transposed else problem.measured.scaling[:, WEIGHT]
+        return cls(problem.typical_weights / stored, problem.is_transposed)
+
+    def weights(self, entries: Entries, first_row: int) -> Array:
+        lines = entries.row_indices() + first_row if self.by_row else entries.indices
+        return np.minimum(entries.new_weights() / self.typical[lines], WEIGHT_CAP)
+
+
+def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
+    """Σ w·r² for each field of `Grades`, and Σ w."""
+    scores, hidden = regression.solve(block), block.hidden
+    assert hidden is not None
+
+    def errors(entries: Entries) -> tuple[Array, Array, Array]:
+        values, weights = standardized(entries, regression.scaling)
+        squares = (values - in_cells(entries, scores, regression.design)) ** 2
+        return squares, weights, balance.weights(entries, block.first_row)
+
+    (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
+    rows = hidden.row_indices() + block.first_row
+    sums = Grades(
+        kept @ kept_squares, grouped(rows, balanced * squares), grouped(rows, weights * squares)
+    )
+    return sums.numbers, np.array([kept.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS])
+
+
+# The fold's number, the rank, and the solvers' lam.
+Key = tuple[int, int, float]
+
+
+@dataclass
+class Trials:
+    """The grades of any rank and lam on any fold. Each fit begins as the last descent will.
+
+    So the grades do not depend on the order in which they are asked for, and they describe the
+    minimum that the last descent will find.
+    """
+
+    problem: Problem
+    start: Callable[[int, Array], Start]  # for a rank and a fold
+    unused: Iterator[Array]  # folds of the solved matrix
+    listener: Listener | None
+    known: dict[Key, Grades]
+    on_grade: Callable[[dict[Key, Grades]], None] = lambda known: None
+
+    def __post_init__(self) -> None:
+        self._folds: list[Array] = []
+        self._starts: dict[tuple[int, int], Start] = {}
+        self._balance = _Balance.of(self.problem)
+
+    def numbers(self) -> Iterator[int]:
+        """Those of all folds, which are drawn as they are first needed."""
+        for number in count():
+            if number == len(self._folds):
+                if (fold := next(self.unused, None)) is None:
+                    return
+                self._folds.append(fold)
+            yield number
+
+    def enough(self, most: float = ENOUGH_HIDDEN) -> list[int]:
+        """The first folds, as many as hide that many entries, and at most five."""
+        chosen, hidden = [], 0
+        for number in islice(self.numbers(), _USUAL_FOLDS):
+            chosen.append(number)
+            if (hidden := hidden + len(self._folds[number])) >= most:
+                break
+        return chosen
+
+    def grades(self, number: int, rank: int, lam: float) -> Grades:
+        if (key := (number, rank, lam)) not in self.known:
+            if (number, rank) not in self._starts:
+                self._starts[number, rank] = self.start(rank, self._folds[number])
+            self.known[key] = self._grade(self._folds[number], self._starts[number, rank], lam)
+            self.on_grade(self.known)
+        return self.known[key]
+
+    def same(self, lam: float) -> float:
+        """A lam that was graded and equals this one but for rounding, or else this one."""
+        return next((key[2] for key in self.known if math.isclose(key[2], lam)), lam)
+
+    def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> Grades:
+        training, *by_group = zip(*(self.grades(at, rank, lam) for at in numbers), strict=True)
+        return Grades(float(np.mean(training)), *map(np.concatenate, by_group))
+
+    def _grade(self, fold: Array, start: Start, lam: float) -> Grades:
+        solved = self.problem.solved
+        objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
+        progress = Progress(_PASSES, _TOL, self.listener, rough=True)
+        fit = lbfgs(objective, start.evaluate(objective, slack=_TOL), progress)
+        sums, masses = objective.source.sum(
+            _sums, objective.regression(fit.point)[0], self._balance
+        )
+        errors = sums / np.maximum(np.repeat(masses, [1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny)
+        return Grades.of(np.maximum(errors, self.floor))
+
+    @property
+    def floor(self) -> float:
+        """Errors within ten times those of rounding all tie."""
+        solved = self.problem.solved
+        return 10**2 * solved.rounding_floor / solved.source.size

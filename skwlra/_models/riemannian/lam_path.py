@@ -1,0 +1,196 @@
+"""Choosing lam for one rank, by the errors on hidden entries along a path of values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from skwlra._models.riemannian.holdout_fits import Grades, Trials
+from skwlra._models.riemannian.problem import Problem
+from skwlra._optim.penalties.base import LARGEST_LAM
+from skwlra._optim.start import largest_singular_value
+from skwlra._selection.search import N_GROUPS, NEGLIGIBLE, SETTLED, Difference, Search
+from skwlra._utils.typing import Array
+
+# A lam this far below the typical one changes a fit by about the root of float64's rounding, and
+# so its squared errors by no more than rounding does.
+_LEAST_SHARE = 1e-9
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The values of lam at which a problem's fit changes, in the solvers' unit."""
+
+    natural: float  # see `Penalty.natural_lam`
+    typical: float  # the same, for an entry of typical rather than mean weight
+    # That of the last column to be fitted, over `typical`. The error may dip anywhere above it.
+    evenness: float
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Scales":
+        solved, measured, rng = problem.solved, problem.measured, np.random.default_rng(0)
+        largest = partial(largest_singular_value, solved, problem.solved_offsets, rng)
+        natural = solved.penalty_type.natural_lam(solved.density, largest)
+        seen = measured.counts > 0
+        weights, sizes = problem.typical_weights[seen], (measured.sizes / measured.scale)[seen]
+        weight = float(np.exp(np.average(np.log(weights), weights=measured.counts[seen])))
+        # A light column is only fitted once lam is below its weight, and a large one is only
+        # predicted from the others once lam is below the squared ratio of their sizes.
+        ratio = np.median(sizes[sizes > 0]) / sizes.max() if sizes.any() else 1.0
+        evenness = max(float(weights.min() / weight * ratio**2), _LEAST_SHARE**2)
+        return cls(natural, natural * weight, evenness)
+
+    @property
+    def last_dip(self) -> float:
+        return self.typical * self.evenness
+
+    @property
+    def end(self) -> float:
+        return self.typical * min(_LEAST_SHARE, self.evenness * NEGLIGIBLE / 10)
+
+
+class Path:
+    """The grades of one rank at falling values of lam, on some `folds`, and the choice among them.
+
+    A lam has three duties. It should predict the hidden entries best. It should fit the whole
+    table nearly as well as any, so that one with few gaps gets nearly its PCA. And above both, it
+    must not fill the gaps worse than the offsets alone do.
+    """
+
+    def __init__(self, trials: Trials, folds: list[int], scales: Scales, rank: int) -> None:
+        self._trials, self._scales, self._penalty = (
+            trials,
+            scales,
+            trials.problem.solved.penalty_type,
+        )
+        self.folds, self._grades = folds, partial(trials.pooled, folds, rank)
+        self._plain = trials.pooled(folds, rank, LARGEST_LAM)
+        source = trials.problem.solved.source
+        self._n_gaps = math.prod(source.filled_shape) - source.size
+        self._gap_share = self._n_gaps / (self._n_gaps + source.size)
+        # A penalty that does more than shrink is meant to denoise the observed cells too. Their
+        # error then only matters where one column could own the hidden error.
+        if not self._penalty.only_shrinks and scales.evenness > SETTLED:
+            self._gap_share = 1.0
+        self.lams: list[float] = []
+
+    def _overall(self, grades: Grades) -> float:
+        """The error to expect over all cells."""
+        return self._gap_share * grades.hidden.mean() + (1 - self._gap_share) * grades.training
+
+    def _beats_plain(self, grades: Grades) -> bool:
+        """Within sampling error: that of the hidden entries, or of a mean over the real gaps."""
+        excess = Difference.of(grades.as_weighted - self._plain.as_weighted)
+        share = excess.mean / self._plain.as_weighted.mean()
+        return not excess.is_clear or self._n_gaps * share**2 <= 2
+
+    def walk(self, first: float | None, *, is_local: bool = False) -> "Path":
+        """From `first`, down and then up, for as long as a better lam may lie that way.
+
+        Unless it `is_local`, it looks for further dips.
+        """
+        scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
+        self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
+        while self.lams[-1] > scales.end and self._may_gain_below(is_local):
+            lam = self.lams[-1] / step(self.lams[-1])
+            # Among uneven columns there is far to go, and a local walk fills in what is skipped.
+            if not is_local and scales.last_dip < lam < SETTLED * scales.typical:
+                lam /= step(lam)
+            self.lams.append(self._trials.same(lam))
+        largest = self._penalty.largest_lam(scales.natural, scales.typical)
+        while self.lams[0] < largest and self._may_gain_above():
+            self.lams.insert(0, self._trials.same(self.lams[0] * step(self.lams[0])))
+        return self
+
+    def _may_gain_below(self, is_local: bool) -> bool:
+        """Until one step has markedly lost, or two have gained nothing. One ends a local walk."""
+        grades = list(map(self._grades, self.lams))
+        if len(grades) < 2 or (self.lams[-1] > self._scales.last_dip and not is_local):
+            return True
+        if self._overall(grades[-1]) < self._overall(grades[-2]) * (1 - SETTLED / 2):
+            return True
+        hidden = np.array([each.hidden.mean() for each in grades])
+        if hidden[-1] > hidden[-2] * (1 + SETTLED):
+            return False
+        recent = 1 if is_local else 2
+        earlier = hidden[:-recent].min(initial=np.inf)
+        return bool(hidden[-recent:].min() < earlier * (1 - NEGLIGIBLE))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more folds could markedly change neither the error nor the fit's variances."""
+        lam = self.best_of_path()
+        search: Search[float] = Search([lambda each: self._grades(each).hidden])
+        return 2 * lam < SETTLED * self._scales.typical and search.is_settled(lam, self.lams)
+
+    def _may_gain_above(self) -> bool:
+        top = self._grades(self.lams[0])
+        return not self._beats_plain(top) or self.best_of_path() == self.lams[0]
+
+    def _choose(self, grades: Sequence[Grades]) -> int:
+        """Of grades by falling lam: the first that does its duties and ties with the best."""
+        overall = np.array(list(map(self._overall, grades)))
+        fits = overall <= overall.min() * (1 + SETTLED + self._gap_share)
+        safe = np.array([self._beats_plain(each) for each in grades])
+        if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
+            return int(np.where(safe, overall, np.inf).argmin())
+        search: Search[int] = Search([lambda at: grades[at].hidden])
+        allowed = np.flatnonzero(fits & safe).tolist()
+        # Unlike a rank, a lam that is too large costs as much as one that is too small. So only
+        # negligible differences tie, and they are no reason to fit the observed cells worse.
+        most = grades[min(allowed, key=search.loss)].training * (1 + SETTLED / 2)
+        allowed = [at for at in allowed if grades[at].training <= most]
+        return search.simplest(allowed, tolerance=0.0, negligible=NEGLIGIBLE)
+
+    @property
+    def hidden_errors(self) -> Array:
+        """That of the offsets alone, and then those along the path."""
+        return np.array(
+            [each.hidden.mean() for each in (self._plain, *map(self._grades, self.lams))]
+        )
+
+    def best_of_path(self) -> float:
+        return self.lams[self._choose(list(map(self._grades, self.lams)))]
+
+    def best(self) -> float:
+        """The same choice among values between the steps, so that it moves smoothly with the data.
+
+        Errors are interpolated by parabolas in the logarithm of lam.
+        """
+        if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
+            return self._penalty.fallback_lam(self._scales.natural)
+        at = self.lams.index(self.best_of_path())
+        if not 0 < at < len(self.lams) - 1:
+            return self.lams[at]
+        near = np.array(self.lams[at - 1 : at + 2])
+        between = np.geomspace(near[0], near[2], 25)
+        known = [self._grades(lam) for lam in near.tolist()]
+        table = np.array([each.numbers for each in known])
+        rows = _parabola(np.log(near), np.log(between)) @ table
+        others = [self._grades(lam) for lam in self.lams[at + 2 :]]
+        choice = self._choose([*map(Grades.of, rows), *others])
+        return float(between[min(choice, len(between) - 1)])
+
+
+def rough_path(trials: Trials, scales: Scales, rank: int, first: float | None = None) -> Path:
+    """The whole path, on as few folds as have two hidden entries for each group of rows."""
+    return Path(trials, trials.enough(2 * N_GROUPS), scales, rank).walk(first)
+
+
+def settled_path(trials: Trials, scales: Scales, rank: int) -> Path:
+    """The part of that near its best lam, on ever more folds."""
+    path, most = rough_path(trials, scales, rank), trials.enough()
+    count = len(path.folds)
+    path = Path(trials, path.folds, scales, rank).walk(path.best_of_path(), is_local=True)
+    while count < len(most) and not path.is_settled:
+        count *= 2
+        path = Path(trials, most[:count], scales, rank).walk(path.best_of_path(), is_local=True)
+    return path
+
+
+def _parabola(known: Array, wanted: Array) -> Array:
+    """The matrix that takes values at three `known` points to those at the `wanted` ones."""
+    known, wanted = ((points - known[1]) / np.ptp(known) for points in (known, wanted))
+    return np.vander(wanted, 3) @ np.linalg.inv(np.vander(known, 3))

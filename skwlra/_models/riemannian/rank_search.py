@@ -1,0 +1,115 @@
+"""Choosing the rank and lam together, with a path of lam for each rank."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from skwlra._models.riemannian.holdout_fits import Trials
+from skwlra._models.riemannian.lam_path import Path, Scales, rough_path
+from skwlra._selection.search import NEGLIGIBLE, Search
+from skwlra._utils.typing import Array
+
+# About equal steps in the logarithm.
+LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+# Below this, errors are what the trial fits' tolerance leaves of exact data, and all tie.
+_EXACT = 1e-12
+
+
+@dataclass(frozen=True)
+class Choice:
+    rank: int
+    lam: float | None  # None leaves it to the estimator's fallback
+    index: int
+    results: dict[str, Any]
+
+
+class RankSearch:
+    """Every candidate meets the `folds`, and ranks that are hard to tell apart meet the others.
+
+    `lams` are the user's, or None. With `unpenalised`, the last fit takes lam = 0.
+    """
+
+    def __init__(
+        self, trials: Trials, folds: list[int], lams: list[float] | None, *, unpenalised: bool
+    ) -> None:
+        self._trials, self._folds, self._lams = trials, folds, lams
+        self._scales, self._unpenalised = Scales.of(trials.problem), unpenalised
+        # By rank: each lam that was tried, as the solvers' and the user's, and the best of them.
+        self._tried: dict[int, tuple[dict[float, float], float]] = {}
+        self._search: Search[int] = Search(partial(self._losses, at) for at in trials.numbers())
+        while len(self._search.folds) < len(folds):
+            self._search.add_fold()
+
+    def _losses(self, fold: int, rank: int) -> Array:
+        if rank not in self._tried:
+            self._tried[rank] = self._try(rank)
+        return np.maximum(self._trials.grades(fold, rank, self._tried[rank][1]).hidden, _EXACT)
+
+    def _try(self, rank: int) -> tuple[dict[float, float], float]:
+        problem, pooled = self._trials.problem, partial(self._trials.pooled, self._folds, rank)
+        if self._lams is not None:
+            lams = {problem.solvers_lam(lam): lam for lam in sorted(self._lams, reverse=True)}
+            return lams, min(lams, key=lambda lam: pooled(lam).hidden.mean())
+        below = [other for other in self._tried if other < rank]
+        first = self._tried[max(below)][1] if below else None
+        rough = rough_path(self._trials, self._scales, rank, first).best_of_path()
+        path = Path(self._trials, self._folds, self._scales, rank).walk(rough, is_local=True)
+        best = path.best()
+        values = sorted({*path.lams, best, *[0.0] * self._unpenalised}, reverse=True)
+        return {lam: float(lam * problem.lam_unit) for lam in values}, best
+
+    def _simplest(self) -> int:
+        return self._search.simplest(sorted(self._tried), negligible=NEGLIGIBLE)
+
+    def try_ranks(self, ranks: list[int]) -> None:
+        for rank in ranks:
+            self._search.loss(rank)
+
+    def climb(self, most: int) -> None:
+        """Try ever larger ranks until two in a row gain nothing, then close in on the best."""
+        ladder = [rank for rank in LADDER if rank < most] + [most]
+        for rung, rank in enumerate(ladder):
+            self.try_ranks([rank])
+            if rung - ladder.index(self._simplest()) >= 2:
+                break
+        while True:
+            best, ranks = self._simplest(), sorted(self._tried)
+            at = ranks.index(best)
+            widest = max((other - best for other in ranks[max(at - 1, 0) : at + 2]), key=abs)
+            if abs(widest) <= 1:
+                return
+            self.try_ranks([best + widest // 2])
+
+    def choice(self) -> Choice:
+        ranks, trials = sorted(self._tried), self._trials
+        rank = self._search.choose(ranks, negligible=NEGLIGIBLE)
+        keys = [(each, lam) for each in ranks for lam in self._tried[each][0]]
+        grades = [[trials.grades(fold, *key) for fold in self._folds] for key in keys]
+        errors = np.array(
+            [[(g.as_weighted.mean(), g.hidden.mean()) for g in row] for row in grades]
+        )
+        scores = -errors * trials.problem.solved.standardization.unit**2
+        candidates = [(each, self._tried[each][0][lam]) for each, lam in keys]
+        results = tabulate(candidates, scores[:, :, 0], scores[:, :, 1].mean(axis=1))
+        index = keys.index((rank, 0.0 if self._unpenalised else self._tried[rank][1]))
+        return Choice(*candidates[index], index, results)
+
+
+def tabulate(candidates: list[tuple[int, float]], scores: Array, balanced: Array) -> dict[str, Any]:
+    """`cv_results_`, with the keys of scikit-learn's searches."""
+    means = scores.sum(axis=1) / max(scores.shape[1], 1)
+    # Scores are squares already, and squaring them again could overflow.
+    unit = np.abs(scores).max(initial=0.0) or 1.0
+    return {
+        "params": [{"n_components": rank, "lam": lam} for rank, lam in candidates],
+        "param_n_components": np.array([rank for rank, _ in candidates], dtype=np.int64),
+        "param_lam": np.array([lam for _, lam in candidates], dtype=np.float64),
+        **{f"split{index}_test_score": column.copy() for index, column in enumerate(scores.T)},
+        "mean_test_score": means,
+        "std_test_score": unit * (scores / unit).std(axis=1),
+        "rank_test_score": rankdata(-means, method="min").astype(np.int64),
+        "mean_balanced_score": balanced,
+    }

@@ -1,0 +1,72 @@
+"""The pilot and the scale of the noise for a Riemannian fit under a robust loss."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from skwlra._data.source import Source
+from skwlra._models.riemannian.problem import Problem
+from skwlra._models.riemannian.settings import Settings
+from skwlra._models.riemannian.starter import Starter
+from skwlra._optim.losses import Student
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.solvers.lbfgs import lbfgs
+from skwlra._optim.solvers.progress import Listener, Progress, shown_on
+from skwlra._optim.start import Start
+from skwlra._robust.pilot import MOST_ROUNDS, PASSES, RoughFit, without_outliers
+from skwlra._robust.scale import NoiseScale
+from skwlra._utils.progress_bar import ProgressBar
+
+# Shares of the objective, which move a scale by far less than a round of the annealing does.
+_TOL, _SLACK = 2e-3, 1e-2
+
+
+def _unknowns(objective: Objective, rank: int) -> int:
+    (m, n), offsets = objective.source.shape, objective.offsets
+    return rank * (m + n - rank) + n * offsets.fits_columns + m * len(offsets.row_ridges)
+
+
+@dataclass(frozen=True)
+class _Pilot:
+    problem: Problem
+    settings: Settings
+    shown: Listener
+
+    @classmethod
+    def of(cls, settings: Settings, bar: ProgressBar, source: Source) -> "_Pilot":
+        return cls(Problem.of(source, settings), settings, shown_on(bar, "finding outliers"))
+
+    @property
+    def unknowns(self) -> int:
+        return _unknowns(self.problem.objective, self.settings.rank)
+
+    def starts(self) -> list[Start]:
+        starter = Starter(self.problem, self.settings, np.random.default_rng(0))
+        return [starter.start(self.settings.rank)]
+
+    def refit(
+        self, source: Source, state: Start | Evaluation, scale: float, lam: float
+    ) -> RoughFit:
+        pilot = replace(self.problem.objective, source=source, loss=Student(scale), lam=lam)
+        if isinstance(state, Start):
+            at = state.evaluate(pilot, slack=_SLACK)
+        else:
+            at = pilot.evaluate(state.point, state, measure=True, slack=_SLACK)
+        at = lbfgs(pilot, at, Progress(PASSES, _TOL, self.shown, rough=True))
+        return RoughFit(at, pilot.regression(at.point)[0], at.guesses)
+
+
+def winsorize_outliers(source: Source, settings: Settings, bar: ProgressBar) -> Source:
+    """It does not depend on the user's seed or penalty, so that a checkpoint can know it again."""
+    settings = replace(settings, penalty="nuclear", lam=None, polish="lbfgs", solver="adaptive")
+    # A penalty that ignored the weights would make whole columns of low weight look wild.
+    settings = replace(settings, scale=settings.scale or "weights", max_iter=PASSES * MOST_ROUNDS)
+    settings = replace(settings, batch_size=source.shape[0])  # so that its rows are the data's
+    return without_outliers(source, partial(_Pilot.of, settings, bar))
+
+
+def noise_scale(winsorized: Objective, fit: Evaluation) -> float:
+    """The deviation of √w·r, from the fit to the winsorised data."""
+    scale = NoiseScale.of(winsorized.source, _unknowns(winsorized, fit.point.rank))
+    return scale.variance(winsorized.source, winsorized.regression(fit.point)[0]) ** 0.5

@@ -1,0 +1,118 @@
+"""Scores for rows that have less to go on than the training rows had.
+
+A lam that was chosen on complete rows may be zero, and holes can then leave a direction of the
+scores to the noise. Such a row gets what it would score with conditional means in its holes. Those
+come from the factor model that has the fit's components, and a noise variance for each column.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
+from skwlra._data.scaling import WEIGHT
+from skwlra._data.source import Block, Source
+from skwlra._models.riemannian.familiar_rows import FamiliarRows
+from skwlra._optim.losses import Squared
+from skwlra._prediction.ridge_rows import RowModel
+from skwlra._utils.typing import Array
+
+# Their variances are then known to 3%.
+_SAMPLED_ROWS = 2000
+
+
+def _residual_squares(block: Block, regression: Regression) -> tuple[Array]:
+    entries, scores = block.own_entries, regression.solve(block)
+    values, weights = standardized(entries, regression.scaling)
+    return (
+        entries.column_sums(weights * (values - in_cells(entries, scores, regression.design)) ** 2),
+    )
+
+
+def column_noises(
+    model: RowModel, source: Source, variances: Array, explained: Array | None
+) -> Array:
+    """The variance of √w·r that each column has to itself, in the solvers' units.
+
+    `variances` are the columns' whole ones. Without what a PCA has `explained` of them, the
+    residuals are summed over a sample of rows. A row's scores absorb the leverage's share of an
+    entry's noise, and a column's loadings some of its entries. One more entry of the whole
+    variance keeps a column that is fitted exactly from passing for one without noise.
+    """
+    if explained is None:
+        source = source.some_rows(_SAMPLED_ROWS)
+        squares_model = replace(model, loss=Squared())
+        [squares] = source.sum(
+            _residual_squares, squares_model.regression(source.weight_unit, source.dtype)
+        )
+    else:
+        squares = np.maximum(variances - explained, 0.0) * source.column_counts
+    eps = np.finfo(source.dtype).eps
+    remainders = np.maximum(1 - np.sum(model.components.astype(np.float64) ** 2, axis=0), eps**0.5)
+    degrees = np.maximum(source.column_counts - len(model.components), 1)
+    noises = np.minimum((squares / remainders + remainders * variances) / degrees, variances)
+    # A constant column says nothing of the scores, whatever its weight.
+    return np.where(variances > 0, np.maximum(noises, eps * variances), 1.0)
+
+
+@dataclass(frozen=True)
+class ShortRowModel(RowModel):
+    """A model under the Frobenius penalty, with what it knows of its training rows."""
+
+    familiar: FamiliarRows
+    noises: Array  # from `column_noises`
+    density: float
+    variances: Array  # of the scores, in the solvers' units
+
+    def transform(self, source: Source, weight_unit: float | Array) -> Any:
+        longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
+        if longest or self._projects(source, weight_unit):
+            return super().transform(source, weight_unit)
+        usual = self.regression(weight_unit, source.dtype)
+        return source.stack(
+            usual.size, self._either_block, usual, self._prior(weight_unit, source.dtype)
+        )
+
+    def _prior(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
+        """The regression whose solution is the factor model's posterior mean."""
+        # A typical row's own regression has the matrix (density + lam)·I. That gives the variance
+        # of unshrunk scores, and the part of it which is signal.
+        totals = self.variances * (1 + self.ridge / self.density) ** 2
+        totals = np.maximum(totals, np.finfo(float).eps)
+        signals = totals / (1 + self.components**2 @ self.noises / self.density / totals)
+        # In this unit a robust loss keeps its scale, and the ridge is comparable with lam.
+        unit = float(np.median(self.noises))
+        model = replace(
+            self,
+            ridge=np.maximum(unit / signals, self.ridge),
+            weight_factors=self.weight_factors * unit / self.noises,
+        )
+        return model.regression(weight_unit, dtype)
+
+    def _either_block(self, block: Block, usual: Regression, prior: Regression) -> Array:
+        is_short = ~self.familiar.covers(block.own_entries, usual.scaling[:, WEIGHT])
+        scores = np.empty((len(block.rows), usual.size), block.entries.dtype)
+        if not is_short.all():
+            scores[~is_short] = usual.solve(block._replace(rows=block.rows[~is_short]))
+        if is_short.any():
+            scores[is_short] = self._completed(
+                block.entries.take_rows(block.rows[is_short]), usual, prior
+            )
+        return self.in_data_units(scores)
+
+    def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
+        """The filled row is the posterior mean plus the entries' residuals, and is projected."""
+        scores, rank = prior.solve(Block.of(entries)).astype(np.float64), len(self.ridge)
+        values, weights = standardized(entries, usual.scaling)
+        residuals = values - in_cells(entries, scores, usual.design)
+        # An entry that is light or wild is in part a hole.
+        residuals *= np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
+        matrix = csr_array((residuals, entries.indices, entries.indptr), entries.shape)
+        scores[:, -rank:] = (scores[:, -rank:] + matrix @ usual.design[:, -rank:]) / (
+            1 + self.ridge
+        )
+        return scores

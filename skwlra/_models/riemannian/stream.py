@@ -1,0 +1,237 @@
+"""The adaptive SGD on batches of rows that are seen once: `partial_fit`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Source
+from skwlra._data.standardization import Standardization, moments_of
+from skwlra._models.riemannian.adaptive import StepRule
+from skwlra._models.riemannian.early_rows import EarlyRows
+from skwlra._models.riemannian.factors import (
+    SolvedFactors,
+    gains_of,
+    last_pass,
+    row_model,
+    score_sum,
+)
+from skwlra._models.riemannian.fit import Fit
+from skwlra._models.riemannian.settings import Settings
+from skwlra._models.riemannian.stream_outliers import Spread
+from skwlra._optim.metric import Metric
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.offsets import Offsets, offset_direction
+from skwlra._optim.penalties import Frobenius
+from skwlra._optim.point import Point
+from skwlra._optim.solvers.progress import Progress
+from skwlra._optim.start import Start
+from skwlra._optim.stiefel import qf
+from skwlra._prediction.ridge_rows import RowModel
+from skwlra._utils.random import make_generator
+from skwlra._utils.typing import Array, Seed
+
+# On each batch. One is too timid where weights are steep or entries few, and many fit its noise.
+_STEPS = 4
+_MOST_HALVINGS = 20
+
+
+def _fixed_settings(settings: Settings) -> dict[str, Any]:
+    names = ("penalty", "loss", "center", "scale", "solver")
+    return {"n_components": settings.rank} | {name: getattr(settings, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What the metric and the step rule remember of all rows so far. Its fields are stored."""
+
+    settings: dict[str, Any]
+    lam: float
+    column_ridge: float | None
+    rule: dict[str, float]
+    first_loss: float  # the objective for each entry, in the fit that began the stream
+    n_rows: int
+    n_observed: int
+    energies: Array  # the diagonal of ZᵀZ
+    loads: Array  # the leverage sums of an `Evaluation`
+    masses: Array
+    losses: Array  # that of the offsets alone, then what each component takes off
+    spread: dict[str, Array] | None = None  # absent after `fit`, and from older pickles
+    early_rows: EarlyRows | None = None  # the same, and once they have been enough
+
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "Stream":
+        early = state.get("early_rows")
+        return cls(**state["stream"], early_rows=early and EarlyRows(**early))
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Its part of a model's state. A reader may ignore the early rows, so they stand apart."""
+        fields = dict(vars(self))
+        early = fields.pop("early_rows")
+        return {"stream": fields} | ({"early_rows": vars(early)} if early else {})
+
+    @classmethod
+    def after(cls, fit: Fit, settings: Settings, before: "Stream | None" = None) -> "Stream":
+        """The stream that a fit begins, or that goes on from a fit to the rows of `before`."""
+        objective, factors = fit.problem.objective, fit.factors
+        offsets, masses = objective.offsets, objective.standardization.masses
+        ridge = float(offsets.column_ridge) if offsets.row_ridges else None
+        (n_rows, n_columns), rank = objective.source.shape, len(factors.singular_values)
+        # A stream keeps its components by size.
+        order = np.argsort(-factors.singular_values, kind="stable")
+        spread, early_rows = None if before is None else before.spread, None
+        if settings.first_batch:
+            if spread is None and not settings.is_robust:
+                stored = objective.source.owned().entries
+                spread = vars(Spread.unknown(n_columns).watch(stored, n_rows))
+            early_rows = EarlyRows.after(objective.source, rank)
+        return cls(
+            settings=_fixed_settings(settings) | {"n_components": rank},
+            lam=float(objective.lam),
+            column_ridge=ridge,
+            rule=vars(StepRule(float(fit.run.kappa), float(fit.run.alpha), settings.epsilon)),
+            first_loss=float(fit.end.value + objective.rounding_floor) / objective.source.size,
+            n_rows=n_rows,
+            n_observed=objective.source.size,
+            energies=(factors.singular_values.astype(np.float64) / factors.model.unit) ** 2,
+            loads=fit.end.leverage_sums,
+            masses=masses,
+            losses=factors.offsets_only_loss
+            * np.append(1.0, factors.explained_variance_ratio[order]),
+            spread=spread,
+            early_rows=early_rows,
+        )
+
+    def check_unchanged(self, settings: Settings, lam: float) -> None:
+        before = {"loss": "squared"} | self.settings | {"lam": lam}
+        now = _fixed_settings(settings) | {"lam": lam if settings.lam is None else settings.lam}
+        if settings.share is not None:  # the first batch has decided the rank
+            del now["n_components"]
+        for name, value in now.items():
+            if value != before[name]:
+                raise ValueError(
+                    f"partial_fit goes on from a fit with {name}={before[name]!r}, but "
+                    f"{name} is now {value!r}. Set it back, or start afresh with a clone."
+                )
+
+    def _spread(self, model: RowModel) -> Spread:
+        if self.spread is not None:
+            return Spread(**self.spread)
+        variances = self.energies @ model.components**2 / self.n_rows + self.first_loss
+        deviations = np.sqrt(variances) * model.scale * model.unit
+        return Spread.of_normal(model.mean, deviations * (self.masses[0] > 0))
+
+    def _watched(self, model: RowModel, batch: Source, n_rows: int) -> dict[str, Array] | None:
+        """A robust loss needs no warning of wild values."""
+        if not model.loss.is_squared:
+            return None
+        return vars(self._spread(model).watch(batch.owned().entries, n_rows))
+
+    def _objective(
+        self, model: RowModel, batch: Source, weight_unit: float | Array
+    ) -> tuple[Objective, Point, Array]:
+        """The batch's share of the objective of all rows so far, the point, and the new masses."""
+        share = batch.shape[0] / (self.n_rows + batch.shape[0])
+        mean, scale = model.mean.astype(np.float64), model.scale.astype(np.float64)
+        center, offsets = mean, Offsets(self.settings["center"] is not None)
+        if self.column_ridge is not None and model.row_ridge is not None:
+            center = np.full_like(mean, np.median(mean))
+            direction = offset_direction(scale)[0]
+            offsets = Offsets(True, direction, model.row_ridge, share * self.column_ridge)
+        scaling = make_scaling(center, 1 / (scale * model.unit), model.weight_factors * weight_unit)
+        [moments] = batch.sum(moments_of, scaling)
+        if not moments[:, [2, 4]].max() < np.finfo(batch.dtype).max ** 0.5:
+            raise ValueError(
+                "X or its weights are too large for this model. Check that they are in the units "
+                "of the first batch."
+            )
+        masses = self.masses + moments[:, 1:3].T
+        known = Standardization(
+            center, scale, model.unit, scaling, model.weight_factors, moments[:, 0], share * masses
+        )
+        objective = Objective(batch, known, model.loss, offsets, Frobenius, self.lam)
+        basis = qf(model.components.T.astype(np.float64))
+        return objective, Point.of(basis, (mean - center) / (scale * model.unit)), masses
+
+    def advance(
+        self, model: RowModel, batch: Source, weight_unit: float | Array
+    ) -> tuple["Stream", SolvedFactors, Progress]:
+        """A few steps, in the metric of all rows so far."""
+        progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
+        share = batch.shape[0] / n_rows
+        objective, point, masses = self._objective(model, batch, weight_unit)
+        here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
+        leverages = self.loads * [[1 - share], [(1 - share) ** 2]]
+        leverages += here.leverage_sums * [[share], [share**2]]
+        # A batch that fits worse than the first is scaled down to it, and so is its metric. The
+        # step stays the same, but a poor start or an outlier cannot use up the learning rate.
+        importance = self.first_loss / max(here.value / batch.size, self.first_loss)
+        rule, past = StepRule(**self.rule), np.diag(self.energies)
+        while progress.passes_left:
+            gram, typical = share * (past + here.gram), leverages / [[1.0], [share]]
+            metric = Metric(objective, replace(here, gram=gram, leverage_sums=typical))
+            # As in a fit, the shorter step of a small batch is part of the metric.
+            direction = math.sqrt(share) * metric.solve(here.point, here.gradient)
+            squared_norm = importance * here.gradient.inner(direction)
+            here = _step(objective, here, -rule.learning_rate * direction)
+            progress.record("sgd", objective, here, rule.learning_rate)
+            rule.accumulated += squared_norm / batch.size
+
+        axes = Start.at(objective, replace(here, gram=past + here.gram))
+        # A column that is new to the stream leaves no earlier rows behind.
+        presence = np.minimum(self.masses[0] / np.maximum((1 - share) * masses[0], 1e-300), 1.0)
+        shift = presence * (here.point.offsets - point.offsets)
+        axes, rank = _left_behind(axes, shift, self.n_rows), len(past)
+        if objective.lam == 0 and objective.offsets.fits_columns:  # no penalty centres the scores
+            [total] = batch.sum(score_sum, objective.regression(here.point)[0])
+            axes = replace(axes, offsets=axes.offsets + here.point.V @ total[-rank:] / n_rows)
+        model = row_model(objective, axes)
+        regression = model.regression(weight_unit, batch.dtype)
+        _, (_, left, _) = batch.stack_and_sum(regression.size, last_pass, model, regression)
+        losses = self.losses + gains_of(left, rank)
+        stream = replace(
+            self,
+            rule=vars(rule),
+            n_rows=n_rows,
+            n_observed=self.n_observed + batch.size,
+            energies=axes.singular_values**2,
+            loads=leverages,
+            masses=masses,
+            losses=losses,
+            spread=self._watched(model, batch, n_rows),
+            early_rows=self.early_rows and self.early_rows.joined(batch.entries, weight_unit),
+        )
+        factors = SolvedFactors.of(objective, model, None, axes.singular_values, here.value, losses)
+        return stream, factors, progress
+
+    def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:
+        """A full fit of the early rows, if the latest `batch` has made one due."""
+        rank = len(self.energies)
+        if self.early_rows is None or not self.early_rows.are_due(batch.shape[1], rank):
+            return None
+        settings = replace(settings, rank=rank, share=None)
+        return self.early_rows.fit(batch, settings, self.lam, make_generator(seed))
+
+
+def _left_behind(axes: Start, shift: Array, n_rows: int) -> Start:
+    """The axes once the earlier rows stand off from offsets that have moved by `shift`.
+
+    Without this the offsets would chase each cluster of rows, and no component would join them.
+    """
+    spread = np.column_stack([axes.basis * axes.singular_values, math.sqrt(n_rows) * shift])
+    basis, values, _ = np.linalg.svd(spread, full_matrices=False)
+    rank = len(axes.singular_values)
+    return Start(basis[:, :rank], values[:rank], axes.offsets)
+
+
+def _step(objective: Objective, here: Evaluation, step: Point) -> Evaluation:
+    """Take the step, shortened if it overshoots even for the batch that asked for it."""
+    for _ in range(_MOST_HALVINGS):
+        moved = objective.evaluate(objective.retraction(here.point, step), here)
+        if moved.value <= here.value + objective.noise(here.value):
+            return moved
+        step = 0.5 * step
+    return here

@@ -1,0 +1,208 @@
+"""Each column's weighted average of its mean, the linear model, mixtures and random effects."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._backend.clusters import Cells
+from skwlra._backend.gaussians import spans
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.output import as_dense
+from skwlra._data.source import Source
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.tables.effects import Effects
+from skwlra._models.tables.encoding import Encoding, Rare
+from skwlra._models.tables.local import LocalModels
+from skwlra._models.tables.mixture import Mixture
+from skwlra._models.tables.normal_scores import Warp
+from skwlra._utils.typing import Array
+
+Member = Mixture | LocalModels
+# Entries with this share of their column's best weight count as exact.
+_NEARLY_BEST = 0.999
+_BEST_QUANTILE = 0.9
+
+
+@dataclass(frozen=True)
+class Units:
+    """How the linear model's view of some rows becomes standardised cells. Stored by field.
+
+    A mixture's covariance holds the noise of a column's best entries. What a lighter entry, an
+    outlier or a limit has on top of that is the inverse of its site.
+    """
+
+    centers: Array
+    scales: Array
+    best_weights: Array  # in the user's unit
+    noise: Array  # the standardised variance of an entry of that weight
+
+    @classmethod
+    def of(cls, sample: Source, posterior: Posterior) -> "Units":
+        entries, best = sample.entries, posterior.usual_weights
+        if sample.is_weighted:
+            weights = np.sort(as_dense(entries, entries.user_weights(), np.inf), axis=0)
+            places = (_BEST_QUANTILE * sample.column_counts).astype(int)
+            best = np.where(sample.column_counts > 0, weights[places, np.arange(len(best))], best)
+        noise = posterior.noise_variances(np.arange(len(best)), best)
+        cells = cls(posterior.center, posterior.scale, best, noise).cells(
+            sample, posterior, sample.weight_unit
+        )
+        with np.errstate(divide="ignore"):
+            trust = 1 / (1 + 1 / cells.sites)
+        masses = np.maximum(trust.sum(axis=0), 1e-300)
+        means = np.sum(trust * cells.values, axis=0) / masses
+        spreads = np.sqrt(np.sum(trust * (cells.values - means) ** 2, axis=0) / masses)
+        spreads = np.where(spreads > 1e-12, spreads, 1.0)
+        centers, scales = posterior.center + posterior.scale * means, posterior.scale * spreads
+        return cls(centers, scales, best, noise / spreads**2)
+
+    def cells(self, part: Source, posterior: Posterior, weight_unit: float | Array) -> Cells:
+        entries = posterior.working(part, weight_unit).entries
+        columns, units = entries.indices, np.broadcast_to(weight_unit, len(self.noise))
+        shares = entries.new_weights() * (units / self.best_weights)[columns]
+        with np.errstate(divide="ignore"):
+            sites = np.where(shares < _NEARLY_BEST, shares / (1 - shares), np.inf)
+        values = (entries.values - self.centers[columns]) / self.scales[columns]
+        return Cells(
+            as_dense(entries, values, 0.0), as_dense(entries, sites / self.noise[columns], 0.0)
+        )
+
+
+def predict(member: Member, warp: Warp, cells: Cells) -> Array:
+    """The expected values in the holes of cells that are already warped."""
+    means, variances = member.predict(cells, variances=bool(warp.knots))
+    return means if variances is None else warp.expected(means, variances, cells.sites == 0)
+
+
+def predict_by_effects(
+    effects: Effects, scores: Cells, codes: Array, encoding: Encoding, units: Units, warp: Warp
+) -> tuple[Array, dict[int, Rare]]:
+    """The same for the random effects, and what they say of each category's rare levels."""
+    numbers, found, rare = scores.columns(encoding.numbers), np.zeros((2, *scores.values.shape)), {}
+    found[:, :, encoding.numbers] = effects.predict(numbers, codes)
+    matrix = warp.expected(found[0], found[1], scores.sites == 0)
+    for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
+        span, width, own = encoding.span(at), encoding.widths[at], Rare(*np.zeros((3, len(codes))))
+        for rows, chances in effects.chances(numbers, codes, place):
+            classes = encoding.classes(at, chances)
+            matrix[rows, span] = (classes - units.centers[span]) / units.scales[span]
+            if encoding.has_rare_levels[at]:
+                own.codes[rows] = width + chances[:, width:].argmax(axis=1)
+                own.chances[rows], own.totals[rows] = chances[:, width:].max(axis=1), classes[:, -1]
+                rare[at] = own
+    return matrix, rare
+
+
+class Vote(NamedTuple):
+    weight: Array  # in each column
+    is_warped: bool
+    member: Member
+
+
+class Replicate(NamedTuple):
+    margins: dict[int, Array]  # for some columns, knots from the member's draws to values
+    is_warped: bool
+    member: Member
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Its arrays have a number for each column. The linear model has the remaining weight."""
+
+    units: Units
+    warp: Warp
+    votes: list[Vote]
+    plain_weights: Array
+    effect_weights: Array
+    linear_merit: Array  # how far the linear model may extrapolate for those on normal scores
+    effects: Effects | None = None
+    modal: list[int] = field(default_factory=list)  # the categories that nothing predicts
+    replicates: list[Replicate] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Ensemble":
+        def restored(name: str, kind: type) -> list[Any]:
+            return [
+                kind(first, warped, (LocalModels if "parts" in fields else Mixture)(**fields))
+                for first, warped, fields in stored[name]
+            ]
+
+        parts: dict[str, Any] = {
+            "units": Units(**stored["units"]),
+            "warp": Warp(stored["warp"]),
+            "votes": restored("votes", Vote),
+            "replicates": restored("replicates", Replicate),
+            "effects": stored["effects"] and Effects.of(stored["effects"]),
+        }
+        return cls(**stored | parts)
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return vars(self) | {
+            "units": vars(self.units),
+            "warp": self.warp.knots,
+            "votes": [(*each[:2], each.member.stored) for each in self.votes],
+            "replicates": [(*each[:2], each.member.stored) for each in self.replicates],
+            "effects": self.effects and self.effects.stored,
+        }
+
+    @property
+    def weights(self) -> Array:
+        """Of all but the linear model."""
+        return sum((vote.weight for vote in self.votes), self.plain_weights + self.effect_weights)
+
+    def warp_of(self, vote: Vote | Replicate) -> Warp:
+        return self.warp if vote.is_warped else Warp({})
+
+    def reconstruct(
+        self,
+        part: Source,
+        codes: Array,
+        encoding: Encoding,
+        posterior: Posterior,
+        weight_unit: float | Array,
+    ) -> tuple[Array, dict[int, Rare]]:
+        """Only the holes are changed from what the linear model says."""
+        matrix, units = posterior.reconstruct(part, weight_unit), self.units
+        holes = as_dense(part.entries, np.zeros(part.size, bool), True)
+        rows, weights = np.flatnonzero(holes.any(axis=1)), self.weights
+        if not (len(rows) and (weights.any() or self.effects)):
+            return matrix, {}
+        cells = units.cells(part, posterior, weight_unit)
+        views, total = (cells, self.warp.forward(cells)), np.zeros(matrix.shape)
+        rare: dict[int, Rare] = {}
+        if self.effects:
+            total, rare = predict_by_effects(
+                self.effects, views[1], codes, encoding, units, self.warp
+            )
+            total *= self.effect_weights
+
+        def add_votes(span: slice) -> None:
+            for vote in self.votes:
+                own = views[vote.is_warped].take(rows[span])
+                total[rows[span]] += vote.weight * predict(vote.member, self.warp_of(vote), own)
+
+        list(part.threads.map(add_votes, spans(len(rows), matrix.shape[1], least=1024)))
+        blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
+        blend += self._extrapolation(part.entries, matrix, posterior, weight_unit)
+        return np.where(holes, blend, matrix), rare
+
+    def _extrapolation(
+        self, entries: Entries, linear: Array, posterior: Posterior, weight_unit: float | Array
+    ) -> Array:
+        """Normal scores end at the training range. The linear model says what lying beyond adds."""
+        warped = sum((vote.weight for vote in self.votes if vote.is_warped), self.effect_weights)
+        ends = self.units.centers + self.units.scales * self.warp.ends(len(warped))
+        inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
+        if entries.sides is not None:
+            inside = np.where(entries.sides == 0, inside, entries.values)
+        rows, added = (
+            np.unique(entries.row_indices()[inside != entries.values]),
+            np.zeros(linear.shape),
+        )
+        if len(rows) and np.any(shares := warped * self.linear_merit):
+            clipped = source_of(replace(entries, values=inside).take_rows(rows))
+            added[rows] = shares * (linear[rows] - posterior.reconstruct(clipped, weight_unit))
+        return added

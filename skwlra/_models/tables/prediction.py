@@ -1,0 +1,87 @@
+"""From rows of the table to a value for each of their cells, through the imputer's models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skwlra._data.output import as_dense
+from skwlra._data.source import Source
+from skwlra._models.tables.draws import Choice, draw, draw_by_effects
+from skwlra._models.tables.encoding import Encoding
+from skwlra._models.tables.ensemble import Ensemble
+from skwlra._models.tables.fences import Fences
+from skwlra._models.tables.logarithms import Logarithms
+from skwlra._prediction.trusted_range import Reach
+from skwlra._utils.typing import Array
+
+
+@dataclass(frozen=True)
+class Predictor:
+    encoding: Encoding
+    row_model: Any  # the linear model's, and a `Posterior` if any of the last three is there
+    weight_unit: float | Array
+    reach: Reach | None
+    logarithms: Logarithms | None
+    fences: Fences | None
+    ensemble: Ensemble | None
+
+    def modelled(self, part: Source) -> Source:
+        """The rows in the model's columns and scale."""
+        part = part.transformed(self.logarithms.forward) if self.logarithms else part
+        return part.transformed(self.encoding.expanded)
+
+    def _credible(self, part: Source) -> Source:
+        part = self.modelled(part)
+        if self.fences:
+            fences = self.fences.take(self.encoding.owners)
+            return part.transformed(fences.credible, self.row_model, self.weight_unit)
+        return part.transformed(self.reach.within) if self.reach else part
+
+    def expected(self, part: Source) -> Array:
+        """Each cell's mean, or a category's most likely code."""
+        rows, encoding, ensemble = self._credible(part), self.encoding, self.ensemble
+        if ensemble is None:
+            table = encoding.collapsed(self.row_model.reconstruct(rows, self.weight_unit))
+        else:
+            codes = encoding.codes(part.entries)
+            found = ensemble.reconstruct(rows, codes, encoding, self.row_model, self.weight_unit)
+            table = encoding.collapsed(*found)
+            table[:, ensemble.modal] = 0
+        if self.logarithms is None:
+            return table
+        return self.logarithms.backward(table, encoding.collapsed(self._variances(rows)))
+
+    def _variances(self, rows: Source) -> Array:
+        """Of the holes. A limited cell has none, so that its fill stays beyond its limit."""
+        posterior, width = self.row_model, rows.shape[1]
+        _, signal, factors = np.hsplit(posterior.reconstruct(rows, self.weight_unit, True), 3)
+        noise = posterior.noise_variances(np.arange(width), None)
+        holes = as_dense(rows.entries, np.zeros(rows.size, bool), True)
+        return holes * (signal + factors * noise) * posterior.scale**2
+
+    def drawn(
+        self,
+        part: Source,
+        turn: int,
+        bounds: list[Array],
+        choices: list[Choice],
+        rng: np.random.Generator,
+    ) -> Array:
+        """A new observation of each cell, within the `bounds` of the table's columns."""
+        encoding, logarithms = self.encoding, self.logarithms
+        bounds = [
+            (logarithms.of_bounds(each) if logarithms else each)[encoding.owners] for each in bounds
+        ]
+        if logarithms:
+            choices = [c for c in choices if not logarithms.units[encoding.owners[c.span.start]]]
+        rows, ensemble = self._credible(part), self.ensemble
+        first, rare = np.full(rows.shape, np.nan), None
+        if ensemble and ensemble.effects:
+            cells = ensemble.units.cells(rows, self.row_model, self.weight_unit)
+            first, rare = draw_by_effects(
+                ensemble, cells, encoding.codes(part.entries), encoding, rng
+            )
+        known = ensemble, first, turn, self.weight_unit, bounds, choices
+        table = encoding.collapsed(draw(rows, self.row_model, *known, rng), rare)
+        return logarithms.backward(table) if logarithms else table

@@ -1,0 +1,182 @@
+"""Which models suit a table, and the ensemble that is made of them."""
+
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
+
+import numpy as np
+
+from skwlra._data.source import Source
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.tables.blending import LINEAR, PLAIN, Blend, Hidden
+from skwlra._models.tables.ensemble import Ensemble, Vote
+from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.trial import Kind, Trial
+from skwlra._selection.holdout import SHARE, folds, scattered_folds
+from skwlra._selection.search import Search
+from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.random import child_generators
+from skwlra._utils.typing import Array
+
+# Folds are added until so many cells are hidden, which gives a mean squared error to 3%.
+_ENOUGH_HIDDEN, _MOST_FOLDS = 2000, 4
+# The rows that a cluster needs, and the most clusters, for a Gaussian and for a low-rank model.
+_ROWS_PER_CLUSTER, _MOST_CLUSTERS = {True: 20, False: 40}, {True: 16, False: 12}
+# The fits that are averaged in a mixture's fill, at least. They differ in their start and size.
+_MEMBERS = 4
+# A candidate with this mean weight is worth further members.
+_PROMISING = 0.1
+_EFFECTS = Kind("effects", True)
+
+
+def _trials(sample: Sample, rng: np.random.Generator) -> Iterator[Trial]:
+    """Later rows may have holes anywhere, so scattered folds grade what the gaps' shape misses."""
+    shaped = folds(sample.table, rng, _MOST_FOLDS)
+    scattered = scattered_folds(sample.table, child_generators(rng, 1)[0], _MOST_FOLDS, SHARE)
+    columns, counts = sample.table.entries.indices, sample.table.column_counts
+    hidden, is_even = np.zeros(len(counts)), True
+    for done in range(1, _MOST_FOLDS + 1):
+        if (fold := next(shaped if is_even else scattered, None)) is None:
+            return
+        if (trial := Trial(sample, fold)).graded.any():
+            yield trial
+        hidden += np.bincount(columns[fold], minlength=len(counts))
+        # Each column has a quarter of its share, within two standard errors.
+        expected = done * SHARE * counts / 4
+        is_even = bool(np.all(hidden >= expected - 2 * np.sqrt(expected)))
+        if is_even and hidden.sum() >= _ENOUGH_HIDDEN:
+            return
+
+
+def _cluster_counts(sample: Sample, asked: int | None, members: int) -> list[int]:
+    """The number of clusters of each member, with a middling one first."""
+    if asked:
+        return [min(asked, sample.n_rows)] * members * (asked > 1)
+    most = min(
+        sample.n_rows // _ROWS_PER_CLUSTER[sample.is_narrow], _MOST_CLUSTERS[sample.is_narrow]
+    )
+    if most < 2:
+        return []
+    counts = np.geomspace(max(2, most / 3) if sample.is_narrow else 2, most, members).round()
+    return [int(count) for count in np.roll(counts, members // 2)]
+
+
+class _Contest:
+    """Candidates are added in stages, each only if the one before shows promise."""
+
+    def __init__(
+        self, sample: Sample, trials: list[Trial], rng: np.random.Generator, bar: ProgressBar
+    ) -> None:
+        self.sample, self.trials, self._rng, self._bar = sample, trials, rng, bar
+        self.kinds: list[Kind] = []
+
+    def grow(self, kind: Kind, counts: list[int]) -> None:
+        """The trials take turns to fit a member with each number of clusters."""
+        self.kinds += [kind] * (kind not in self.kinds)
+        threads = self.sample.table.threads
+        list(threads.map(lambda trial: trial.single(kind.is_warped), self.trials))
+        jobs = list(zip(cycle(self.trials), counts, child_generators(self._rng, len(counts))))
+        fitted = threads.map(lambda job: job[0].fitted(kind, *job[1:]), jobs)
+        for job, found in zip(jobs, fitted, strict=True):
+            job[0].add(kind, *found)
+            self._bar.advance("")
+
+    def blend(self) -> Blend:
+        parts = zip(*(trial.hidden(self.kinds) for trial in self.trials), strict=True)
+        return Blend(Hidden(*map(np.concatenate, parts)), self.sample.encoding.widths)
+
+    def promising(self, blend: Blend) -> list[Kind]:
+        shares = blend.weights[self.sample.encoding.widths > 0].mean(axis=0)
+        return [kind for kind, share in zip(self.kinds, shares, strict=True) if share >= _PROMISING]
+
+    def add_models(self, asked: int | None) -> Blend:
+        sample, count = self.sample, len(self.trials)
+        counts = _cluster_counts(sample, asked, count * max(2, -(-_MEMBERS // count)))
+        views = [False, True] if sample.warp.knots else [False]
+        if not asked:  # a wide table's single model of the values is the linear one
+            for is_warped in views[not sample.is_narrow :]:
+                self.grow(Kind("single", is_warped), [1] * count)
+            if not any(kind.is_warped for kind in self.promising(self.blend())):
+                views = [False]
+        for is_warped in views if counts else ():
+            self.grow(Kind("mixture", is_warped), counts[:count])
+        blend = self.blend()
+        more = [kind for kind in self.promising(blend) if kind.name == "mixture"]
+        if not (more and (asked or blend.is_needed().any())):
+            return blend
+        for kind in more:
+            self.grow(kind, counts[count:])
+        return self.blend()
+
+    def is_modal(self, at: int, weights: Array) -> bool:
+        """Whether a category's hidden labels are missed less often by its most common level."""
+        found = np.hstack([trial.mistakes(at, self.kinds, weights) for trial in self.trials])
+        search: Search[str] = Search([{"mode": found[0], "blend": found[1]}.__getitem__])
+        return bool(np.any(found[0] != found[1])) and search.simplest(["mode", "blend"]) == "mode"
+
+    def votes(self, weights: Array) -> list[Vote]:
+        """The members that have any weight, after they have seen all entries."""
+        votes = []
+        for kind, own in zip(self.kinds, weights.T, strict=True):
+            members = [each for trial in self.trials for each in trial.members[kind]]
+            members = members if kind.name == "mixture" else members[:1]
+            if own.any():
+                votes += [Vote(own / len(members), kind.is_warped, each) for each in members]
+
+        def refined(vote: Vote) -> Vote:
+            return vote._replace(member=vote.member.refined(self.sample.views[vote.is_warped]))
+
+        return list(self.sample.table.threads.map(refined, votes))
+
+
+def choose(
+    sample: Sample,
+    refit: Callable[[Source], Posterior],
+    n_clusters: int | None,
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> Ensemble | None:
+    """None where the linear model is all that is needed. `refit` fits its like to other entries.
+
+    More than one cluster is asked for in the place of the linear model and the plain answer.
+    """
+    encoding, mixes = sample.encoding, (n_clusters or 0) > 1
+    if n_clusters == 1 and not encoding.has_rare_levels.any():
+        return None
+    if not (trials := list(islice(_trials(sample, rng), 2 if mixes else None))):
+        return None
+    bar.begin("trying mixtures", None, " mixtures")
+    contest = _Contest(sample, trials, rng, bar)
+    if not mixes:
+        contest.kinds += [Kind("plain"), Kind("linear")]
+        for trial in trials:
+            trial.add_linear(refit)
+    if encoding.is_nominal.any():
+        contest.kinds.append(_EFFECTS)
+        for trial in trials:
+            trial.add_effects()
+    blend = contest.add_models(n_clusters)
+    weights, merit = blend.weights.copy(), np.ones(len(encoding.widths))
+    if not mixes:
+        weights[~blend.is_needed()], merit = (
+            np.eye(len(contest.kinds))[LINEAR],
+            blend.linear_merit(),
+        )
+    modal = [
+        at
+        for at in np.flatnonzero(encoding.is_nominal).tolist()
+        if contest.is_modal(at, weights[at])
+    ]
+    weights, none = weights[encoding.owners], np.zeros(sample.width)
+    if not (mixes or modal or encoding.has_rare_levels.any() or np.any(weights[:, LINEAR] < 1)):
+        return None
+    of_effects = weights[:, contest.kinds.index(_EFFECTS)] if _EFFECTS in contest.kinds else none
+    return Ensemble(
+        sample.units,
+        sample.warp,
+        contest.votes(weights),
+        plain_weights=none if mixes else weights[:, PLAIN],
+        effect_weights=of_effects,
+        linear_merit=merit[encoding.owners],
+        effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
+        modal=modal,
+    )

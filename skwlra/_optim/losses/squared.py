@@ -1,0 +1,20 @@
+"""w·r², which the kernels minimise as it is."""
+
+import numpy as np
+
+from skwlra._backend.regression import Regression
+from skwlra._optim.losses.base import Loss
+from skwlra._utils.typing import Array
+
+
+class Squared(Loss):
+    is_squared = True
+
+    def values(self, squares: Array) -> Array:
+        return squares
+
+    def factors(self, squares: Array) -> Array:
+        return np.ones_like(squares)
+
+    def applied_to(self, regression: Regression) -> Regression:
+        return regression

@@ -1,0 +1,87 @@
+"""The monitor of a descent on an `Objective`, which also says how roughly rows may be solved."""
+
+import math
+from collections.abc import Callable
+
+from skwlra._optim.monitor import Monitor
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._utils.progress_bar import ProgressBar
+
+# Armijo's constant: a polish keeps a step that gains this share of what its slope promised.
+SUFFICIENT_DECREASE = 1e-4
+# Rows are solved only as well as the next step needs: to this share of its gain, and at first to
+# this share of the objective. The proof of convergence asks that this should end.
+_SLACK_SHARE, FIRST_SLACK, _LAST_ROUGH_PASS = 0.05, 0.02, 100
+# In shares of `tol`.
+_FINAL_SLACK = 0.1
+# Passes without a new low of the predicted decrease, once that is below rounding noise.
+_PATIENCE = 8
+# The mean loss that singular rows leave of an exact fit.
+_EXACT = 1e-20
+
+Listener = Callable[[str, Objective, Evaluation], None]
+
+
+def shown_on(bar: ProgressBar, title: str, total: int | None = None) -> Listener | None:
+    """Begin a stage of the bar, and return what shows each pass on it."""
+
+    def show(stage: str, objective: Objective, at: Evaluation) -> None:
+        bar.advance(f"{stage}, objective={objective.reported_value(at.value):.6g}")
+
+    bar.begin(title, total)
+    return show if bar.verbose else None
+
+
+class Progress(Monitor):
+    def __init__(
+        self, max_iter: int, tol: float, listener: Listener | None = None, *, rough: bool = False
+    ) -> None:
+        """A `rough` fit, such as a trial, may end on rows that are solved only to `tol`."""
+        self._final_slack = tol if rough else _FINAL_SLACK * tol
+        super().__init__(max_iter, tol)
+        self._listener = listener
+        self._lowest, self._stalled, self._slack = math.inf, 0, FIRST_SLACK
+
+    @property
+    def wants_leverages(self) -> bool:
+        """Whether the next pass should measure the metric's leverages, which soon settle."""
+        return self.n_iter < 3 or self.n_iter % 8 == 0
+
+    def slack(self, at: Evaluation, decrease: float) -> float:
+        """How roughly the next pass may solve the rows, if it is to gain about `decrease`."""
+        ending = decrease <= self.tol * at.value or at.value == 0 or self.n_iter >= _LAST_ROUGH_PASS
+        wanted = self._final_slack if ending else _SLACK_SHARE * decrease / at.value
+        self._slack = min(self._slack, wanted)
+        return self._slack
+
+    def record(
+        self, stage: str, objective: Objective, at: Evaluation, learning_rate: float
+    ) -> None:
+        value = objective.reported_value(at.value)
+        norm = objective.reported_gradient_norm(at.gradient)
+        self.log(
+            at.value, stage=stage, objective=value, gradient_norm=norm, learning_rate=learning_rate
+        )
+        if self._listener is not None:
+            self._listener(stage, objective, at)
+
+    def judge(self, objective: Objective, at: Evaluation, decrease: float) -> None:
+        """Set `converged`, given the `decrease` that one more step is predicted to bring.
+
+        In a narrow valley far more is left than that, as the trend of the objective shows. The
+        factor is at most the valley's condition number, and N steps of a quasi-Newton method
+        after the first resolve one of about N².
+        """
+        decrease = min(decrease, at.value)
+        noise = objective.noise(at.value) + _EXACT * objective.standardization.n_observed
+        unseen = self._lowest * 0.9 <= decrease <= noise
+        self._stalled = self._stalled + 1 if unseen else 0
+        self._lowest = min(self._lowest, decrease)
+        left = max(
+            decrease, min(self.extrapolated_gain() - noise, decrease * (self.n_iter - 1) ** 2)
+        )
+        self.stop_if_below(left, objective.ordinary_part(at.value), objective.rounding_floor)
+        if self.converged:
+            self._slack = min(self._slack, self._final_slack)
+        self.converged |= self._stalled >= _PATIENCE
+        self.converged &= at.slack <= self._final_slack

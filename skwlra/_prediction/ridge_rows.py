@@ -1,0 +1,123 @@
+"""A fitted model's answer to any rows: scores, and leave-one-entry-out errors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
+from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._optim.losses import Loss
+from skwlra._optim.offsets import offset_direction
+from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.loadings import Loadings
+from skwlra._utils.blas import serial_blas
+from skwlra._utils.typing import Array
+
+# Cells of a complete matrix that are centred at a time, which then stay in the cache.
+CELLS_AT_ONCE = 2**18
+
+
+def _checked(scores: Array) -> Array:
+    if not np.isfinite(scores).all():
+        raise ValueError(
+            f"The scores overflow {scores.dtype}: X or its weights are too large for this "
+            "model. Check that they are in the units of the training data, or use float64."
+        )
+    return scores
+
+
+@dataclass(frozen=True)
+class RowModel:
+    """Everything that rows are solved against. The first three fields are fitted attributes."""
+
+    components: Array
+    mean: Array
+    scale: Array
+    unit: float
+    ridge: Array  # infinite for a component that the penalty removed
+    row_ridge: float | None  # None without row offsets
+    weight_factors: Array
+    loss: Loss
+
+    @property
+    def loadings(self) -> Loadings:
+        width = len(self.components) + (self.row_ridge is not None)
+        return Loadings(self.components, self.mean, self.scale, width)
+
+    def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
+        """The problem of rows whose stored weights, times `weight_unit`, are the user's."""
+        factors = 1 / (self.scale.astype(np.float64) * self.unit)
+        scaling = make_scaling(self.mean, factors, self.weight_factors * weight_unit)
+        design, ridge = self.components.T * np.isfinite(self.ridge), self.ridge
+        if self.row_ridge is not None:
+            design = np.column_stack([offset_direction(self.scale)[0], design])
+            ridge = np.append(self.row_ridge, ridge)
+        return self.loss.applied_to(Regression.of(scaling, design, ridge, dtype))
+
+    def in_data_units(self, scores: Array) -> Array:
+        """A regression's scores as `transform` returns them, with any row offset last."""
+        result = np.empty(scores.shape, scores.dtype)
+        size, rank = scores.shape[1], len(self.ridge)
+        with np.errstate(over="ignore"):
+            result[:, :rank] = scores[:, size - rank : size] * np.float64(self.unit)
+            if self.row_ridge is not None:
+                result[:, -1] = scores[:, 0] * np.float64(
+                    self.unit * offset_direction(self.scale)[1]
+                )
+        return _checked(result)
+
+    def transform(self, source: Source, weight_unit: float | Array) -> Array:
+        if self._projects(source, weight_unit):
+            return self._projected(source.entries.values.reshape(source.shape))
+        regression = self.regression(weight_unit, source.dtype)
+        return source.stack(regression.size, self._transform_block, regression)
+
+    def _projects(self, source: Source, weight_unit: float | Array) -> bool:
+        plain = not source.is_lazy and self.loss.is_squared
+        return plain and self._only_projects(source.entries, weight_unit)
+
+    def reconstruct(self, part: Source, weight_unit: float | Array) -> Array:
+        return self.loadings.rows(self.transform(part, weight_unit))
+
+    def _only_projects(self, entries: Entries, weight_unit: float | Array) -> bool:
+        """Whether the rows' regressions come down to one product of matrices, as in PCA."""
+        if self.ridge.any() or self.row_ridge is not None or entries.size < np.prod(entries.shape):
+            return False
+        equal_cells = entries.weights is None or np.ptp(entries.weights) == 0
+        return bool(equal_cells and np.ptp(self.weight_factors * weight_unit) == 0)
+
+    def _projected(self, rows: Array) -> Array:
+        mean = self.mean.astype(np.float64)
+        design = self.components.T / self.scale.astype(np.float64)[:, None]
+        scores = np.empty((len(rows), len(self.components)), rows.dtype)
+        count = max(CELLS_AT_ONCE // len(mean), 64)
+        with serial_blas.lifted(), np.errstate(over="ignore", invalid="ignore"):
+            # Centring afterwards saves a copy, and costs little accuracy if the means are small.
+            late = rows.dtype == np.float64 and np.abs(mean / self.scale).max() < 100 * self.unit
+            shift = mean @ design
+            for part in (slice(first, first + count) for first in range(0, len(rows), count)):
+                np.matmul(rows[part] if late else rows[part] - mean, design, out=scores[part])
+                if late:
+                    scores[part] -= shift
+                _checked(scores[part])
+        return scores
+
+    @skips_zeros()
+    def _transform_block(self, block: Block, regression: Regression) -> Array:
+        return self.in_data_units(regression.solve(block))
+
+    def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+        """For `LeftOut`. `noise` is the variance of √w·r, in the solvers' units."""
+        regression = self.regression(weight_unit, np.dtype(np.float64))
+        units = self.scale.astype(np.float64) * self.unit
+
+        def errors(entries: Entries) -> Errors:
+            found, columns = regression.left_out(Block.of(entries)), entries.indices
+            weights = entries.new_weights() * regression.scaling[columns, WEIGHT]
+            deviations = np.sqrt(noise * (1 + found.spreads) / weights)
+            return Errors(found.errors * units[columns], deviations * units[columns])
+
+        return errors

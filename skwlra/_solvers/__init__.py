@@ -1,1 +1,0 @@
-"""Solvers, one a file. They see an objective, never the storage of the data."""

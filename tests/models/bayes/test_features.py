@@ -1,0 +1,153 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from sklearn import config_context
+from sklearn.model_selection import cross_val_score
+
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.side.features import Features
+from skwlra.model_selection import EntrySplitter
+from tests.data.dask.arrays import lazy
+from tests.helpers import bayesian
+from verification._ratings import generate_ratings
+from verification.benchmarks.suites.features import N_COLD, planted_features
+
+X, FULL, ROWS, COLUMNS = planted_features(300, 120, seed=0)
+COLD_ROWS = np.ix_(range(N_COLD), range(N_COLD, 120))
+COLD_COLUMNS = np.ix_(range(N_COLD, 300), range(N_COLD))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return bayesian(center="both").fit(X, row_features=ROWS, column_features=COLUMNS)
+
+
+def error(model, cells):
+    return np.sqrt(np.mean((model.predict_entries(*cells) - FULL[cells]) ** 2))
+
+
+@pytest.mark.parametrize("cells", [COLD_ROWS, COLD_COLUMNS], ids=["rows", "columns"])
+def test_lines_without_entries_get_predictions_and_honest_intervals(model, cells):
+    assert error(model, cells) < 0.4 * error(bayesian(center="both").fit(X), cells)
+    values, std = model.predict_entries(*cells, return_std=True)
+    assert np.mean(np.abs(values - FULL[cells]) < 1.645 * std) == pytest.approx(0.9, abs=0.06)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("center", [None, "columns"])
+@pytest.mark.parametrize("loss", ["squared", "student"])
+def test_other_settings_use_them_too(center, loss):
+    model = bayesian(6, center=center, loss=loss, tol=1e-4).fit(X, row_features=ROWS)
+    assert error(model, COLD_ROWS) < 0.45 * FULL[COLD_ROWS].std()
+    assert np.diff(model.history_["elbo"]).min() >= 0
+
+
+def test_features_of_pure_noise_cost_nothing():
+    rng, gaps = np.random.default_rng(0), np.nonzero(np.isnan(X))
+    noise = {
+        "row_features": rng.normal(size=(300, 20)),
+        "column_features": rng.normal(size=(120, 20)),
+    }
+    assert error(bayesian().fit(X, **noise), gaps) < 1.005 * error(bayesian().fit(X), gaps)
+
+
+def test_new_rows_are_treated_as_the_training_rows_were(model):
+    stored = pickle.loads(pickle.dumps(model))
+    values, std = stored.reconstruct(X[:60], row_features=ROWS[:60], return_std=True)
+    expected = model.predict_entries(*np.ix_(range(60), range(120)), return_std=True)
+    assert_allclose((values, std), expected, atol=1e-8)
+    assert_array_equal(
+        stored.recommend(X[:3], row_features=ROWS[:3])[0], model.recommend(range(3))[0]
+    )
+    assert np.nanstd(model.residuals(X, row_features=ROWS)) == pytest.approx(1, abs=0.2)
+    with pytest.warns(UserWarning, match="got none here"):
+        assert model.score(X) < model.score(X, row_features=ROWS)
+
+
+def test_frames_units_and_sparse_matrices_all_work(model):
+    signs = np.where(ROWS[:, 0] > 0, "up", "down")
+    frame = pd.DataFrame(ROWS * np.geomspace(1e-6, 1e6, ROWS.shape[1]) + 7).assign(sign=signs)
+    frame.iloc[100, 1] = np.nan
+    for features in (frame, csr_array(ROWS)):
+        other = bayesian(center="both").fit(X, row_features=features, column_features=COLUMNS)
+        assert error(other, COLD_ROWS) == pytest.approx(error(model, COLD_ROWS), rel=0.05)
+    labels = pd.DataFrame({"sign": signs})
+    by_label = bayesian(center="both").fit(X, row_features=labels)
+    assert error(by_label, COLD_ROWS) < 0.99 * error(bayesian(center="both").fit(X), COLD_ROWS)
+
+
+def test_they_are_routed(model):
+    with config_context(enable_metadata_routing=True):
+        parameters = {"row_features": ROWS, "column_features": COLUMNS}
+        scores = cross_val_score(bayesian(4, tol=1e-3), X, params=parameters, cv=2)
+    assert scores.mean() > cross_val_score(bayesian(4, tol=1e-3), X, cv=2).mean()
+
+
+def test_a_list_keeps_column_features_whole_when_square_data_is_cut():
+    square, model = X[: X.shape[1]], bayesian(3, tol=1e-2)
+    options = {"cv": 2, "error_score": "raise"}
+    with pytest.raises(ValueError, match=r"X is square, pass column_features=\[features\]"):
+        cross_val_score(model, square, params={"column_features": COLUMNS}, **options)
+    scores = cross_val_score(model, square, params={"column_features": [COLUMNS]}, **options)
+    first, second = np.split(square, 2)
+    assert scores[0] == model.fit(second, column_features=COLUMNS).score(first)
+
+
+def test_wide_features_are_solved_and_priced_nearly_exactly():
+    rng = np.random.default_rng(0)
+    matrix, target = (
+        rng.normal(size=(300, 500)) * (rng.random((300, 500)) < 0.05),
+        rng.normal(size=(300, 2)),
+    )
+    features, F = Features.of(csr_array(matrix)), matrix - matrix.mean(axis=0)
+    coefficients, system = np.zeros((500, 2)), F.T @ F + 9 * np.eye(500)
+    for _ in range(40):
+        coefficients += features.improved(coefficients, target - F @ coefficients, 9.0, np.eye(2))[
+            0
+        ]
+    assert_allclose(coefficients, np.linalg.solve(system, F.T @ target), atol=1e-6)
+    assert features.log_determinant(9.0) == pytest.approx(
+        np.linalg.slogdet(system / 9)[1], rel=0.03
+    )
+
+
+@pytest.mark.thorough
+def test_who_rated_what_helps(monkeypatch):
+    split = next(EntrySplitter(random_state=0).split(generate_ratings(900, 1200, 80_000)))
+    model = bayesian(center="both").fit(split.X_train)
+    assert_allclose(model.transform(split.X_train[:5])[:, :-1], model.embedding_[:5], atol=1e-4)
+    monkeypatch.setattr(Data, "may_use_pattern", False)
+    fits = model, bayesian(center="both").fit(split.X_train)
+    with_it, without = (split.rmse(each.predict_entries(split.rows, split.cols)) for each in fits)
+    assert with_it < 0.997 * without
+
+
+def test_mistakes_are_named(model):
+    frame = pd.DataFrame(X, index=np.arange(300) + 1)
+    for data, arguments, message in [
+        (X, {"row_features": COLUMNS}, "each of the 300 rows"),
+        (X, {"column_features": COLUMNS[:, 0]}, "two dimensions"),
+        (X, {"row_features": ROWS + np.inf}, "infinite"),
+        (frame, {"row_features": pd.DataFrame(ROWS, frame.index[::-1])}, "index of row_features"),
+        (lazy(X, (150, 120)), {"row_features": ROWS}, "in memory"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            bayesian().fit(data, **arguments)
+    with pytest.raises(ValueError, match="in fit it had 5"):
+        model.transform(X, row_features=ROWS[:, :2])
+    with pytest.raises(ValueError, match="fitted without row_features"):
+        bayesian(2).fit(X).transform(X, row_features=ROWS)
+
+
+def test_rare_and_far_features_do_not_run_away():
+    rng = np.random.default_rng(1)
+    junk = rng.random((300, 2000)) * (rng.random((300, 2000)) < 0.005)
+    features = csr_array(np.hstack([ROWS, junk]))
+    model = bayesian(4, tol=1e-3).fit(X[150:], row_features=features[150:])
+    guesses = model.reconstruct(X[:150] * np.nan, row_features=features[:150])
+    assert np.std(guesses - FULL[:150]) < 1.1 * FULL.std()
+    assert np.abs(model.reconstruct(X[:9], row_features=features[:9] * 1e6)).max() < 100

@@ -1,0 +1,123 @@
+"""Categories of many levels, and dates, as predictors and as fills."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import softmax
+
+from skwlra import WLRAImputer
+from skwlra._backend.clusters import Cells
+from skwlra._models.tables.effects import Effects
+
+rng = np.random.default_rng(3)
+SHOPS, N = 90, 900
+shop, weekday = rng.permutation(N) % SHOPS, rng.integers(30, size=N)
+traits, lifts = rng.normal(0, 2, (SHOPS, 4)), rng.normal(0, 1, 30)
+FULL = pd.DataFrame(rng.normal(traits[shop], 0.2), columns=list("abcd")).assign(
+    sales=rng.normal(rng.normal(0, 1, SHOPS)[shop] + lifts[weekday], 0.1),
+    shop=[f"shop {at}" for at in shop],
+    chain=[f"chain {at // 3}" for at in shop],
+    day=[f"day {at}" for at in weekday],
+)
+HOLES = pd.DataFrame(rng.random(FULL.shape) < 0.1, columns=FULL.columns)
+FRAME = FULL.mask(HOLES)
+
+
+def imputer(output="pandas", **parameters):
+    return WLRAImputer(random_state=0, **parameters).set_output(transform=output)
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return imputer(n_clusters=1).fit(FRAME)
+
+
+def test_every_level_can_be_filled(fitted):
+    filled = fitted.transform(FULL.assign(shop=None))
+    assert (filled["shop"] == FULL["shop"]).mean() > 0.95
+    assert filled["shop"].nunique() == SHOPS
+    assert fitted.estimator_.n_features_in_ < SHOPS
+
+
+def test_the_effects_of_two_categories_add_up(fitted):
+    # Either category alone leaves an error of about one.
+    rows = HOLES["sales"] & ~HOLES["shop"] & ~HOLES["day"]
+    assert rms((fitted.transform(FRAME)["sales"] - FULL["sales"])[rows]) < 0.3
+
+
+def test_one_category_fills_another(fitted):
+    rows = FULL.assign(chain=None, **dict.fromkeys([*"abcd", "sales"], np.nan))
+    assert (fitted.transform(rows)["chain"] == FULL["chain"]).mean() > 0.95
+
+
+def test_rare_levels_are_drawn_and_inform_draws():
+    sampler = imputer(sample_posterior=True).fit(FRAME[["a", "b", "shop"]])
+    blank = sampler.transform(FULL[["a", "b", "shop"]].assign(a=np.nan, b=np.nan, shop=None))
+    assert blank["shop"].nunique() > 0.9 * SHOPS
+    homes = blank["shop"].str.removeprefix("shop ").astype(int)
+    assert 0.15 < np.median(np.abs(blank["a"] - traits[homes, 0])) / stats.norm.ppf(0.75) < 0.4
+
+
+def test_a_level_of_great_values_is_not_wild():
+    sizes = np.where(shop == 7, 5000, 10 + traits[shop, 0]) * rng.normal(1, 0.01, N)
+    frame = pd.DataFrame({"shop": FULL["shop"], "size": sizes, "other": FULL["d"]})
+    filled = imputer().fit(frame).transform(frame[shop == 7].assign(size=np.nan))
+    assert filled["size"].min() > 2500
+
+
+def test_the_random_effects_condition_as_numpy_does():
+    codes = np.where(rng.random(N) < 0.1, -1, shop)[:, None]
+    cells = Cells(FULL[list("abc")].to_numpy() / 2, np.where(HOLES[list("abc")], 0, np.inf))
+    effects = Effects.fit(cells, codes, np.array([SHOPS]), np.array([True]))
+    [model], row = effects.blocks, Cells(np.array([[0.3, -1.0, 0]]), np.array([[np.inf, 4.0, 0]]))
+    assert_allclose(np.diag(model.noise), 0.01, rtol=0.3)
+
+    def covariance(variances):
+        return model.noise + model.axes[0] @ np.diag(variances) @ model.axes[0].T
+
+    mean, C = model.mean + model.effects[0][5], covariance(model.variances[0][5])
+    gain = C[2, :2] @ np.linalg.inv(C[:2, :2] + np.diag([0, 0.25]))
+    expected = mean[2] + gain @ (row.values[0] - mean)[:2], C[2, 2] - gain @ C[:2, 2]
+    assert_allclose(effects.predict(row, np.array([[5]]))[:, 0, 2], expected)
+    C = covariance(model.variances[0][:-1].mean(axis=0))[:2, :2] + np.diag([0, 0.25])
+    logs = stats.multivariate_normal(row.values[0, :2], C).logpdf(
+        (model.mean + model.effects[0])[:-1, :2]
+    )
+    [(_, chances)] = effects.chances(row, np.array([[-1]]), 0)
+    assert_allclose(chances[0], softmax(logs + np.log(effects.shares[0])), atol=1e-12)
+
+
+DAYS = pd.date_range("2021-03-01", periods=120)
+TIMES = {
+    "datetime": lambda frame: frame,
+    "zoned": lambda frame: frame.assign(day=DAYS.tz_localize("Asia/Tokyo")),
+    "objects": lambda frame: frame.assign(day=DAYS.date),
+    "periods": lambda frame: frame.assign(day=DAYS.to_period()),
+    "durations": lambda frame: frame.assign(day=DAYS - DAYS[0]),
+    "polars": lambda frame: pl.from_pandas(frame).cast({"day": pl.Date}),
+}
+
+
+@pytest.mark.parametrize("form", TIMES)
+def test_a_date_informs_its_row(form):
+    level = np.random.default_rng(0).normal(np.arange(120) / 10, 0.2)
+    hidden = np.arange(120) % 4 == 1
+    frame = TIMES[form](pd.DataFrame({"day": DAYS, "level": np.where(hidden, np.nan, level)}))
+    filled = imputer("polars" if form == "polars" else "pandas", n_clusters=1).fit_transform(frame)
+    assert rms((filled["level"].to_numpy() - level)[hidden]) < 0.4
+    assert filled["day"].equals(frame["day"])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_served_date_may_be_text(library):
+    frame = library.DataFrame({"day": DAYS.to_numpy(), "level": np.arange(120) / 10})
+    model = imputer(library.__name__, n_clusters=1).fit(frame)
+    filled = model.transform(library.DataFrame([{"day": "2021-03-11", "level": None}]))
+    assert filled["level"][0] == pytest.approx(1, abs=0.05)
