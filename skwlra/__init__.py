@@ -27,4 +27,4 @@ __all__ = [
     "deterministic_sgd",
     "riemannian_sgd",
 ]
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -31,7 +31,7 @@ FOLDS = 3
 
 @dataclass(frozen=True)
 class Digits:
-    """Images as rows of 64 pixels. No method sees `clean`, which only grades them."""
+    """Images as rows of 64 pixels. No method sees `clean`, which only scores them."""
 
     damaged: Array
     weights: Array
@@ -72,7 +72,7 @@ def _evaluate(
     *,
     weighted: bool,
 ) -> Result:
-    """Tune `steps` and a classifier on the training images, then grade them on the test images."""
+    """Tune `steps` and a classifier on the training images, then score them on the test images."""
     pipeline = Pipeline([*steps, ("classify", LinearDiscriminantAnalysis())])
     grids = [{f"reduce__{name}": values for name, values in grid.items()} for grid in grids]
     search = GridSearchCV(pipeline, grids, cv=FOLDS, error_score="raise")

@@ -1,40 +1,44 @@
 """The Bayesian estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._backend.gaussians import Gaussians
-from skwlra._base.estimator import PrincipalAxesMixin, loaded_rows, stored_pattern
-from skwlra._base.migration.bayesian import migrated
-from skwlra._base.warnings import usual_limits
+from skwlra._base.connectivity import warn_if_unconnected
+from skwlra._base.estimator import LowRankModel, loaded_rows
+from skwlra._base.ranking import RankingMixin
+from skwlra._base.reading import training_data
+from skwlra._base.residuals import ResidualsMixin
+from skwlra._base.warnings import usual_limits, warn_unless_converged
 from skwlra._data.entries import Entries, find_keys
 from skwlra._data.input import is_lazy, read_cells, read_new_weights, refuse_lazy
-from skwlra._limited import LimitedModel
+from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import ascend
 from skwlra._models.bayes.calibration import calibrate
 from skwlra._models.bayes.conclusion import conclude
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
+from skwlra._models.bayes.learner import BayesLearner
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
-from skwlra._models.bayes.side.reader import read_side
+from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.pattern import stored_pattern
 from skwlra._utils.checks import (
     check_choice,
     check_flag,
     check_integer,
     check_n_jobs,
     check_number,
-    check_rank,
     check_verbose,
 )
 from skwlra._utils.memory import check_result_fits
@@ -43,8 +47,10 @@ from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 from skwlra._utils.warn import warn_caller
 
+_OF_ROWS = {"weights": True, "below": True, "above": True, "row_features": True}
 
-class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
+
+class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
     """Weighted low-rank completion with nothing to tune, and an error bar for every cell.
 
     Entry (i, j) is Gaussian about offsets plus u_i·v_j, with a variance of σ_j² / w_ij. The fit is
@@ -94,8 +100,8 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     ----------
     components_, singular_values_, embedding_, mean_, row_offsets_ : ndarray
         The posterior mean, in the conventions of `RiemannianWLRA` and in the data's units. A
-        column without entries has no loading, and a typical offset. After a fit to a Dask array, `embedding_` and
-        `row_offsets_` are lazy.
+        column without entries has no loading, and a typical offset. After a fit to a Dask array,
+        `embedding_` and `row_offsets_` are lazy.
     scale_ : ndarray of shape (n_features,)
         Ones.
     explained_variance_ : ndarray of shape (n_components,)
@@ -114,13 +120,17 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     elbo_ : float
         The evidence lower bound, a bound on the log density of the data. With limits or
         ``missingness="low"`` it is an estimate of that density, and no bound.
+    objective_ : float
+        Minus `elbo_`, over the number of entries.
+    chi2_ : float
+        Σ w·r² over the training entries that hold values, in the user's weights and units.
     n_iter_ : int
         The number of sweeps.
     converged_ : bool
         Whether `tol` was met.
     history_ : dict of ndarray
-        A row for each sweep, for ``pandas.DataFrame``: "elbo", which as a bound never falls,
-        "n_active_components" and "seconds".
+        A row for each sweep, for ``pandas.DataFrame``: "objective", "elbo", which as a bound never
+        falls, "n_active_components" and "seconds".
     n_samples_seen_, n_features_in_ : int
         The shape of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -138,6 +148,10 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
     (3, 0.25)
     >>> value, std = model.predict_entries(0, 0, return_std=True)
     """
+
+    __metadata_request__fit: ClassVar = _OF_ROWS | {"column_features": True}
+    __metadata_request__transform: ClassVar = _OF_ROWS
+    __metadata_request__score: ClassVar = _OF_ROWS
 
     # An estimator that wraps this one, and asks for no error bar, may turn it off.
     _calibrates = True
@@ -218,9 +232,9 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         rng = make_generator(self.random_state)
         with (
             ProgressBar(check_verbose(self.verbose)) as bar,
-            self._training_data(X, y, weights, below=below, above=above) as source,
+            training_data(self, X, y, weights, rank or 1, below=below, above=above) as source,
         ):
-            check_rank(rank or 1, source.shape)
+            warn_if_unconnected(source)
             bound = most_rank(rank, source)
             (reader, of_rows), (_, of_columns) = (
                 read_side(features, X, source, axis)
@@ -241,7 +255,10 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
         self._adopt(
             X,
             found.factors,
+            monitor,
             {
+                "is_robust": robust,
+                "usual_weight": float(np.median(posterior.usual_weights)),
                 "mean_weights": posterior.usual_weights if source.is_weighted else None,
                 "posterior": vars(posterior),
                 "rows": vars(found.rows),
@@ -255,49 +272,72 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
             noise_variance_=noise_variance,
             row_noise_=found.row_noise,
             elbo_=float(state.elbo),
-            n_iter_=monitor.n_iter,
-            converged_=monitor.converged,
-            history_=monitor.history(),
+            singular_values_=found.factors.sizes,
+            explained_variance_ratio_=found.explained_variance_ratio,
+            chi2_=found.chi2,
         )
-        if not monitor.converged:
-            warn_caller(
-                f"BayesianWLRA did not converge in max_iter={max_iter} sweeps: the bound may still "
-                f"rise by {monitor.remaining:.1e} for each entry, against tol={tol:g}. Raise "
-                "max_iter or tol.",
-                ConvergenceWarning,
-            )
+        warn_unless_converged(self, monitor)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        if "rows" in state.get("_state", {}) and is_lazy(self._state["rows"]["means"]):
-            state["_state"] = {name: kept for name, kept in self._state.items() if name != "rows"}
+        if "_state" in state and (rows := self._state["rows"]) and is_lazy(rows["means"]):
+            state["_state"] = self._state | {"rows": None}
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrated(state))
-
     @property
-    def _is_robust(self) -> bool:
-        return "tails" in (self._state["posterior"]["likelihood"] or {})
-
-    def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
-        return self._row_model.errors_of
-
-    def _residual_errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
-        return partial(self._row_model.errors_of, ordinary=self._row_model.ordinary)
-
-    @property
-    def _row_model(self) -> Any:
+    def _row_model(self) -> Posterior:
         return Posterior(**self._state["posterior"])
 
-    @property
-    def _has_row_offsets(self) -> bool:
-        return self._state["posterior"]["row_offsets"]
+    def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
+        posterior = self._row_model
+        return partial(posterior.errors_of, ordinary=None if scoring else posterior.ordinary)
 
-    @property
-    def _usual_weight(self) -> float:
-        return float(np.median(self._state["posterior"]["usual_weights"]))
+    def _learner(self) -> BayesLearner:
+        """What the imputer fits its other posteriors with."""
+        return BayesLearner(
+            rank=check_integer("n_components", self.n_components, auto=True),
+            center=self.center,
+            noise=getattr(self, "noise_", self.noise),
+            is_robust=self.loss == "student",
+            holes_are_random=self.missingness == "random",
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+
+    @contextmanager
+    def _new_rows(
+        self,
+        X: Any,
+        weights: Any,
+        dtype: Any = None,
+        /,
+        *,
+        below: Any = None,
+        above: Any = None,
+        row_features: Any = None,
+        **others: Any,
+    ) -> Iterator[tuple[Source, Any]]:
+        self._refuse(others)
+        with self._opened(X, weights, dtype, below=below, above=above) as source:
+            weight_unit, reader = self._weight_unit(source), self._state["row_features"]
+            if row_features is not None:
+                if reader is None:
+                    raise ValueError(
+                        "The model was fitted without row_features, and cannot use any."
+                    )
+                refuse_lazy(X, "X", "with row_features")
+                refuse_lazy(weights, "weights", "with row_features")
+                features = FeatureReader(**reader).read(row_features, X, 0, source.shape[0])
+                source = self._row_model.with_features(source, features)
+            elif reader is not None:
+                warn_caller(
+                    "BayesianWLRA was fitted with row_features but got none here, so these rows "
+                    "are judged by their entries alone. Pass row_features. Inside a Pipeline or a "
+                    "search, first call sklearn.set_config(enable_metadata_routing=True).",
+                    UserWarning,
+                )
+            yield source, weight_unit
 
     def predict_entries(
         self,
@@ -346,7 +386,7 @@ class BayesianWLRA(PrincipalAxesMixin, LimitedModel):
             return values
         for name, positions in (("rows", rows), ("cols", cols)):
             refuse_lazy(positions, name, "with return_std=True")
-        if "rows" not in self._state:
+        if self._state["rows"] is None:
             raise ValueError(
                 "return_std=True needs the training rows' covariances, which the pickle of a fit "
                 "to a Dask array does not hold. Use reconstruct(X, return_std=True)."

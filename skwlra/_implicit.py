@@ -4,27 +4,26 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
 
-from skwlra._base.estimator import LowRankModel, PrincipalAxesMixin, loaded_rows
-from skwlra._base.migration.implicit import migrated
+from skwlra._base.estimator import LowRankModel, loaded_rows
+from skwlra._base.ranking import RankingMixin
+from skwlra._base.reading import training_data
+from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.input import is_lazy, read_cells, read_sample_weight, refuse_lazy
-from skwlra._data.opening import source_of
 from skwlra._data.source import Block, Source
-from skwlra._models.implicit.confidence import Confidence, positive, split
+from skwlra._models.implicit.confidence import Confidence, positive
 from skwlra._models.implicit.descent import Spectrum, TighteningProgress, descend, model_of
 from skwlra._models.implicit.model import ClickModel
 from skwlra._models.implicit.neighbours import Neighbours, co_counts, head_of, regress
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.popularity import Popularity
-from skwlra._models.implicit.scoring import scorer_of
-from skwlra._models.implicit.tuning import Choice, Tuned, Tuner
+from skwlra._models.implicit.scoring import Recommender
+from skwlra._models.implicit.tuning import Requested, Tuned, Tuner
 from skwlra._optim.solvers.progress import Progress, shown_on
 from skwlra._prediction.loadings import Factors, Loadings
 from skwlra._prediction.pattern import Pattern
-from skwlra._prediction.top_n import Scorer, ndcg, spans_of
+from skwlra._prediction.top_n import Scorer
 from skwlra._utils.checks import (
     check_integer,
     check_n_jobs,
@@ -34,22 +33,16 @@ from skwlra._utils.checks import (
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
-from skwlra._utils.warn import warn_caller
 
-# Below this tolerance a fit needs float64, and lists from more cells than this do without it.
-_PRECISE, _MANY_CELLS = 1e-6, 10**8
-_LIST = 10
-
-
-def _has_no_residuals(_: object) -> bool:
-    raise AttributeError("ImplicitWLRA ranks columns, and has no model of the noise in a cell.")
+# Below this tolerance a fit needs float64.
+_PRECISE = 1e-6
 
 
 def _weight_sums(block: Block) -> tuple[Array]:
     return (block.own_entries.column_sums(block.own_entries.user_weights()),)
 
 
-class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
+class ImplicitWLRA(RankingMixin, LowRankModel):
     """Recommendations from clicks, plays or purchases, with nothing to tune.
 
     X holds counts, and a cell that is absent, zero or NaN means "not yet". With a confidence c for
@@ -74,8 +67,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
     max_iter : int, default=100
         The most passes over the data in the final fit.
     tol : float, default=1e-4
-        Stop when the decrease that the preconditioned gradient predicts is below `tol` times the
-        objective.
+        Stop when the gain that is estimated to be left is below `tol` times the objective.
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. The result does not depend on it.
     verbose : int, default=0
@@ -89,6 +81,8 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         Orthonormal rows. P is ``embedding_ @ components_``.
     singular_values_ : ndarray of shape (n_components,)
         V is ``components_.T * sqrt(singular_values_)``. At the optimum they are those of P.
+    explained_variance_ : ndarray of shape (n_components,)
+        As in `RiemannianWLRA`.
     embedding_ : ndarray of shape (n_samples, n_components)
         The training rows' scores.
     n_components_ : int
@@ -96,8 +90,9 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
     lam_, confidence_, count_power_ : float
         As used: c is ``confidence_ * count**count_power_ * weight``.
     neighbour_share_ : float
-        The share of the item-to-item term in `recommend`, `score` and `predict_entries`, for up to
-        4,000 of the most popular columns. `inverse_transform` gives P alone.
+        The share of the item-to-item term in `recommend`, `score`, `predict_entries` and
+        `reconstruct`, for up to 4,000 of the most popular columns. `inverse_transform` gives P
+        alone.
     trials_ : dict of ndarray
         A row for each setting that was tried, for ``pandas.DataFrame``, with its "ndcg" on the
         first hidden fifth.
@@ -153,9 +148,6 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         self.verbose = verbose
         self.random_state = random_state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrated(state))
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
@@ -179,7 +171,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         self : ImplicitWLRA
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
-        asked = Choice(
+        asked = Requested(
             check_integer("n_components", self.n_components, auto=True),
             check_number("lam", self.lam, most=1e12, auto=True),
             check_number("confidence", self.confidence, auto=True),
@@ -192,7 +184,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         rng, rank = make_generator(self.random_state), asked.rank or 1
         with (
             ProgressBar(check_verbose(self.verbose)) as bar,
-            self._data_for_rank(X, y, weights, rank) as source,
+            training_data(self, X, y, weights, rank) as source,
         ):
             counts = source.transformed(positive)
             if counts.size == 0:
@@ -210,21 +202,13 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             at = descend(objective, start, progress)
             model = model_of(at.point.V, lam, confidence, source.dtype)
             self._adopt_fit(X, source, counts, model, tuned, progress)
-        if not progress.converged:
-            warn_caller(
-                f"ImplicitWLRA did not converge in max_iter={max_iter} passes. Raise max_iter or "
-                "tol.",
-                ConvergenceWarning,
-            )
+        warn_unless_converged(self, progress)
         return self
 
     @property
     def _absent(self) -> str:
         """The objective accounts for the cells that are not stored, so they are not read."""
         return "missing"
-
-    def _warn_of_gaps(self, source: Source, more_to_come: bool) -> None:
-        """An absent cell is data here, so there are none."""
 
     def _adopt_fit(
         self,
@@ -235,7 +219,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         tuned: Tuned | None,
         progress: Progress,
     ) -> None:
-        neighbours, mean_weights, history = None, None, progress.history()
+        neighbours, mean_weights = None, None
         if tuned and tuned.blend:
             head = head_of(counts)
             neighbours = vars(
@@ -253,9 +237,11 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         loadings = Loadings(model.components, zeros, zeros + 1, len(model.components))
         self._adopt(
             X,
-            Factors(loadings, scores, None, None),
+            Factors(loadings, scores, model.singular_values),
+            progress,
             {
                 "mean_weights": mean_weights,
+                "usual_weight": 1.0 if mean_weights is None else float(np.median(mean_weights)),
                 "neighbours": neighbours,
                 "popularity": vars(popularity),
                 "pattern": vars(Pattern.of(counts)),
@@ -266,10 +252,6 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             count_power_=model.confidence.power,
             neighbour_share_=neighbours["share"] if neighbours else 0.0,
             trials_=tuned.table if tuned else {},
-            objective_=float(history["objective"][-1]),
-            n_iter_=progress.n_iter,
-            converged_=progress.converged,
-            history_=history,
         )
 
     def score(
@@ -300,8 +282,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             shares = np.ones(1)
             if sample_weight is not None:
                 shares = read_sample_weight(sample_weight, source.shape[0], X)
-            terms = self._row_model, self._neighbours, self._popularity
-            found = source.map_parts(_graded, *terms, weight_unit)
+            found = source.map_parts(self._row_model.ndcg, weight_unit)
         gains, counted = np.hstack(found) * shares
         if not counted.any():
             raise ValueError(
@@ -324,7 +305,7 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
             Where P is zero, the scores are in proportion to the columns' popularity.
         """
         values = super().predict_entries(rows, cols)
-        neighbours, popularity = self._neighbours, self._popularity
+        neighbours, popularity = self._row_model.neighbours, self._row_model.popularity
         if is_lazy(values) and not neighbours:
             from skwlra._data.dask import lazy_cells
 
@@ -339,57 +320,20 @@ class ImplicitWLRA(PrincipalAxesMixin, LowRankModel):
         rows, embedding = loaded_rows(rows, self.embedding_)
         return values + popularity.cells(embedding, None, rows, cols)
 
-    residuals = available_if(_has_no_residuals)(LowRankModel.residuals)
-    score_samples = available_if(_has_no_residuals)(LowRankModel.score_samples)
-
-    def _errors_of(self) -> Any:
-        raise TypeError("ImplicitWLRA ranks columns, and has no residuals.")
-
     @property
-    def _row_model(self) -> ClickModel:
-        confidence = Confidence(self.confidence_, self.count_power_)
-        return ClickModel(self.components_, self.singular_values_, self.lam_, confidence)
-
-    @property
-    def _has_row_offsets(self) -> bool:
-        return False
-
-    @property
-    def _usual_weight(self) -> float:
-        weights = self._state["mean_weights"]
-        return 1.0 if weights is None else float(np.median(weights))
-
-    @property
-    def _neighbours(self) -> Neighbours | None:
-        return self._state["neighbours"] and Neighbours(**self._state["neighbours"])
-
-    @property
-    def _popularity(self) -> Popularity:
-        return Popularity(**self._state["popularity"])
+    def _row_model(self) -> Recommender:
+        state, confidence = self._state, Confidence(self.confidence_, self.count_power_)
+        return Recommender(
+            ClickModel(self.components_, self.singular_values_, self.lam_, confidence),
+            state["neighbours"] and Neighbours(**state["neighbours"]),
+            Popularity(**state["popularity"]),
+        )
 
     def _scorer(self, n_rows: int) -> Scorer:
-        return _scorer(self.components_, self._neighbours, self._popularity, n_rows)
+        return self._row_model.scorer(n_rows)
 
     def _row_vectors(self, scores: Array, offsets: Array) -> Array:
-        return self._popularity.vectors(scores)
+        return self._row_model.popularity.vectors(scores)
 
-    def _owned(self, source: Source) -> Source:
+    def _interactions(self, source: Source) -> Source:
         return source.transformed(positive)
-
-
-def _scorer(
-    components: Array, neighbours: Neighbours | None, popularity: Popularity, n_rows: int
-) -> Scorer:
-    dtype = np.float32 if n_rows * components.shape[1] > _MANY_CELLS else components.dtype
-    return scorer_of(components, neighbours, popularity, dtype)
-
-
-def _graded(
-    part: Source, model: ClickModel, neighbours: Any, popularity: Popularity, weight_unit: Any
-) -> Array:
-    """Each row's NDCG, and whether it has one."""
-    known, hidden = split(positive(part.entries))
-    vectors = popularity.vectors(model.transform(source_of(known, part.threads), weight_unit))
-    scorer = _scorer(model.components, neighbours, popularity, len(vectors))
-    columns, _ = scorer.best(vectors, spans_of(known), _LIST, part.threads)
-    return np.stack([ndcg(columns, hidden), np.diff(hidden.indptr) > 0])

@@ -4,7 +4,6 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,7 +15,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._base.estimator import LowRankModel
-from skwlra._base.migration.imputer import migrated
+from skwlra._base.migration import StoredMixin
+from skwlra._base.reading import check_absent, feature_attributes
+from skwlra._base.residuals import ResidualsMixin
+from skwlra._base.state import FORMAT
 from skwlra._base.warnings import warn_if_limits_are_unmarked, warn_if_y_holds_weights
 from skwlra._bayesian import BayesianWLRA
 from skwlra._data.categories import Categories
@@ -31,23 +33,21 @@ from skwlra._data.input import (
 from skwlra._data.input.columns import columns_of
 from skwlra._data.opening import open_source
 from skwlra._data.source import Source
-from skwlra._implicit import ImplicitWLRA
-from skwlra._limited import ROUTED
-from skwlra._models.riemannian.estimator import RiemannianModel
 from skwlra._models.tables.encoding import MOST_INDICATORS, Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.filling import Filler
 from skwlra._models.tables.layout import Layout
-from skwlra._models.tables.linear import ROUGH_TOL, fit_model, refit
+from skwlra._models.tables.linear import INDICATOR_TOL, fit_model
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.prediction import Predictor
 from skwlra._models.tables.ranges import Ranges
 from skwlra._models.tables.replicates import with_replicates
-from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.screening import Screened, screened
 from skwlra._models.tables.selection import choose
-from skwlra._prediction.trusted_range import Reach
+from skwlra._prediction.protocols import Learner
+from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.checks import check_flag, check_integer, check_n_jobs
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
@@ -55,13 +55,14 @@ from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
 _MOST_CLUSTERS = 100
+_ROUTED = {"weights": True, "below": True, "above": True}
 # A forked worker inherits an imputer's seed, so unseeded draws also depend on this.
 _FORK_SEEDS: list[int] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _FORK_SEEDS.append(secrets.randbits(63)))
 
 
-class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills the holes of a table of numbers and categories, in the place of ``KNNImputer``.
 
     Observed values come back untouched. With ``set_output``, a pandas or polars frame keeps its
@@ -126,8 +127,10 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     [[1.8, 180.0, 5.9]]
     """
 
-    __metadata_request__fit: ClassVar = ROUTED
-    __metadata_request__transform: ClassVar = ROUTED
+    _state: dict[str, Any]
+
+    __metadata_request__fit: ClassVar = _ROUTED
+    __metadata_request__transform: ClassVar = _ROUTED
 
     def __init__(
         self,
@@ -153,13 +156,10 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = migrated(state)
-        if "estimator_" in state and state["random_state"] is None:
-            state["_draw"] = [
-                secrets.randbits(63),
-                0,
-            ]  # or every worker would repeat the same draws
         super().__setstate__(state)
+        if hasattr(self, "_state") and self.random_state is None:
+            # Otherwise every worker would repeat the same draws.
+            self._state = self._state | {"draw": [secrets.randbits(63), 0]}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -170,7 +170,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _new_estimator(self) -> LowRankModel:
         estimator = BayesianWLRA() if self.estimator is None else self.estimator
-        if not isinstance(estimator, LowRankModel) or isinstance(estimator, ImplicitWLRA):
+        if not (isinstance(estimator, LowRankModel) and isinstance(estimator, ResidualsMixin)):
             raise ValueError(
                 "estimator must be None, or a BayesianWLRA, RiemannianWLRA, RiemannianWLRACV or "
                 f"WeightedNMF instance, got {estimator!r}."
@@ -185,7 +185,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         count = check_integer("n_clusters", self.n_clusters, auto=True)
         if count and count > _MOST_CLUSTERS:
             raise ValueError(f"n_clusters must be at most {_MOST_CLUSTERS}, got {count}.")
-        if count and count > 1 and getattr(estimator, "missingness", None) != "random":
+        if count and count > 1 and not _can_blend(estimator._learner()):
             raise ValueError(
                 f"n_clusters={count} needs estimator=None, or a BayesianWLRA with "
                 'missingness="random".'
@@ -194,7 +194,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _check_sampling(self, estimator: LowRankModel) -> bool:
         sampling = check_flag("sample_posterior", self.sample_posterior)
-        if sampling and not isinstance(estimator, BayesianWLRA):
+        if sampling and estimator._learner() is None:
             raise ValueError(
                 f"sample_posterior=True needs a posterior, and {type(estimator).__name__} has "
                 "none. Pass estimator=None or a BayesianWLRA."
@@ -223,7 +223,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self : WLRAImputer
             The fitted imputer. After an error or Ctrl-C, an earlier fit is still in place.
         """
-        estimator, names = self._new_estimator(), WLRAImputer()
+        estimator = self._new_estimator()
         indicate = check_flag("add_indicator", self.add_indicator)
         keep_empty = check_flag("keep_empty_features", self.keep_empty_features)
         n_clusters, rng = self._check_clusters(estimator), make_generator(self.random_state)
@@ -231,25 +231,28 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         categories = Categories.of(columns_of(X), marker=marker)
         limits = {"below": below, "above": above}
         with self._opened(X, weights, estimator, categories, None, **limits) as source:
-            validate_data(names, X, skip_check_array=True)
+            fitted = feature_attributes(X)
             warn_if_y_holds_weights(y, weights, source.shape)
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
-            estimator._check_absent(X, source, inside=self)
-            learnt = self._fit_models(estimator, source, categories, X, n_clusters, rng)
-        fitted = {name: value for name, value in vars(names).items() if name.endswith("_")} | {
+            check_absent(estimator, X, source, inside=self)
+            state, weight = self._fit_models(estimator, source, categories, X, n_clusters, rng)
+        has_holes = _exact_counts(source) < source.shape[0]
+        state |= {
+            "format": FORMAT,
+            "labels": labels,
+            "kept_features": np.flatnonzero(keep_empty | (counts > 0)),
+            "empty_features": np.flatnonzero(counts == 0),
+            "draw": [seed, 0],  # the seed of the next draw, whose last element counts the draws
+        }
+        fitted |= {
             "estimator_": estimator,
-            "indicator_features_": np.flatnonzero(
-                indicate & (_exact_counts(source) < source.shape[0])
-            ),
-            "_kept_features": np.flatnonzero(keep_empty | (counts > 0)),
-            "_empty_features": np.flatnonzero(counts == 0),
-            "_labels": labels,
-            # The seed of the next draw. Its last element counts the draws.
-            "_draw": [seed, 0],
+            "mixture_weight_": weight,
+            "indicator_features_": np.flatnonzero(indicate & has_holes),
+            "_state": state,
         }
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
-        self.__dict__ = kept | fitted | learnt
+        self.__dict__ = kept | fitted
         return self
 
     def _fit_models(
@@ -260,44 +263,43 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         X: Any,
         n_clusters: int | None,
         rng: np.random.Generator,
-    ) -> dict[str, Any]:
-        """Fit `model`, and return the rest of the fitted state.
-
-        Screening and blending need a posterior in which a hole says nothing of its value.
-        """
-        missingness, ensemble = getattr(model, "missingness", None), None
-        blends = isinstance(model, BayesianWLRA) and missingness == "random"
+    ) -> tuple[dict[str, Any], float]:
+        """Fit `model`, and return the state of the imputer's other models, with their weight."""
+        learner: Any = model._learner()
+        blends, ensemble = _can_blend(learner), None
         most = MOST_INDICATORS if blends else None
         encoding = Encoding.of(categories, source.shape[1], most)
         if categories.levels:
             check_result_fits((source.shape[0], len(encoding.owners)), source.dtype.itemsize)
-        data = screened(source, encoding) if blends else Screened(source, source, None, None)
-        ranges = Ranges.of(data.values, faint_is_missing=missingness == "low")
+        data = (
+            screened(source, encoding, learner) if blends else Screened(source, source, None, None)
+        )
+        ranges = Ranges.of(data.values, faint_is_missing=bool(learner) and not blends)
         layout = Layout.learnt(categories, ranges, most, columns_of(X))
         expanded = (
             data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled
         )
         if self.estimator is None and encoding.is_nominal.any():
-            model.set_params(tol=ROUGH_TOL)  # indicators are far from Gaussian anyway
-        if isinstance(model, BayesianWLRA):
+            model.set_params(tol=INDICATOR_TOL)  # indicators are far from Gaussian anyway
+        if learner:
             model._calibrates = bool(self.sample_posterior)  # only draws use the error bars
         fit_model(model, expanded)
         if blends:
-            sample = Sample(data.modelled, model._row_model, layout)
+            posterior: Any = model._row_model
+            learner = model._learner()  # now with what the fit has decided
+            sample = TableSample(data.modelled, posterior, learner, layout)
             with ProgressBar(model.verbose) as bar:
-                ensemble = choose(sample, partial(refit, model), n_clusters, rng, bar)
+                ensemble = choose(sample, n_clusters, rng, bar)
             ensemble = with_replicates(ensemble, sample, rng) if self.sample_posterior else ensemble
-        return {
-            # The other models keep their own reach, or need none.
-            "_reach": vars(model._reach_in(expanded))
-            if isinstance(model, RiemannianModel)
-            else None,
-            "_layout": layout.stored,
-            "_logarithms": data.logarithms and vars(data.logarithms),
-            "_fences": data.fences and vars(data.fences),
-            "_ensemble": ensemble and ensemble.stored,
-            "mixture_weight_": min(float(ensemble.weights.mean()), 1.0) if ensemble else 0.0,
+        trusted = model._trusted_range(expanded)
+        state = {
+            "layout": layout.stored,
+            "trusted_range": trusted and vars(trusted),
+            "logarithms": data.logarithms and vars(data.logarithms),
+            "fences": data.fences and vars(data.fences),
+            "ensemble": ensemble and ensemble.stored,
         }
+        return state, min(float(ensemble.weights.mean()), 1.0) if ensemble else 0.0
 
     def transform(
         self, X: Any, *, weights: Any = None, below: Any = None, above: Any = None
@@ -321,29 +323,29 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         model, columns = self.estimator_, columns_of(X)
-        layout = Layout.of(self._layout)
+        layout = Layout.of(self._state["layout"])
         limits = {"below": below, "above": above}
-        check_column_order(column_labels(X), self._labels)
+        check_column_order(column_labels(X), self._state["labels"])
         if columns and len(columns.frame.columns) == self.n_features_in_:
-            layout = layout.passing(columns, self._empty_features)
+            layout = layout.passing(columns, self._state["empty_features"])
         coded = layout.categories.positions
         if coded and columns:  # before columns are taken by position
             validate_data(self, X, reset=False, skip_check_array=True)
         with self._opened(
-            X, weights, model, layout.categories, model._usual_weight, **limits
+            X, weights, model, layout.categories, model._state["usual_weight"], **limits
         ) as source:
             if not coded:
                 validate_data(self, X, reset=False, skip_check_array=True)
-            model._check_absent(X, source, fitted=True, inside=self)
-            labels = self._labels or column_labels(X)
+            check_absent(model, X, source, fitted=True, inside=self)
+            labels = self._state["labels"] or column_labels(X)
             given = read_bounds(self.min_value, self.max_value, source.shape[1], labels, coded)
             bounds, sampling = layout.bounds(*given), self._check_sampling(model)
             filler = Filler(
                 self._predictor(source, layout, bounds),
                 bounds,
                 layout.whole(columns, sampling=sampling),
-                self._empty_features,
-                self._kept_features,
+                self._state["empty_features"],
+                self._state["kept_features"],
                 self.indicator_features_,
             )
             output = getattr(self, "_sklearn_output_config", {}).get("transform")
@@ -366,9 +368,7 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         **limits: Any,
     ) -> AbstractContextManager[Source]:
         check_n_jobs(model.n_jobs)
-        if any(mask is not None for mask in limits.values()) and not isinstance(
-            model, BayesianWLRA
-        ):
+        if any(mask is not None for mask in limits.values()) and model._learner() is None:
             raise ValueError(
                 f"below and above need a likelihood, and {type(model).__name__} has none. Pass "
                 "estimator=None or a BayesianWLRA."
@@ -386,25 +386,26 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self, source: Source, layout: Layout, bounds: list[Array]
     ) -> Callable[[Source], Array]:
         """Of every cell of a part."""
-        model = self.estimator_
+        model, state = self.estimator_, self._state
+        learner: Any = model._learner()
         predictor = Predictor(
             layout.encoding,
             model._row_model,
             model._weight_unit(source),
-            self._reach and Reach(**self._reach),
-            self._logarithms and Logarithms(**self._logarithms),
-            self._fences and Fences(**self._fences),
-            self._ensemble and Ensemble.of(self._ensemble),
+            state["trusted_range"] and TrustedRange(**state["trusted_range"]),
+            state["logarithms"] and Logarithms(**state["logarithms"]),
+            state["fences"] and Fences(**state["fences"]),
+            state["ensemble"] and Ensemble.of(state["ensemble"], learner),
         )
-        if (limits := model._state.get("limits")) is not None:
+        if (limits := model._state["limits"]) is not None:
             warn_if_limits_are_unmarked(predictor.modelled(source), limits)
         if not self.sample_posterior:
             return predictor.expected
-        self._draw[-1] += 1
+        state["draw"][-1] += 1
         forks = _FORK_SEEDS if self.random_state is None else []
-        turn = self._draw[0] + sum(forks) + self._draw[-1]
+        turn = state["draw"][0] + sum(forks) + state["draw"][-1]
         known = turn, layout.drawn_bounds(bounds), layout.choices()
-        rng = np.random.default_rng(self._draw + forks)
+        rng = np.random.default_rng(state["draw"] + forks)
         return lambda part: predictor.drawn(part, *known, rng)
 
     def fit_transform(
@@ -448,7 +449,12 @@ class WLRAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         names = super().get_feature_names_out(input_features)
         indicators = [f"missingindicator_{name}" for name in names[self.indicator_features_]]
-        return np.array([*names[self._kept_features], *indicators], dtype=object)
+        return np.array([*names[self._state["kept_features"]], *indicators], dtype=object)
+
+
+def _can_blend(learner: Learner | None) -> bool:
+    """Screening and blending need a posterior in which a hole says nothing of its value."""
+    return learner is not None and learner.holes_are_random
 
 
 def _exact_counts(source: Source) -> Array:

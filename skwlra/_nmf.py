@@ -5,19 +5,23 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._backend.gap_prior import GapPrior
-from skwlra._base.estimator import LowRankModel, stored_pattern
-from skwlra._base.migration.nmf import migrated
+from skwlra._base.connectivity import warn_if_unconnected
+from skwlra._base.estimator import LowRankModel
+from skwlra._base.ranking import RankingMixin
+from skwlra._base.reading import training_data
+from skwlra._base.residuals import ResidualsMixin
+from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import refuse_lazy
 from skwlra._models.nmf.bootstrap import Bootstrap, Refitter
-from skwlra._models.nmf.fit import Fit, Settings, fit
+from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._optim.losses import LOSSES
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
+from skwlra._prediction.pattern import stored_pattern
 from skwlra._utils.checks import (
     check_choice,
     check_fit_count,
@@ -29,10 +33,9 @@ from skwlra._utils.checks import (
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Seed
-from skwlra._utils.warn import warn_caller
 
 
-class WeightedNMF(LowRankModel):
+class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
     """Non-negative factors of a matrix whose entries are missing or have error bars.
 
     This is positive matrix factorisation [1]_. For data A and weights w with mean w̄, it finds
@@ -81,6 +84,9 @@ class WeightedNMF(LowRankModel):
         The training rows' contributions. Over the rows with entries, a used factor's average one.
     n_components_ : int
         The number of factors.
+    explained_variance_ : ndarray of shape (n_components,)
+        The sum of squares of each factor's part of the fitted matrix, over ``n_samples - 1``. The
+        parts overlap, so these do not add up to the whole.
     lam_ : float
         The given `lam`. Under "auto" it is zero for complete data, and otherwise the `lam` whose
         penalty on the fitted factors would equal that of the gaps. A fit at that number differs.
@@ -156,13 +162,10 @@ class WeightedNMF(LowRankModel):
         self.verbose = verbose
         self.random_state = random_state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrated(state))
-
-    def _settings(self) -> Settings:
+    def _settings(self) -> NMFSettings:
         check_n_jobs(self.n_jobs)
         n_init = check_integer("n_init", self.n_init, auto=True)
-        return Settings(
+        return NMFSettings(
             rank=check_integer("n_components", self.n_components),
             lam=check_number("lam", self.lam, zero=True, auto=True),
             loss=check_choice("loss", self.loss, tuple(LOSSES)),
@@ -191,43 +194,41 @@ class WeightedNMF(LowRankModel):
         settings, rng = self._settings(), make_generator(self.random_state)
         with (
             ProgressBar(check_verbose(self.verbose)) as bar,
-            self._data_for_rank(X, y, weights, settings.rank) as source,
+            training_data(self, X, y, weights, settings.rank) as source,
         ):
+            warn_if_unconnected(source)
             result = fit(source, settings, rng, bar)
         self._adopt_fit(X, result, settings)
-        if not self.converged_:
-            warn_caller(
-                f"WeightedNMF did not converge in max_iter={settings.max_iter} passes. Raise "
-                "max_iter or tol. Fewer components or a positive lam make the problem easier.",
-                ConvergenceWarning,
-            )
+        remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
+        warn_unless_converged(self, result.descent.monitor, remedy)
         return self
 
-    def _adopt_fit(self, X: Any, result: Fit, settings: Settings) -> None:
+    def _adopt_fit(self, X: Any, result: NMFFit, settings: NMFSettings) -> None:
         model, measured, descent = result.model, result.measured, result.descent
-        source, counts = descent.problem.source, measured.counts
-        state = {name: getattr(model, name) for name in ("unit", "ridge", "weight_factors")}
-        state |= {"mean_weights": measured.mean_weights if source.is_weighted else None}
-        state |= {"loss": (settings.loss, model.loss.scale), "noise": result.noise}
-        state |= {"lam": descent.problem.lam, "pattern": stored_pattern(source)}
-        state |= {"gap_prior": model.prior and model.prior._asdict()}
-        expected, history = result.expected_chi2, descent.monitor.history()
+        source, history = descent.problem.source, descent.monitor.history()
         objectives = history["objective"] / source.size * measured.unit**2
+        expected = result.expected_chi2 * np.maximum(measured.counts, 1) / source.size
         self._adopt(
             X,
-            Factors(model.loadings, result.contributions, None, None),
-            state,
+            Factors(model.loadings, result.contributions, result.sizes),
+            descent.monitor,
+            {
+                "is_robust": not model.loss.is_squared,
+                "mean_weights": measured.mean_weights if source.is_weighted else None,
+                "usual_weight": 1 / float(model.weight_factors[0]),
+                "pattern": stored_pattern(source),
+                **{name: getattr(model, name) for name in ("unit", "ridge", "weight_factors")},
+                "loss": (settings.loss, model.loss.scale),
+                "noise": result.noise,
+                "lam": descent.problem.lam,
+                "gap_prior": model.prior and model.prior._asdict(),
+            },
             chi2_=float(result.column_chi2.sum()),
-            reduced_chi2_=float(result.column_chi2.sum() / expected),
-            column_reduced_chi2_=result.column_chi2
-            / np.maximum(counts, 1)
-            * source.size
-            / expected,
+            reduced_chi2_=float(result.column_chi2.sum() / result.expected_chi2),
+            column_reduced_chi2_=result.column_chi2 / expected,
             lam_=result.lam,
             start_chi2_=result.starts,
             objective_=float(objectives[-1]),
-            n_iter_=len(objectives),
-            converged_=descent.monitor.converged,
             history_=history | {"objective": objectives},
         )
 
@@ -286,17 +287,5 @@ class WeightedNMF(LowRankModel):
         prior = state["gap_prior"] and GapPrior(**state["gap_prior"])
         return NonnegativeModel.of(self.components_, *stored, LOSSES[name](scale), prior)
 
-    def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
+    def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         return partial(self._row_model.errors_of, self._state["noise"])
-
-    @property
-    def _is_robust(self) -> bool:
-        return not LOSSES[self._state["loss"][0]].is_squared
-
-    @property
-    def _has_row_offsets(self) -> bool:
-        return False
-
-    @property
-    def _usual_weight(self) -> float:
-        return 1 / float(self._state["weight_factors"][0])

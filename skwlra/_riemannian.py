@@ -76,7 +76,8 @@ class RiemannianWLRA(RiemannianModel):
         The method that takes over once a batch is all the rows. "gauss-newton" solves badly
         conditioned problems, with a dense matrix whose side is about `n_components` times the
         shorter side of X. "auto" is L-BFGS, then Gauss-Newton if that is cheap and L-BFGS slow to
-        converge. None is pure SGD, and is what "auto" means for the entrywise solver.
+        converge, but not under the nuclear penalty or a robust loss. None is pure SGD, and is what
+        "auto" means for the entrywise solver.
     kappa : float or "auto", default="auto"
         The first learning rate, κ. The adaptive solver starts from 1.5, in units of a Newton
         step, and lowers κ whenever a pass raises the objective. The entrywise solver uses 0.9 of
@@ -133,7 +134,8 @@ class RiemannianWLRA(RiemannianModel):
         ``singular_values_**2 / (n_samples - 1)``, as in PCA.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         The drop in weighted squared residual that each further component brings, as a share of
-        the residual that the offsets alone leave.
+        the residual that the offsets alone leave. It never rises: overlapping components whose
+        drops would rise in any order share them equally.
     noise_variance_ : float
         As in PCA, the mean variance along the ``min(n_samples, n_features) - n_components``
         directions that are left out. If rows outnumber columns, that is the noise variance of an
@@ -145,6 +147,8 @@ class RiemannianWLRA(RiemannianModel):
     objective_ : float
         The objective, with any shrinkage of the offsets, over the number of observed entries.
         With ``lam=0`` the scores' mean is moved into `mean_` afterwards, and is not shrunk.
+    chi2_ : float
+        Σ w·r² over the training entries, in the user's weights and units.
     gradient_norm_ : float
         The norm of its gradient in the factors: the paper's ‖∇G‖.
     n_iter_ : int
@@ -271,7 +275,7 @@ class RiemannianWLRA(RiemannianModel):
         ):
             earlier = self._earlier_fit(source.shape[1]) if settings.warm_start else None
             result = fit(source, settings, earlier, rng, bar, file)
-        self._adopt_fit(X, result, settings)
+            self._adopt_fit(X, result, settings)
         return self
 
     @available_if(_can_stream)
@@ -281,7 +285,8 @@ class RiemannianWLRA(RiemannianModel):
         The earliest rows are kept and fitted in full, until they have 20 entries for each unknown
         of the components. The last such fit fixes `lam_`, `scale_` and the scale of a robust loss,
         and no later row is kept. There is no `embedding_`, `row_offsets_` or `predict_entries`,
-        and `objective_`, `gradient_norm_` and `history_` speak of the latest batch or full fit.
+        and `objective_`, `chi2_`, `gradient_norm_` and `history_` speak of the latest batch or full
+        fit.
         The method needs ``solver="adaptive"`` and ``penalty="frobenius"``.
 
         Parameters
@@ -326,19 +331,14 @@ class RiemannianWLRA(RiemannianModel):
             if result := stream.refit(batch, settings, self.random_state):
                 self._adopt_fit(None, result, settings, stream)
                 return self
-        history = progress.history()
         self._adopt_solved(
             None,
             factors,
-            self._state["mean_weights"],
+            progress,
             stream,
-            self._state.get("short_rows"),
-            n_samples_seen_=stream.n_rows,
+            {name: self._state[name] for name in ("mean_weights", "short_rows")},
             lambda_=self.lam_ / stream.n_observed,
-            gradient_norm_=float(history["gradient_norm"][-1]),
-            n_iter_=progress.n_iter,
-            converged_=False,
-            history_=history,
+            gradient_norm_=float(progress.history()["gradient_norm"][-1]),
         )
         return self
 

@@ -10,9 +10,9 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._models.riemannian.estimator import RiemannianModel
 from skwlra._models.riemannian.fit import fit
-from skwlra._models.riemannian.holdout_fits import Trials
+from skwlra._models.riemannian.holdout_fits import HoldoutFits
 from skwlra._models.riemannian.problem import Problem
-from skwlra._models.riemannian.rank_search import LADDER, Choice, RankSearch, tabulate
+from skwlra._models.riemannian.rank_search import LADDER, RankAndLam, RankSearch, tabulate
 from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.starter import Starter
@@ -51,7 +51,7 @@ class RiemannianWLRACV(RiemannianModel):
         one split hides.
     penalty, loss, center, scale, whiten
         As in `RiemannianWLRA`. Under a robust loss, the search and its scores use a copy of X
-        whose wild values are pulled in.
+        whose wild values are winsorised.
     solver, polish, kappa, alpha, epsilon, batch_size, max_iter, tol, n_init
         As in `RiemannianWLRA`, for the last fit. The search uses short runs of L-BFGS.
     absent, n_jobs, verbose, random_state
@@ -173,13 +173,9 @@ class RiemannianWLRACV(RiemannianModel):
             settings = replace(settings, rank=choice.rank)
             chosen = replace(settings, lam=choice.lam)
             result = fit(source, chosen, None, make_generator(self.random_state), bar)
-        self._adopt_fit(
-            X,
-            result,
-            settings,
-            cv_results_=choice.results,
-            best_index_=choice.index,
-        )
+            self._adopt_fit(
+                X, result, settings, cv_results_=choice.results, best_index_=choice.index
+            )
         return self
 
 
@@ -196,12 +192,12 @@ def _candidates(name: str, value: Any, check: Callable[..., Any]) -> list[Any] |
 
 
 def _choose_robustly(
-    choose: Callable[[Source], Choice],
+    choose: Callable[[Source], RankAndLam],
     source: Source,
     settings: Settings,
     ranks: list[int] | None,
     bar: ProgressBar,
-) -> Choice:
+) -> RankAndLam:
     """Outliers hide weak components, and only the right rank shows all outliers. So take turns."""
     rank = ranks[0] if ranks and len(ranks) == 1 else choose(winsorized_columns(source)).rank
     for _ in range(_MOST_TURNS):
@@ -221,17 +217,17 @@ def _choose(
     rng: np.random.Generator,
     bar: ProgressBar,
     source: Source,
-) -> Choice:
+) -> RankAndLam:
     most = ranks[-1] if ranks else max(1, min(LADDER[-1], min(source.shape) - 1))
     searched = replace(settings, rank=most, lam=None, solver="adaptive", polish="lbfgs")
     searched = replace(searched, batch_size=None)
     problem = Problem.of(source, searched)
     if not splits:
         nothing = tabulate([], np.empty((0, 1)), np.empty(0))
-        return Choice(ranks[0] if ranks else 1, settings.lam, -1, nothing)
+        return RankAndLam(ranks[0] if ranks else 1, settings.lam, -1, nothing)
     unpenalised = lams is None and problem.needs_no_penalty and settings.may_drop_penalty
     starter, drawn = Starter(problem, searched, rng), map(problem.solvers_positions, splits)
-    trials = Trials(
+    trials = HoldoutFits(
         problem, starter.start, drawn, shown_on(bar, "choosing n_components and lam"), {}
     )
     used = trials.enough() if adds_folds else list(trials.numbers())

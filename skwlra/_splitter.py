@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
+from skwlra._base.migration import migrate
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_entries, read_masks
 from skwlra._data.opening import source_of
@@ -131,7 +132,7 @@ class EntrySplitter:
         self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, pattern=state.get("pattern", "random"))  # early ones lack it
+        vars(self).update(migrate(type(self), state))
 
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}" for k, v in vars(self).items() if (k, v) != ("pattern", "random"))

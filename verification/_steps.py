@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra import adaptive_sgd, confinement, riemannian_sgd
-from skwlra._backend.kernels.entrywise import Cells
+from skwlra._backend.kernels.entrywise import CellDistribution
 from skwlra._models.riemannian.paper.history import loss_and_gradient
 from skwlra._optim import stiefel
 from verification._claim import Context
@@ -78,7 +78,7 @@ def _low_rank_run(
 
     rho1 = confinement(np.max(A**2), k, lambda_, kappa, x0=start[1], bound="sharp").rho1
     rows, columns = np.nonzero(W)
-    cells = Cells(rows, columns, A[rows, columns], W[rows, columns])
+    cells = CellDistribution(rows, columns, A[rows, columns], W[rows, columns])
 
     def cost(point: Parts) -> float:
         U, x, V = point

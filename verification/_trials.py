@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra import adaptive_sgd
-from skwlra._backend.kernels.entrywise import Cells
+from skwlra._backend.kernels.entrywise import CellDistribution
 from skwlra._models.riemannian.paper.history import SGDResult, loss_and_gradient
 from skwlra._optim import stiefel
 from verification import _literal
@@ -37,7 +37,9 @@ class Trial:
 
     def gradient(self) -> Point:
         """skwlra's ∇g for this cell."""
-        cells = Cells(*(np.array([part]) for part in (*self.cell, self.A[self.cell], 1.0)))
+        cells = CellDistribution(
+            *(np.array([part]) for part in (*self.cell, self.A[self.cell], 1.0))
+        )
         return loss_and_gradient(cells, self.lambda_, self.point)[1]
 
     def step(self, eta: float) -> SGDResult:

@@ -82,9 +82,9 @@ class GapRegression(NonnegativeRegression):
                 own * (whole.squares - seen.squares),
             )
 
-    def _solve(self, block: Block, scores: Array, rough: bool = False) -> float:
+    def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
         if self._is_complete(block):
-            return super()._solve(block, scores, rough)
+            return super()._solve(block, scores, inexact)
         value, first = 0.0, block.rows[0]
         of_entries = self._moments.short_sums(block, self.scaling)
         for (rows, sums), gaps in zip(of_entries, self._gap_sums(block), strict=True):
@@ -107,8 +107,8 @@ class GapRegression(NonnegativeRegression):
             sides -= seen[1]
         return grams, sides
 
-    def alternate(self, block: Block, guess: Array, *, rough: bool = False) -> Alternated:
-        found = super().alternate(block, guess, rough=rough)
+    def alternate(self, block: Block, guess: Array, *, inexact: bool = False) -> Alternated:
+        found = super().alternate(block, guess, inexact=inexact)
         if self._is_complete(block):
             return found
         grams, sides = self._column_sums(block, found.scores)

@@ -21,18 +21,18 @@ from skwlra._utils.typing import Array
 
 
 def solve_nonnegative(
-    grams: Array, sides: Array, ridge: Array, points: Array, *, rough: bool = False
+    grams: Array, sides: Array, ridge: Array, points: Array, *, inexact: bool = False
 ) -> Array:
     """Move each point to the z ≥ 0 of most 2·b·z − zᵀ(G + diag(ridge))·z, and return those gains.
 
-    `grams` has a packed G for each row b of `sides`, or one for all. If `rough`, the points only
+    `grams` has a packed G for each row b of `sides`, or one for all. If `inexact`, the points only
     get closer.
     """
     size, lanes = len(ridge), VECTOR_BYTES // FLOAT64.itemsize
     system, vectors, gains = system_length(size, lanes), lanes * (size + 2), np.empty(len(points))
     scratch = buffers(FLOAT64, system, vectors, vectors, system, vectors, size + vectors)
     grams, sides = np.ascontiguousarray(grams), np.ascontiguousarray(sides)
-    solve_bounded(grams, sides, ridge, rough, scratch, points, gains)
+    solve_bounded(grams, sides, ridge, inexact, scratch, points, gains)
     return gains
 
 
@@ -70,14 +70,16 @@ class NonnegativeRegression(Regression):
     def _column_squares(self, values: Any) -> Array:
         return np.einsum("ij,ij->j", values, values, dtype=float)
 
-    def _solve(self, block: Block, scores: Array, rough: bool = False) -> float:
+    def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
         if self._is_plain(block):
             weight, factors = self.scaling[0, WEIGHT], self.scaling[:, FACTOR]
             values = self._values(block)
             gram = pack(weight * self.design.T @ self.design)[None]
             sides = values @ (self.design * (weight * factors)[:, None])
             squares = weight * self._column_squares(values) @ factors**2
-            return squares - solve_nonnegative(gram, sides, self.ridge, scores, rough=rough).sum()
+            return (
+                squares - solve_nonnegative(gram, sides, self.ridge, scores, inexact=inexact).sum()
+            )
         value, first = 0.0, block.rows[0]
         for rows, sums in self._moments.short_sums(block, self.scaling):
             own = scores[rows.start - first : rows.stop - first]
@@ -89,13 +91,13 @@ class NonnegativeRegression(Regression):
         self._solve(block, scores)
         return scores
 
-    def alternate(self, block: Block, guess: Array, *, rough: bool = False) -> Alternated:
-        """Solve consecutive rows. If `rough`, it is enough to improve on the guess.
+    def alternate(self, block: Block, guess: Array, *, inexact: bool = False) -> Alternated:
+        """Solve consecutive rows. If `inexact`, it is enough to improve on the guess.
 
         That saves time only where the rows share their Gram matrix, and other rows are exact.
         """
         scores = guess.astype(np.float64)
-        value = self._solve(block, scores, rough)
+        value = self._solve(block, scores, inexact)
         if self._is_plain(block):
             factors, weights = self.scaling[:, [FACTOR]], self.scaling[:, [WEIGHT]]
             sides = weights * factors * (self._values(block).T @ scores)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._backend.kernels.cholesky import system_length
-from skwlra._backend.kernels.conjugate import CHUNK, sum_roughly
+from skwlra._backend.kernels.conjugate import CHUNK, sum_inexactly
 from skwlra._backend.kernels.dual import solve_short_rows
 from skwlra._backend.kernels.gram import chunk_length, tiling
 from skwlra._backend.kernels.hessian import gauss_newton_blocks
@@ -97,10 +97,10 @@ class Regression:
     def _dual_design(self) -> Array:
         return padded(self.design * self._shrinks, self._padded_design.dtype)
 
-    def rough_sums(
-        self, block: Block, guess: Array, slack: float, *, with_totals: bool
+    def inexact_sums(
+        self, block: Block, guess: Array, inexactness: float, *, with_totals: bool
     ) -> tuple[Array, float, Array, Array]:
-        """Scores whose objective may be about `slack` of itself too high, and their sums.
+        """Scores whose objective may be about `inexactness` of itself too high, and their sums.
 
         Those are the loss, and each column's Σ w·r·z and Σ w·r. Ridges must be positive.
         """
@@ -111,9 +111,18 @@ class Regression:
         ridge, *scratch = buffers(dtype, *[width] * 5, CHUNK, len(room[1]))
         ridge[: self.size], ridge[self.size :] = self.ridge, 1.0
         data, sums = block.entries.arrays, (products, totals[: n_columns * with_totals])
-        problem, limits = (self.scaling, self._padded_design), (slack, self._most_steps)
-        loss = sum_roughly(
-            data, block.rows, *problem, ridge, *limits, room, tuple(scratch), scores, reached, *sums
+        problem, stopping = (self.scaling, self._padded_design), (inexactness, self._most_steps)
+        loss = sum_inexactly(
+            data,
+            block.rows,
+            *problem,
+            ridge,
+            *stopping,
+            room,
+            tuple(scratch),
+            scores,
+            reached,
+            *sums,
         )
         if not reached.all():
             rest = block._replace(rows=block.rows[~reached])

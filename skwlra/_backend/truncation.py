@@ -18,8 +18,8 @@ def truncated(draws: Array, means: Array, stds: Array, lows: Array, highs: Array
     """
     quantiles = ndtr(np.clip((draws - means) / stds, -_WIDEST_DRAW, _WIDEST_DRAW))
     with np.errstate(over="ignore"):
-        limits = (np.stack([lows, highs]) - means) / stds
-    low, high = np.clip(limits, -_FARTHEST_BOUND, _FARTHEST_BOUND)
+        bounds = (np.stack([lows, highs]) - means) / stds
+    low, high = np.clip(bounds, -_FARTHEST_BOUND, _FARTHEST_BOUND)
     moved, has_room = low.copy(), low < high
     moved[has_room] = truncnorm.ppf(quantiles[has_room], low[has_room], high[has_room])
     return np.clip(means + stds * moved, lows, highs)

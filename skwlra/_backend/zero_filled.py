@@ -76,8 +76,8 @@ class ZeroFilledRegression:
         scores = self._matrix(block).times(self._weighted_design) @ self._inverse
         return scores.astype(self.dtype, copy=False)
 
-    def rough_sums(
-        self, block: Block, guess: Array, slack: float, *, with_totals: bool
+    def inexact_sums(
+        self, block: Block, guess: Array, inexactness: float, *, with_totals: bool
     ) -> tuple[Array, float, Array, Array]:
         scores = self.solve(block)
         loss, products, sums = self.residual_sums(block, scores, np.empty(0))

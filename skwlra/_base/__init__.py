@@ -1,1 +1,1 @@
-"""The scikit-learn contract that all models share, a mixin for each ability, and stored data."""
+"""The scikit-learn contract that all estimators share, a mixin for each ability, and migration."""

@@ -22,7 +22,7 @@ def _shaped(lists: Lists, shape: tuple[int, ...]) -> Lists:
 
 
 class RankingMixin:
-    """For `LowRankModel`, whose attributes it reads."""
+    """For a `LowRankModel` whose predictions can rank a row's columns."""
 
     def _scorer(self: Any, n_rows: int) -> Scorer:
         """For the vectors of so many rows."""
@@ -32,9 +32,9 @@ class RankingMixin:
     def _row_vectors(self: Any, scores: Array, offsets: Array) -> Array:
         return np.column_stack([scores, np.ones_like(offsets), offsets])
 
-    def _owned(self, source: Source) -> Source:
+    def _interactions(self, source: Source) -> Source:
         """What the rows already have."""
-        return source.owned()
+        return source.without_zeros()
 
     def recommend(
         self: Any, rows: Any, n: int = 10, *, weights: Any = None, **arguments: Any
@@ -81,13 +81,13 @@ class RankingMixin:
             with self._new_rows(rows, weights, **arguments) as (source, weight_unit):
                 scores, rank = self._row_model.transform(source, weight_unit), len(self.components_)
                 vectors = self._row_vectors(scores[:, :rank], scores[:, rank:].sum(axis=1))
-                seen = spans_of(self._owned(source).entries)
+                seen = spans_of(self._interactions(source).entries)
                 return self._scorer(len(vectors)).best(vectors, seen, count, source.threads)
         if weights is not None or arguments:
             raise ValueError(
                 "weights and the like go with a matrix of rows, and not with positions."
             )
-        if not (stored := self._state.get("pattern")) or not hasattr(self, "embedding_"):
+        if not (stored := self._state["pattern"]) or not hasattr(self, "embedding_"):
             raise ValueError(
                 "This model does not hold its training rows, so it cannot take their positions: it "
                 "comes from partial_fit, a Dask array or an earlier release. Pass the rows "

@@ -1,13 +1,15 @@
-"""Warnings about weights and limits that went astray."""
+"""Warnings about weights and limits that went astray, and about fits that did not converge."""
 
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._data.input import has_shape
 from skwlra._data.source import Block, Source
+from skwlra._optim.monitor import Monitor
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -26,6 +28,17 @@ class MissingWeightsWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("ignore", MissingWeightsWarning)
     """
+
+
+def warn_unless_converged(
+    model: Any, monitor: Monitor, remedy: str = "Raise max_iter or tol."
+) -> None:
+    if not monitor.converged:
+        warn_caller(
+            f"{type(model).__name__} did not converge in max_iter={monitor.max_iter} passes: a "
+            f"gain of {monitor.remaining:.1e} may be left, against tol={monitor.tol:g}. {remedy}",
+            ConvergenceWarning,
+        )
 
 
 def warn_if_y_holds_weights(y: Any, weights: Any, shape: tuple[int, int]) -> None:

@@ -236,7 +236,7 @@ class Source(ABC):
         """The stored entries, if the matrix is complete and unweighted, and the rest are zeros."""
         return None
 
-    def owned(self) -> "Source":
+    def without_zeros(self) -> "Source":
         """What the rows already have, and need not be recommended: no zeros that were absent."""
         return self
 

@@ -47,7 +47,7 @@ def _measure(part: Source) -> tuple[int, int, int, float]:
 
 
 class _FilledAtOnce(MemorySource):
-    def owned(self) -> Source:
+    def without_zeros(self) -> Source:
         return self.transformed(_without_zeros)
 
 
@@ -158,7 +158,7 @@ class ZeroFilledSource(LocalSource):
     def on_one_thread(self) -> Source:
         return replace(self, threads=Threads(), stored=self.stored and self.stored.on_one_thread())
 
-    def owned(self) -> Source:
+    def without_zeros(self) -> Source:
         if self.stored is not None:
             return self.stored.transformed(_without_zeros)
         return MemorySource.of(Entries.stacked(self.map_parts(_own_nonzeros)), self.threads)

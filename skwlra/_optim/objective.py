@@ -19,9 +19,9 @@ from skwlra._optim.point import Point
 from skwlra._optim.stiefel import horizontal
 from skwlra._utils.typing import Array
 
-# Conjugate gradients pay down to this slack, and from this many unknowns in a row. They pay for
-# fewer unknowns if rows are long, and if their last scores are at hand to start from.
-_LEAST_SLACK, _LEAST_COLD_SIZE, _LEAST_WARM_SIZE = 1e-7, 24, 8
+# Conjugate gradients pay down to this inexactness, and from this many unknowns in a row. They
+# pay for fewer unknowns if rows are long, and if their last scores are at hand to start from.
+_LEAST_INEXACTNESS, _LEAST_COLD_SIZE, _LEAST_WARM_SIZE = 1e-7, 24, 8
 _LONG_ROW, _LEAST_ROUGH_ENTRIES = 48, 50_000
 # In variances of the noise, for each entry.
 _MOST_ORDINARY = 10.0
@@ -36,9 +36,9 @@ class Evaluation:
     gradient: Point  # Riemannian
     gram: Array  # ZᵀZ
     leverage_sums: Array  # each column's Σ w·ℓ and Σ (w·ℓ)², for rows' leverages ℓ that sum to one
-    # The share by which its value may be too high, since the rows were solved roughly.
-    slack: float = 0.0
-    guesses: Array | None = None  # the rows' latest scores, which each rough pass overwrites
+    # The share by which its value may be too high, since the rows were solved inexactly.
+    inexactness: float = 0.0
+    guesses: Array | None = None  # the rows' latest scores, which each inexact pass overwrites
 
 
 def gram_and_leverages(scores: Array, whitening: Array | None) -> tuple[Array, Array]:
@@ -57,17 +57,19 @@ def _exact_pass(block: Block, regression: Regression, whitening: Array | None) -
 
 
 @skips_zeros()
-def _rough_pass(
+def _inexact_pass(
     block: Block,
     regression: Regression,
     whitening: Array | None,
-    slack: float,
+    inexactness: float,
     guesses: Array | None,
     with_totals: bool,
 ) -> tuple:
     rows = block.rows + block.first_row
     guess = np.zeros((len(rows), regression.size)) if guesses is None else guesses[rows]
-    scores, *sums, totals = regression.rough_sums(block, guess, slack, with_totals=with_totals)
+    scores, *sums, totals = regression.inexact_sums(
+        block, guess, inexactness, with_totals=with_totals
+    )
     if guesses is not None:
         guesses[rows] = scores
     gram, leverage = gram_and_leverages(scores, whitening)
@@ -146,12 +148,12 @@ class Objective:
         scores = np.concatenate(list(self.source.map(regression.solve)))
         return scores.astype(np.float64, copy=False), regression.design
 
-    def _gains_from(self, slack: float, regression: Regression) -> bool:
-        """Whether a rough pass is possible, and likely to be faster than an exact one."""
+    def _gains_from(self, inexactness: float, regression: Regression) -> bool:
+        """Whether an inexact pass is possible, and likely to be faster than an exact one."""
         source, size = self.source, regression.size
         if not self.loss.is_squared:
             return True
-        if slack < _LEAST_SLACK or not regression.ridge.all():
+        if inexactness < _LEAST_INEXACTNESS or not regression.ridge.all():
             return False
         long_rows = source.size >= max(_LEAST_ROUGH_ENTRIES, _LONG_ROW * source.shape[0])
         warm = long_rows and size >= _LEAST_WARM_SIZE and not source.is_lazy
@@ -165,17 +167,21 @@ class Objective:
         measure: bool = False,
         batch: Source | None = None,
         expected: Array | None = None,
-        slack: float = 0.0,
+        inexactness: float = 0.0,
     ) -> Evaluation:
         """One pass over the data, or an unbiased estimate of it from a `batch` of rows.
 
         The leverages are those of `earlier`, unless `measure` asks for new ones. They need ZᵀZ
         before the pass has summed it, so they use that of `earlier`, or else the `expected` one.
-        The rows' objective may exceed its least value by the share `slack`, where that saves time.
+        The rows' objective may exceed its least value by the share `inexactness`, where that saves
+        time.
         """
         rank, n_rows = point.rank, self.source.shape[0]
         regression, lengths = self.regression(point)
-        whitening, slack = None, slack if self._gains_from(slack, regression) else 0.0
+        whitening, inexactness = (
+            None,
+            inexactness if self._gains_from(inexactness, regression) else 0.0,
+        )
         if measure or earlier is None:
             if earlier is not None:
                 expected = earlier.gram * np.outer(lengths, lengths)
@@ -183,11 +189,11 @@ class Objective:
             values, axes = spectrum(expected, self.source.dtype)
             whitening = axes / np.sqrt(values)
         guesses = None if earlier is None else earlier.guesses
-        if slack or not self.loss.is_squared:  # reweighting always gains from a start
+        if inexactness or not self.loss.is_squared:  # reweighting always gains from a start
             if guesses is None and not self.source.is_lazy:
                 guesses = np.zeros((n_rows, regression.size), self.source.dtype)
-            rough = slack, guesses, self.offsets.fits_columns
-            sums = (batch or self.source).sum(_rough_pass, regression, whitening, *rough)
+            inexact = inexactness, guesses, self.offsets.fits_columns
+            sums = (batch or self.source).sum(_inexact_pass, regression, whitening, *inexact)
         else:
             sums = (batch or self.source).sum(_exact_pass, regression, whitening)
         share = 1.0 if batch is None else batch.shape[0] / n_rows
@@ -203,7 +209,7 @@ class Objective:
             self.offsets.gradient(point.offsets, -2 / share * columns[0]),
         )
         leverage_sums = self._leverage_sums(columns[1:], leverage, earlier)
-        return Evaluation(point, float(value), gradient, gram, leverage_sums, slack, guesses)
+        return Evaluation(point, float(value), gradient, gram, leverage_sums, inexactness, guesses)
 
     def _leverage_sums(self, sums: Array, leverage: float, earlier: Evaluation | None) -> Array:
         """From a pass's sums by column, and the total of its rows' leverages."""

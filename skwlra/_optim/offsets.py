@@ -70,19 +70,12 @@ class Offsets:
             return loss_gradient
         return loss_gradient + 2 * self.column_ridge * self._deviations(column_offsets)
 
-    def half_hessian(self) -> Array | float:
-        """Of the penalty, by μ."""
-        if self.direction is None or not self.fits_columns:
-            return 0.0
-        identity = np.eye(len(self.direction))
-        return self.column_ridge * (identity - np.outer(self.direction, self.direction))
-
     def sweep_rows(self, block: Block, scaling: Array) -> tuple[Array, Array, float, float]:
-        """A block's best b alone, then the columns' Σ w·r, the loss and the freedom used."""
+        """A block's best b alone, then the columns' Σ w·r, the loss and the degrees of freedom."""
         offsets, sums = np.empty(len(block.rows)), np.zeros(len(scaling))
         data, problem = (block.entries.arrays, block.rows), (self.direction, self.row_ridge)
-        loss, freedom = offset_sweep(*data, scaling, *problem, offsets, sums)
-        return offsets, sums, loss, freedom
+        loss, dof = offset_sweep(*data, scaling, *problem, offsets, sums)
+        return offsets, sums, loss, dof
 
     def of_rows(self, block: Block, scaling: Array) -> tuple[Array, Array]:
         """That b, and o. Unshrunk offsets are means that standardisation has already removed."""
@@ -123,7 +116,7 @@ def fit_offsets(
     for _ in range(_MOST_SWEEPS):
         model = Offsets(True, direction, *ridges)
         scaling = with_offsets(standardization.scaling, offsets)
-        row_sum, row_squares, sums, loss, row_freedom = source.sum(_sweep_sums, scaling, model)
+        row_sum, row_squares, sums, loss, row_dof = source.sum(_sweep_sums, scaling, model)
         shares = mass / (mass + model.column_ridge)
         step = (sums - model.column_ridge * model._deviations(offsets)) / (
             mass + model.column_ridge
@@ -132,12 +125,12 @@ def fit_offsets(
         # The rows' common offset belongs to the global mean.
         offsets = offsets + step + direction * row_sum / n_rows
 
-        freedoms = np.array([row_freedom, shares.sum()])
+        dofs = np.array([row_dof, shares.sum()])
         squares = np.array([row_squares, np.sum(model._deviations(offsets) ** 2)])
-        noise = loss / max(n_observed - freedoms.sum(), 1.0)
+        noise = loss / max(n_observed - dofs.sum(), 1.0)
         previous = ridges
         ridges = np.clip(
-            noise * freedoms / np.maximum(squares, 1e-100),
+            noise * dofs / np.maximum(squares, 1e-100),
             _LEAST_RIDGE * ridge_units,
             _LARGEST_RIDGE * ridge_units,
         )

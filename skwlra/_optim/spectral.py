@@ -17,8 +17,8 @@ _DAMPED_FROM = 2.0
 
 
 @skips_zeros()
-def _power_block(block: Block, regression: Regression, offsets: Offsets, *limits: float) -> tuple:
-    return (regression.power_step(block, *offsets.of_rows(block, regression.scaling), *limits),)
+def _power_block(block: Block, regression: Regression, offsets: Offsets, *caps: float) -> tuple:
+    return (regression.power_step(block, *offsets.of_rows(block, regression.scaling), *caps),)
 
 
 def leading_subspace(
@@ -27,17 +27,17 @@ def leading_subspace(
     offsets: Offsets,
     rank: int,
     rng: np.random.Generator,
-    limits: tuple[float, float] = (np.inf, np.inf),
+    caps: tuple[float, float] = (np.inf, np.inf),
     column_factors: Array | float = 1.0,
 ) -> tuple[Array, Array]:
-    """The right singular vectors and the singular values. `limits` are those of `power_step`."""
+    """The right singular vectors and the singular values. `caps` are those of `power_step`."""
     width = min(max(rank, min(rank + _OVERSAMPLING, _FEW)), source.shape[1])
     products = rng.standard_normal((source.shape[1], width))
     factors = np.reshape(column_factors, (-1, 1))
     for step in range(_POWER_STEPS):
         basis = quick_qr(products)[0] if step else products / np.linalg.norm(products, axis=0)
         regression = Regression.of(scaling, factors * basis, np.zeros(width), source.dtype)
-        products = factors * source.sum(_power_block, regression, offsets, *limits)[0]
+        products = factors * source.sum(_power_block, regression, offsets, *caps)[0]
     vectors, squares, _ = thin_svd(products)
     return vectors[:, :rank], np.sqrt(squares[:rank])
 
@@ -53,8 +53,8 @@ def spectral_axes(
     """A guess at those of A itself, from each column's sum of weights."""
     n_rows, n_columns = source.shape
     row_mass, column_mass = (_DAMPED_FROM * masses.sum() / count for count in source.shape)
-    factors, limits = (1 + masses / column_mass) ** -0.5, (WEIGHT_CAP, row_mass)
-    basis, values = leading_subspace(source, scaling, offsets, rank, rng, limits, factors)
+    factors, caps = (1 + masses / column_mass) ** -0.5, (WEIGHT_CAP, row_mass)
+    basis, values = leading_subspace(source, scaling, offsets, rank, rng, caps, factors)
     # W∘A is about A times the mean weight, and an average row and column have been damped.
     values = values * (1 + 1 / _DAMPED_FROM) ** 1.5 * (n_rows * n_columns / masses.sum())
     return thin_svd(basis * factors[:, None] * values)[:2]

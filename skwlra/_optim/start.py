@@ -45,12 +45,12 @@ class Start:
         return Point.of(V, self.offsets)
 
     def evaluate(
-        self, objective: Objective, batch: Source | None = None, slack: float = 0.0
+        self, objective: Objective, batch: Source | None = None, inexactness: float = 0.0
     ) -> Evaluation:
         """The first pass. Its leverages come from the singular values, with a floor."""
         sizes = np.maximum(self.singular_values, 1e-2 * self.singular_values.max(initial=1.0))
         point, expected = self.point(objective), np.diag(sizes**2)
-        return objective.evaluate(point, batch=batch, expected=expected, slack=slack)
+        return objective.evaluate(point, batch=batch, expected=expected, inexactness=inexactness)
 
 
 def _matrix(objective: Objective, offsets: Array) -> tuple[Source, Array, Offsets]:

@@ -25,7 +25,7 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeaveOneOut:
     """Its methods take a part of a source, and it is fit for pickling."""
 
     # Given the unit of the weights, this makes the function for a block's entries.

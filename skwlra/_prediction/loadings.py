@@ -61,5 +61,10 @@ class Factors:
 
     loadings: Loadings
     scores: Any  # what `transform` returns for the training rows, or None if they are not kept
-    singular_values: Any  # None, like the next, if the components are not orthogonal
-    explained_variance_ratio: Any
+    sizes: Array  # the Frobenius norm of each component's part of the matrix
+
+
+def explained_variance(sizes: Array, n_rows: int) -> Array:
+    """The variance along each component, as in PCA, from the `Factors.sizes`."""
+    with np.errstate(over="ignore"):
+        return sizes.astype(np.float64) ** 2 / max(n_rows - 1, 1)

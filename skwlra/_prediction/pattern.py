@@ -67,3 +67,9 @@ class Pattern:
                 "keeps no copy of it. Pass the rows themselves, as in recommend(X[rows])."
             )
         return entries
+
+
+def stored_pattern(source: Source) -> dict[str, Any] | None:
+    """For `recommend`. That of a lazy source may not fit in memory."""
+    without_zeros = source.without_zeros()
+    return None if without_zeros.is_lazy else vars(Pattern.of(without_zeros))

@@ -30,7 +30,7 @@ def _checked(scores: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class RowModel:
+class RidgeModel:
     """Everything that rows are solved against. The first three fields are fitted attributes."""
 
     components: Array

@@ -36,6 +36,13 @@ class Scorer:
                 tile[:, slice(None) if whole else self.head[own] - first] += extra[:, own]
             keep_best(tile, first, seen.indptr, seen.indices, *lists)
 
+    def all(self, vectors: Array, seen: Entries) -> Array:
+        """Every score, of rows that have these entries."""
+        scores = vectors.astype(self.columns.dtype) @ self.columns.T
+        if self.extra:
+            scores[:, self.head] += self.extra(seen)
+        return scores
+
     def best(
         self, vectors: Array, seen: Callable[[slice], Entries], count: int, threads: Threads
     ) -> Lists:

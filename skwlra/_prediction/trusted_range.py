@@ -12,12 +12,13 @@ from skwlra._utils.typing import Array
 
 # In multiples of the column's greatest deviation in training.
 _FARTHEST = 10.0
-# By how much the votes for a far row have to win. A column of pure noise has less.
+# By how much a row's far entries must outweigh its near ones, in explained shares. A column of
+# pure noise has less.
 _MARGIN = 0.25
 
 
 @dataclass(frozen=True)
-class Reach:
+class TrustedRange:
     """The range of each column within which its loadings are known. Stored by field.
 
     A column that was nearly constant in training has loadings that are all chance, and an
@@ -26,21 +27,23 @@ class Reach:
 
     centers: Array
     radii: Array  # zero for a column without entries
-    votes: Array  # the share of each column's variance that the model explains
+    explained_shares: Array  # the share of each column's variance that the model explains
 
     @classmethod
-    def of(cls, source: Source, centers: Array, scales: Array, votes: Array) -> Self:
+    def of(cls, source: Source, centers: Array, scales: Array, explained_shares: Array) -> Self:
         """From the training entries. The model's `scales` stand in where those hardly vary."""
         seen = source.column_counts > 0
         deviations = reduce(np.maximum, source.map(_deviations, centers), scales.astype(np.float64))
-        return cls(centers, _FARTHEST * deviations * seen, votes * seen)
+        return cls(centers, _FARTHEST * deviations * seen, explained_shares * seen)
 
     @classmethod
     def of_components(cls, source: Source, centers: Array, scales: Array, variances: Array) -> Self:
         """For a model that explains those `variances` of the scaled columns."""
         [sums] = source.sum(_square_sums, centers, scales)
-        votes = np.minimum(variances * source.column_counts, sums) / np.where(sums > 0, sums, 1.0)
-        return cls.of(source, centers, scales, votes)
+        explained_shares = np.minimum(variances * source.column_counts, sums) / np.where(
+            sums > 0, sums, 1.0
+        )
+        return cls.of(source, centers, scales, explained_shares)
 
     def covers(self, entries: Entries) -> Array:
         """Which entries count. Far ones do if most of their row agrees that it is far out."""
@@ -49,7 +52,9 @@ class Reach:
         if near.all():
             return near
         rows = entries.row_indices()
-        is_far_row = np.bincount(rows, np.where(near, -1, 1) * self.votes[columns]) > _MARGIN
+        is_far_row = (
+            np.bincount(rows, np.where(near, -1, 1) * self.explained_shares[columns]) > _MARGIN
+        )
         return near | (is_far_row[rows] & (radii > 0))
 
     def within(self, entries: Entries) -> Entries:

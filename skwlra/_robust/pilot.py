@@ -1,4 +1,4 @@
-"""Finding the wild values, by rough fits under Student's loss at an ever smaller scale.
+"""Finding the wild values, by short fits under Student's loss at an ever smaller scale.
 
 The copy of the data that has them winsorised is then fitted under the squared loss like any other.
 That fit gives the scale of the noise, and the start of a last descent on the data itself.
@@ -26,7 +26,7 @@ _SETTLED = 0.9**2
 _STRENGTH = 3 * WEIGHT_CAP**0.5 / 2
 
 
-class RoughFit(NamedTuple):
+class PilotFit(NamedTuple):
     state: Any  # from which the model goes on
     regression: Any  # of the rows, under Student's loss
     scores: Array | None  # where they fit in memory
@@ -40,12 +40,12 @@ class PilotModel(Protocol):
 
     def starts(self) -> Iterable[Any]: ...
 
-    def refit(self, source: Source, state: Any, scale: float, lam: float) -> RoughFit:
+    def refit(self, source: Source, state: Any, scale: float, lam: float) -> PilotFit:
         """`PASSES` passes from a start or a state, under Student's loss and a nuclear penalty."""
 
 
 class _Annealed(NamedTuple):
-    fit: RoughFit
+    fit: PilotFit
     variance: float
     by_column: Array
 

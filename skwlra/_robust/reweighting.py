@@ -16,7 +16,7 @@ from skwlra._utils.typing import Array
 _MOST_STEPS = 60
 # An exact solve ends once a step gains this share of a row's loss.
 _EXACT = {4: 1e-7, 8: 1e-12}
-ROUGH = 1e-3
+TRIAL_INEXACTNESS = 1e-3
 # A weight that stays positive in float32.
 _LEAST_FACTOR = 1e-20
 
@@ -56,10 +56,10 @@ class ReweightedRegression(Regression):
         weights = factors if entries.weights is None else factors * entries.weights
         return Block.of(replace(entries, weights=weights)), factors
 
-    def _settle(self, entries: Entries, scores: Array, slack: float) -> Array:
+    def _settle(self, entries: Entries, scores: Array, inexactness: float) -> Array:
         """Reweight from `scores`, each row until it settles. A row of zeros has no start yet."""
         scores, rows = scores.astype(entries.dtype), np.arange(len(scores))
-        slack, variance = max(slack, _EXACT[entries.dtype.itemsize]), self.loss.scale**2
+        inexactness, variance = max(inexactness, _EXACT[entries.dtype.itemsize]), self.loss.scale**2
         values, weights = standardized(entries, self.scaling)
         roots, temperatures = np.sqrt(weights), np.where(scores.any(axis=1), 1.0, np.inf)
         residuals = self._residuals(entries, values, roots, scores)
@@ -71,7 +71,7 @@ class ReweightedRegression(Regression):
             block, factors = self._weighted(entries, squares)
             scores[rows] = found = self.plain.solve(block)
             before, residuals = residuals, self._residuals(entries, values, roots, found)
-            excess = factors * ((before - residuals) ** 2 - slack * (residuals**2 + variance))
+            excess = factors * ((before - residuals) ** 2 - inexactness * (residuals**2 + variance))
             going = (entries.row_sums(excess) > 0) | (temperatures > 1)
             if not going.any():
                 break
@@ -85,13 +85,15 @@ class ReweightedRegression(Regression):
                 values, roots, residuals = values[kept], roots[kept], residuals[kept]
         return scores
 
-    def solve(self, block: Block, slack: float = 0.0) -> Array:
-        return self._settle(block.chosen_entries, np.zeros((len(block.rows), self.size)), slack)
+    def solve(self, block: Block, inexactness: float = 0.0) -> Array:
+        return self._settle(
+            block.chosen_entries, np.zeros((len(block.rows), self.size)), inexactness
+        )
 
-    def rough_sums(
-        self, block: Block, guess: Array, slack: float, *, with_totals: bool
+    def inexact_sums(
+        self, block: Block, guess: Array, inexactness: float, *, with_totals: bool
     ) -> tuple[Array, float, Array, Array]:
-        scores = self._settle(block.chosen_entries, guess, slack)
+        scores = self._settle(block.chosen_entries, guess, inexactness)
         loss, products, sums = self.residual_sums(block, scores, np.empty(0))
         return scores, loss, products, sums[0]
 
@@ -104,11 +106,11 @@ class ReweightedRegression(Regression):
         _, products, sums = self.plain.residual_sums(working, scores, leverage)
         return float(self.loss.values(squares).sum()), products, sums
 
-    def alternate(self, block: Block, guess: Array, *, rough: bool = False) -> Alternated:
+    def alternate(self, block: Block, guess: Array, *, inexact: bool = False) -> Alternated:
         """As the plain regression's, if that is non-negative."""
         assert isinstance(self.plain, NonnegativeRegression)
         entries = block.chosen_entries
-        settled = self._settle(entries, guess, ROUGH * rough).astype(np.float64)
+        settled = self._settle(entries, guess, TRIAL_INEXACTNESS * inexact).astype(np.float64)
         working = self.working(block, settled)[0]
         found = self.plain.alternate(working, settled)
         loss = self.loss.values(self._squares(entries, found.scores)).sum()

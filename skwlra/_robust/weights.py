@@ -10,7 +10,7 @@ from skwlra._data.order_statistics import heaviest_after
 from skwlra._data.source import Block, Source
 from skwlra._utils.typing import Array
 
-# What a weight counts for at most in starts and in grades, in its column's typical weights.
+# What a weight counts for at most in starts and in hidden errors, in its column's typical weights.
 WEIGHT_CAP = 4.0
 _MOST_WEIGHT_RATIO = 100.0
 # More heavy cells than this may be all the good ones of a column that is mostly junk.
@@ -44,7 +44,7 @@ def levelled(source: Source, ratio: float = WEIGHT_CAP) -> Source:
     return source.transformed(capped, ratio * typical_weights(source))
 
 
-class LimitedWeights(NamedTuple):
+class CappedWeights(NamedTuple):
     caps: Array  # each column's greatest weight, in the user's unit
     means: Array  # each column's mean weight under its cap, likewise
     capped: Source
@@ -54,7 +54,7 @@ class LimitedWeights(NamedTuple):
     levelled: Source
 
 
-def limit_weights(source: Source) -> LimitedWeights:
+def cap_weights(source: Source) -> CappedWeights:
     """No column may be empty.
 
     A few entries far heavier than the rest would lock their rows and columns to the start, since
@@ -63,7 +63,7 @@ def limit_weights(source: Source) -> LimitedWeights:
     """
     counts, ones = source.column_counts, np.ones(source.shape[1])
     if not source.is_weighted:
-        return LimitedWeights(_MOST_WEIGHT_RATIO * ones, ones, source, source)
+        return CappedWeights(_MOST_WEIGHT_RATIO * ones, ones, source, source)
     enough = min(max(min(sum(source.shape), source.size // 10), 1), source.size - 1)
     few = np.minimum(counts // 10, _MOST_TRUSTED)
     heavy = np.ceil(_HEAVY_SHARE * (counts - 1)).astype(np.int64)
@@ -79,7 +79,7 @@ def limit_weights(source: Source) -> LimitedWeights:
     is_steep, levelled = level_masses < masses / 2, source
     if is_steep.any():
         levelled = source.transformed(capped, np.where(is_steep, levels, np.inf))
-    return LimitedWeights(caps, masses / counts * source.weight_unit, source, levelled)
+    return CappedWeights(caps, masses / counts * source.weight_unit, source, levelled)
 
 
 def _masses(block: Block, levels: Array) -> tuple[Array, ...]:
@@ -93,9 +93,9 @@ def capped(entries: Entries, caps: Array) -> Entries:
     """The entries with each weight cut to its column's cap, which is in the user's unit."""
     if entries.weights is None:
         return entries
-    limits = np.finfo(entries.dtype)
+    representable = np.finfo(entries.dtype)
     with np.errstate(over="ignore"):
-        caps = np.clip(caps / entries.weight_unit, limits.smallest_normal, limits.max)
+        caps = np.clip(caps / entries.weight_unit, representable.smallest_normal, representable.max)
     if entries.weights.max(initial=0) <= caps.min():
         return entries
     caps = caps.astype(entries.dtype)

@@ -9,7 +9,7 @@ from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block, Source
-from skwlra._robust.reweighting import ROUGH
+from skwlra._robust.reweighting import TRIAL_INEXACTNESS
 from skwlra._robust.scale import sampled_entries
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -65,7 +65,7 @@ def warn_if_mostly_tied(source: Source) -> None:
 
 def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
     """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
-    scores = regression.solve(Block.of(entries), ROUGH)
+    scores = regression.solve(Block.of(entries), TRIAL_INEXACTNESS)
     values, weights = standardized(entries, regression.scaling)
     fitted = in_cells(entries, scores, regression.design)
     usual = deviations[entries.indices] / np.sqrt(weights)

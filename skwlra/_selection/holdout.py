@@ -1,4 +1,4 @@
-"""Hiding entries, to grade a fit on cells that it has not seen.
+"""Hiding entries, to score a fit on cells that it has not seen.
 
 A *fold* is the sorted positions of some entries. Folds follow from row numbers and positions, so
 they do not depend on how the rows are stored.
@@ -30,7 +30,7 @@ def folds(source: Source, rng: np.random.Generator, count: int | None = None) ->
     size = min(_size(source, SHARE), _MOST_HIDDEN)
     count = count or min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
     rng = np.random.default_rng(rng.integers(2**63))  # so that later draws do not hang on ours
-    lender = _Sample(source)
+    lender = _DonorRows(source)
     if not gaps_have_shape(lender.entries):
         return _spared(source, _scattered(source, size, rng, count, SHARE))
     return _spared(source, (lender.fold(size, rng) for _ in range(count)))
@@ -90,7 +90,7 @@ def _lengths(block: Block) -> Array:
     return block.lengths
 
 
-class _Sample:
+class _DonorRows:
     """Rows in memory, among which gaps are lent: all, or enough for the largest fold."""
 
     def __init__(self, source: Source) -> None:

@@ -50,12 +50,12 @@ class Difference(NamedTuple):
 
 
 class Search(Generic[Candidate]):
-    """Grades candidates on as many folds as it takes to choose among them.
+    """Scores candidates on as many folds as it takes to choose among them.
 
     Each of `folds` fits a candidate without its own hidden entries, and returns its losses on
     them. Those are sums over independent groups, such as rows or `grouped` rows, in the same order
     for every candidate. A fold may start each fit from its last: it meets the candidates in the
-    order in which they were first graded. With `all_folds`, every fold is used from the start.
+    order in which they were first scored. With `all_folds`, every fold is used from the start.
     """
 
     def __init__(
@@ -86,13 +86,13 @@ class Search(Generic[Candidate]):
         return Difference.of(self.losses(candidate) - self.losses(other))
 
     def walk(self, candidates: Iterable[Candidate], patience: int = 1) -> list[Candidate]:
-        """Grade candidates in turn, until `patience` in a row fail to improve on the best."""
-        graded: list[Candidate] = []
+        """Score candidates in turn, until `patience` in a row fail to improve on the best."""
+        scored: list[Candidate] = []
         for candidate in candidates:
-            graded.append(candidate)
-            if len(graded) - 1 - np.argmin([self.loss(each) for each in graded]) >= patience:
+            scored.append(candidate)
+            if len(scored) - 1 - np.argmin([self.loss(each) for each in scored]) >= patience:
                 break
-        return graded
+        return scored
 
     def simplest(
         self, candidates: Sequence[Candidate], tolerance: float = 1.0, *, negligible: float = 0.0

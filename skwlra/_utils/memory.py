@@ -33,14 +33,14 @@ def machine_bytes() -> int:
         return _ASSUMED_BYTES
     import resource
 
-    limits = [
+    sizes = [
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         *(resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)),
     ]
     for file in _LIMIT_FILES:
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            limits.append(int(Path(file).read_text()))
-    return min(limit for limit in limits if limit > 0)
+            sizes.append(int(Path(file).read_text()))
+    return min(limit for limit in sizes if limit > 0)
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:

@@ -133,7 +133,7 @@ def _observations(
     source: dict[str, "pandas.Series"], known: Array, dtype: np.dtype[Any]
 ) -> tuple[Array, Array | None, Array]:
     """The values, the weights, and which rows are observed."""
-    limits = np.finfo(dtype)
+    representable = np.finfo(dtype)
     values, weights = to_numbers(source["value"]), None
     observed = known & ~np.isnan(values)
     if "weight" in source:
@@ -141,12 +141,13 @@ def _observations(
         observed &= weights != 0
         refuse_any(
             source["weight"],
-            observed & ~((weights >= limits.smallest_subnormal) & (weights <= limits.max)),
+            observed
+            & ~((weights >= representable.smallest_subnormal) & (weights <= representable.max)),
             f"a weight must be 0, or positive and within the range of {dtype}",
         )
     refuse_any(
         source["value"],
-        observed & ((values > limits.max) | (values < limits.min)),
+        observed & ((values > representable.max) | (values < representable.min)),
         f"a value must be finite in {dtype}. Correct it, or mark it missing with NaN",
     )
     return values, weights, observed

@@ -105,9 +105,9 @@ def plot_fit(model: Any, X: Any, *, weights: Any = None, ax: Any = None) -> Arra
 
     if axes is None:
         axes = new_axes(3, (13, 4.8))
-    limits = _limits(data)
-    _draw(axes.flat[0], data, "viridis", limits, value_label)
-    _draw(axes.flat[1], fit, "viridis", limits, value_label)
+    value_range = _value_range(data)
+    _draw(axes.flat[0], data, "viridis", value_range, value_label)
+    _draw(axes.flat[1], fit, "viridis", value_range, value_label)
     _draw(axes.flat[2], residual, "RdBu_r", _symmetric_limits(residual), residual_label)
     titles = (
         "Data (grey: missing)" if np.isnan(data).any() else "Data",
@@ -167,7 +167,7 @@ def _densify(entries: Entries, rows: Array, columns: Array) -> tuple[Array, Arra
     return values, weights
 
 
-def _limits(image: Array) -> tuple[float, float]:
+def _value_range(image: Array) -> tuple[float, float]:
     """Colour limits that outliers do not stretch, and that are never equal."""
     observed = image[~np.isnan(image)]
     if len(observed) == 0:
@@ -181,12 +181,14 @@ def _limits(image: Array) -> tuple[float, float]:
 
 
 def _symmetric_limits(image: Array) -> tuple[float, float]:
-    high = _limits(np.concatenate([image, -image]))[1]
+    high = _value_range(np.concatenate([image, -image]))[1]
     return -high, high
 
 
-def _draw(ax: "Axes", image: Array, colours: str, limits: tuple[float, float], label: str) -> None:
-    low, high = limits
+def _draw(
+    ax: "Axes", image: Array, colours: str, value_range: tuple[float, float], label: str
+) -> None:
+    low, high = value_range
     drawn = ax.imshow(
         image,
         cmap=import_matplotlib().colormaps[colours].with_extremes(bad=_MISSING_COLOUR),

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from skwlra._base.residuals import ResidualsMixin
 from skwlra._data.input import axis_labels, refuse_lazy
-from skwlra._limited import LimitedModel
 from skwlra._utils.checks import check_integer
 from skwlra._utils.typing import Array
 from skwlra.plotting._common import (
@@ -76,8 +76,10 @@ def plot_residuals(
     n = min(check_integer("n", n), _MOST_SHOWN)
     axes = None if ax is None else check_panels(ax, 2)
     limits = {name: mask for name, mask in (("below", below), ("above", above)) if mask is not None}
-    if limits and not isinstance(model, LimitedModel):
+    if limits and model._learner() is None:
         raise ValueError(f"{type(model).__name__} takes neither below nor above.")
+    if not isinstance(model, ResidualsMixin):
+        raise TypeError(f"{type(model).__name__} ranks columns, and has no residuals.")
     with model._left_out(X, weights, **limits) as (source, left_out):
         entries, residuals = source.entries.exact(), left_out.residuals(source)
     if entries.size == 0:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Trials:
+class _Candidates:
     """A row for each pair of rank and lam."""
 
     ranks: Array
@@ -100,7 +100,7 @@ def plot_validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _draw_against_rank(ax: "Axes", trials: _Trials) -> Array:
+def _draw_against_rank(ax: "Axes", trials: _Candidates) -> Array:
     order = np.argsort(trials.ranks)
     ax.plot(trials.ranks[order], trials.values[order], marker="o", markersize=4)
     tick_integers(ax.xaxis)
@@ -108,7 +108,7 @@ def _draw_against_rank(ax: "Axes", trials: _Trials) -> Array:
     return trials.ranks
 
 
-def _draw_against_lam(ax: "Axes", trials: _Trials) -> Array:
+def _draw_against_lam(ax: "Axes", trials: _Candidates) -> Array:
     lams, ranks = np.array(trials.lams, dtype=np.float64), np.unique(trials.ranks)
     # Ranks are ordered, so their colours are too. The palest end would vanish on white.
     colours = import_matplotlib().colormaps["viridis"](np.linspace(0, 0.9, len(ranks)))
@@ -131,7 +131,7 @@ def _draw_against_lam(ax: "Axes", trials: _Trials) -> Array:
     return lams
 
 
-def _read_trials(search: Any) -> _Trials:
+def _read_trials(search: Any) -> _Candidates:
     if isinstance(search, RiemannianWLRACV):
         check_is_fitted(search)
         results = search.cv_results_
@@ -141,7 +141,7 @@ def _read_trials(search: Any) -> _Trials:
             )
         errors = np.sqrt(np.abs(results["mean_test_score"]))
         ranks, lams = results["param_n_components"], list(results["param_lam"])
-        return _Trials(ranks, lams, errors, search.best_index_, "held-out RMSE")
+        return _Candidates(ranks, lams, errors, search.best_index_, "held-out RMSE")
     if not (hasattr(search, "estimator") and hasattr(search, "scoring")):
         raise TypeError(
             "model must be a fitted RiemannianWLRACV, or a GridSearchCV over n_components and "
@@ -151,7 +151,7 @@ def _read_trials(search: Any) -> _Trials:
     return _read_grid(search)
 
 
-def _read_grid(search: Any) -> _Trials:
+def _read_grid(search: Any) -> _Candidates:
     metric = search.refit if search.multimetric_ else "score"
     if not isinstance(metric, str):
         raise ValueError("The search has several scores. Name the one that decides, with refit=.")
@@ -178,7 +178,7 @@ def _read_grid(search: Any) -> _Trials:
     label = f"held-out {metric}"
     if search.scoring is None and isinstance(last, LowRankModel):
         values, label = np.sqrt(np.abs(values)), "held-out RMSE"
-    return _Trials(np.array(ranks), lams, values, rows.index(search.best_index_), label)
+    return _Candidates(np.array(ranks), lams, values, rows.index(search.best_index_), label)
 
 
 def _model_prefix(parameters: dict[str, Any], searched: set[str]) -> str:

@@ -1,4 +1,5 @@
 import itertools
+from statistics import median_low
 
 import numpy as np
 import pytest
@@ -86,8 +87,10 @@ def test_an_empty_line_predicts_the_offsets_and_affects_no_other(shape, penalty,
     matrix = fitted_matrix(model.fit(X, weights=W))
     assert_close(matrix[1:, 1:], expected, 1e-5)
     assert_array_equal(matrix[0], model.mean_)
-    overall_mean = np.nansum(W * X) / W[~np.isnan(X)].sum()
-    assert_allclose(matrix[:, 0], overall_mean if center else 0, atol=1e-5)
+    seen = ~np.isnan(X[:, 1:])
+    means = np.nansum(W * X, axis=0)[1:] / np.sum(W[:, 1:] * seen, axis=0)
+    typical = median_low(np.repeat(means, seen.sum(axis=0)))
+    assert_allclose(matrix[:, 0], typical if center else 0, atol=1e-5)
 
 
 @each_shape

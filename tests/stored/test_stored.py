@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skwlra._base import estimator as _base
+from skwlra._base.state import FORMAT
 from skwlra._models.riemannian import checkpoint
 from tests.helpers import assert_close
 from tests.stored import write_varied
@@ -27,7 +27,7 @@ def each_file(pattern):
 
 
 def test_the_present_formats_are_stored():
-    assert (HERE / f"format-{_base._FORMAT}" / "riemannian.pickle").exists()
+    assert (HERE / f"format-{FORMAT}" / "riemannian.pickle").exists()
     formats = [arrays(file)["format"] for file in HERE.glob("format-*/checkpoint.npz")]
     assert checkpoint._FORMAT in formats
 

@@ -34,7 +34,7 @@ from skwlra._optim.penalties import Frobenius, Nuclear
 from skwlra._optim.solvers import gauss_newton, lbfgs
 from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.transposed import transposed
-from skwlra._prediction.ridge_rows import RowModel
+from skwlra._prediction.ridge_rows import RidgeModel
 from tests.verification.planting import Plant, cases, planted, times
 from verification._claim import Context
 from verification._selection import select
@@ -168,7 +168,7 @@ FAULTS = {
     ),
     # `transform` shares this one, so only the literal formula can show it.
     "new rows have twice the weight": (
-        Plant(RowModel.regression, lambda f, self, unit, dtype: f(self, 2 * unit, dtype)),
+        Plant(RidgeModel.regression, lambda f, self, unit, dtype: f(self, 2 * unit, dtype)),
         "estimator-score",
     ),
     "rows have twice their ridge": (

@@ -62,6 +62,7 @@ class Means(BaseEstimator):
         means = np.ma.average(X, axis=0, weights=weights)
         self.means_ = means.filled(np.ma.median(means))
         self.std_ = X.std(axis=0).filled(X.std())
+        self.explained_variance_ = np.zeros(1)
         self.spoil()
         return self
 

@@ -66,7 +66,7 @@ def refuse_unless_judged(model: Any) -> None:
             f"This {name} was fitted to a Dask array, and check_fit works in memory. Fit it to "
             "X.compute(), or to a sample of the rows, and check that model."
         )
-    if model._is_robust:
+    if model._state["is_robust"]:
         raise ValueError(
             f"check_fit judges the squared loss, and this {name} was fitted with a robust one. "
             "See its residuals instead."

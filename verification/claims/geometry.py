@@ -66,7 +66,7 @@ def _expectation_exact(context: Context) -> Finding:
         G = np.sum(W * squares) + penalty
 
         rows, columns = np.indices((m, n)).reshape(2, -1)
-        cells = entrywise.Cells(rows, columns, A.ravel(), W.ravel())
+        cells = entrywise.CellDistribution(rows, columns, A.ravel(), W.ravel())
         gradient = [np.zeros_like(part) for part in point]
         scratch = np.empty((3, k), dtype=object)
         add = interpreted(entrywise.add_expected_gradient)

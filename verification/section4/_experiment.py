@@ -10,7 +10,7 @@ from scipy.sparse.linalg import svds
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import RiemannianWLRA
-from skwlra._backend.kernels.entrywise import Cells
+from skwlra._backend.kernels.entrywise import CellDistribution
 from skwlra._backend.kernels.rate import Rate
 from skwlra._data.entries import Entries
 from skwlra._models.riemannian.paper import EntrywiseSGD, adaptive_rate, svd_start
@@ -129,7 +129,7 @@ def _trace(sgd: EntrywiseSGD, draws: Array) -> Curve:
     return Curve(loss, objective, np.array(rates), float(np.linalg.norm(xs[-1] - xs[0])))
 
 
-def _loss(cells: Cells, point: Point) -> float:
+def _loss(cells: CellDistribution, point: Point) -> float:
     """F̂ alone, at a fifth of the cost of the history's, which comes with the gradient."""
     U, x, V = point
     right, total = V * x, 0.0

@@ -122,12 +122,18 @@ def _minimize(problem: Any, size: int, point: Any, space: Any) -> None:
 
 @kernel
 def solve_bounded(
-    grams: Array, sides: Array, ridge: Array, rough: bool, scratch: Any, points: Array, gains: Array
+    grams: Array,
+    sides: Array,
+    ridge: Array,
+    inexact: bool,
+    scratch: Any,
+    points: Array,
+    gains: Array,
 ) -> None:
     """Maximise 2·b·z − zᵀ(G + diag(ridge))·z over z ≥ 0, from the `points`, and store the maxima.
 
     `grams` has a packed G for each b of `sides`, or one for all. Both may have spare columns.
-    A `rough` solve only gets closer.
+    An `inexact` solve only gets closer.
     """
     problem, point, slopes = address(scratch[0]), address(scratch[1]), address(scratch[2])
     space = address(scratch[3]), address(scratch[4]), slopes, address(scratch[5])
@@ -147,7 +153,7 @@ def solve_bounded(
         into_lanes(point, advance(address(points), first * size), size, size, used)
         for _ in range(_SWEEPS):
             _sweep(problem, size, point)
-        if rough:
+        if inexact:
             _measure(problem, size, point, slopes)
         else:
             _minimize(problem, size, point, space)

@@ -1,4 +1,4 @@
-"""The rough pass: each row takes a few conjugate-gradient steps, and is then summed.
+"""The inexact pass: each row takes a few conjugate-gradient steps, and is then summed.
 
 A step costs O(k) an entry, where the normal equations cost O(k²).
 """
@@ -85,9 +85,15 @@ def _try(
 
 @inlined
 def _descend(
-    score: Any, problem: Any, staged: Any, sizes: Any, slack: float, most_steps: int, scratch: Any
+    score: Any,
+    problem: Any,
+    staged: Any,
+    sizes: Any,
+    inexactness: float,
+    most_steps: int,
+    scratch: Any,
 ) -> bool:
-    """Step until the row's objective can fall by only `slack` of itself, or give up."""
+    """Step until the row's objective can fall by only `inexactness` of itself, or give up."""
     (design, ridge, width), (slope, inverse, direction, image, chunk, changes) = problem, scratch
     lanes = lane_count(score)
     for at in range(0, width, lanes):
@@ -103,13 +109,13 @@ def _descend(
         for at in range(0, width, lanes):
             store(image, at, load(inverse, at) * load(slope, at))
         gain = dot(image, slope, width)
-        if gain == 0 or (step and gain <= slack * value):
+        if gain == 0 or (step and gain <= inexactness * value):
             return True
         # Give up as soon as the present rate would not get there.
-        if step > 2 and not gain * (gain / before) ** (most_steps - step) <= slack * value:
+        if step > 2 and not gain * (gain / before) ** (most_steps - step) <= inexactness * value:
             break
         kept = splat(score, gain / before)
-        last = max(_LEFT_BY_STEP, gain / before if step else 0.0) * gain <= slack * value
+        last = max(_LEFT_BY_STEP, gain / before if step else 0.0) * gain <= inexactness * value
         for at in range(0, width, lanes):
             store(direction, at, fma(kept, load(direction, at), load(image, at)))
             store(image, at, load(ridge, at) * load(direction, at))
@@ -128,13 +134,13 @@ def _descend(
 
 
 @kernel
-def sum_roughly(
+def sum_inexactly(
     data: Any,
     rows: Array,
     scaling: Array,
     design: Array,
     ridge: Array,
-    slack: float,
+    inexactness: float,
     most_steps: int,
     room: Any,
     scratch: Any,
@@ -143,7 +149,7 @@ def sum_roughly(
     products: Array,
     totals: Array,
 ) -> float:
-    """Improve `scores` in place, then do as `sum_residuals` for the rows that `reached` the slack.
+    """Improve `scores` in place, then do as `sum_residuals` for the rows that `reached` their aim.
 
     `ridge` is positive, and padded like the design. The preconditioner is the row's own diagonal.
     """
@@ -156,7 +162,7 @@ def sum_roughly(
     for index in range(len(rows)):
         score = advance(address(scores), index * width)
         count, length = sizes = stage(stager, rows[index], width)
-        reached[index] = _descend(score, problem, staged, sizes, slack, most_steps, space)
+        reached[index] = _descend(score, problem, staged, sizes, inexactness, most_steps, space)
         if reached[index]:
             squares = splat(score, 0.0)
             for at in range(0, length, lanes):

@@ -13,7 +13,7 @@ _MAX_SQUARED_STEP = 1e2
 _MIN_EIGENVALUE = 0.25
 
 
-class Cells(NamedTuple):
+class CellDistribution(NamedTuple):
     """The probability space of Definition 3.4: the cells of positive weight, in row-major order."""
 
     rows: Array
@@ -168,7 +168,7 @@ def _retract(factor: Factor, index: int, eta: float, triangle: Array, sums: Arra
 
 @kernel
 def take_steps(
-    cells: Cells,
+    cells: CellDistribution,
     draws: Array,
     lambda_: float,
     rate: Rate,
@@ -212,7 +212,7 @@ def take_steps(
 
 @kernel
 def add_expected_gradient(
-    cells: Cells,
+    cells: CellDistribution,
     lambda_: float,
     point: tuple[Array, Array, Array],
     gradient: tuple[Array, Array, Array],

@@ -24,7 +24,7 @@ def offset_sweep(
     """
     indptr, reader = address(data[0]), make_reader(data, scaling)
     directions, totals = address(offset_design), address(residual_sums)
-    loss = freedom = 0.0
+    loss = dof = 0.0
     for index in range(len(rows)):
         start, stop = indptr[rows[index]], indptr[rows[index] + 1]
         mass = moment = 0.0
@@ -34,10 +34,10 @@ def offset_sweep(
             moment += weight * directions[column] * value
         offset = moment / (mass + ridge)
         row_offsets[index] = offset
-        freedom += mass / (mass + ridge)
+        dof += mass / (mass + ridge)
         for position in range(start, stop):
             column, value, weight = read_entry(reader, position)
             residual = value - offset * directions[column]
             totals[column] += weight * residual
             loss += weight * residual * residual
-    return loss, freedom
+    return loss, dof

@@ -20,7 +20,7 @@ _LEAST_RIDGE = 1e-14
 # What orthogonalisation leaves of a dependent column. Kept, it would be fitted to the residual.
 _NOISE = 1e-12
 # Below this, r / (1 − h) has lost too many digits.
-_LEAST_SLACK = 1e-4
+_LEAST_REMAINDER = 1e-4
 
 
 @subroutine
@@ -123,7 +123,7 @@ def leave_one_out(
                 shares[entry] += stack[component * stride + entry] ** 2
         for entry in range(count):
             column, error, weight = read_entry(reader, start + entry)
-            if weight > 0 and 1 - shares[entry] > _LEAST_SLACK:
+            if weight > 0 and 1 - shares[entry] > _LEAST_REMAINDER:
                 error = own[entry] / (math.sqrt(weight) * (1 - shares[entry]))
             else:
                 solve_row(reader, start, count, entry, model, buffers)

@@ -1,1 +1,37 @@
-"""Turning the state of models that earlier releases stored into today's."""
+"""Opening what earlier releases stored. No other code knows of old formats."""
+
+import inspect
+from typing import Any
+
+from skwlra._base.migration import imputers, models
+from skwlra._base.state import FORMAT
+
+
+def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a pickle's `state` as today's `kind` keeps it, which gives the same answers."""
+    parameters = inspect.signature(kind).parameters.values()
+    # A parameter that came later takes its default, which must be what happened without it.
+    state = {
+        each.name: each.default for each in parameters if each.default is not each.empty
+    } | state
+    if "_state" not in state:  # not fitted, or an imputer from before those had a format
+        return imputers.from_format_2(state) if "estimator_" in state else state
+    stored = state["_state"]["format"]
+    if stored not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"This {kind.__name__} was stored in model format {stored!r}, and this release of "
+            f"skwlra reads formats up to {FORMAT}. Upgrade skwlra, to load it."
+        )
+    return models.from_format_2(state) if stored <= 2 else state
+
+
+def migrate_checkpoint(identity: dict[str, Any]) -> dict[str, Any]:
+    """The settings by which a checkpoint of any format knows its fit."""
+    return {"loss": "squared"} | identity
+
+
+class StoredMixin:
+    """For an estimator whose pickles open in every later release."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrate(type(self), state))  # type: ignore[misc]

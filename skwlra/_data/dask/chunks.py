@@ -27,7 +27,7 @@ from skwlra._utils.typing import Array
 LARGEST_CHUNK_BYTES = 2**27
 
 
-class Piece(NamedTuple):
+class ChunkPlace(NamedTuple):
     """Where a chunk lies in its array."""
 
     origin: tuple[int, int]
@@ -72,7 +72,9 @@ def _edges_for_zeros(edges: Array, n_columns: int) -> Array:
     return np.append(np.concatenate(starts), edges[-1])
 
 
-def _join(name: str, start: int, stop: int, pieces: list[list[Piece]], chunks: list[list]) -> Any:
+def _join(
+    name: str, start: int, stop: int, pieces: list[list[ChunkPlace]], chunks: list[list]
+) -> Any:
     """The rows from `start` to `stop`, out of a grid of chunks that covers them."""
     grid = [
         [
@@ -105,7 +107,7 @@ def _rows_task(array: Any, name: str, start: int, stop: int) -> Any:
     across = [j for j, (left, end) in enumerate(columns) if left < end]
     pieces = [
         [
-            Piece((rows[i][0], columns[j][0]), (array.chunks[0][i], array.chunks[1][j]))
+            ChunkPlace((rows[i][0], columns[j][0]), (array.chunks[0][i], array.chunks[1][j]))
             for j in across
         ]
         for i in bands

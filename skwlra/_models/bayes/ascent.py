@@ -1,4 +1,4 @@
-"""Sweeps until the bound stops rising, with bolder moves that are kept only if it rises."""
+"""Sweeps until the bound stops rising, with larger moves that are kept only if it rises."""
 
 from dataclasses import replace
 from itertools import islice
@@ -12,7 +12,7 @@ from skwlra._models.bayes.components import (
     keep_components,
     reliabilities,
     with_features,
-    without_owned,
+    without_single_column_components,
 )
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.refactoring import refactorings
@@ -35,7 +35,7 @@ _MOST_MOMENTUM = 0.9
 _CALM = 3e-4
 # The pattern of entries is tried sooner, since it may save components that would be dropped.
 _READY, _PATTERN_SWEEPS = 3e-3, 4
-_DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _DISOWNING_SWEEPS = 3, 8, 8, 12
+_DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _SINGLE_COLUMN_SWEEPS = 3, 8, 8, 12
 
 
 def _first_rank(data: Data) -> int:
@@ -50,7 +50,7 @@ def ascend(
     """The best state that is found. The history has a row for each sweep, even an undone one."""
     most_rank = min(most_rank, *data.rows.shape)
     state = first_state(data, min(most_rank, _first_rank(data)), rng)
-    return _RankSearch(data, state, monitor, bar, most_rank, rng).run()
+    return _RankAdaptiveAscent(data, state, monitor, bar, most_rank, rng).run()
 
 
 def resume(data: Data, state: State, monitor: Monitor) -> State:
@@ -92,15 +92,16 @@ class _Ascent:
 
     def _log(self, *, in_trend: bool) -> None:
         elbo, rank = self.state.elbo, self.state.rank
-        self._monitor.log(-elbo if in_trend else None, elbo=elbo, n_active_components=rank)
+        row = {"objective": -elbo / self._data.rows.size, "elbo": elbo, "n_active_components": rank}
+        self._monitor.log(-elbo if in_trend else None, **row)
         self._bar.advance(f"elbo={elbo:.8g}, {rank} components")
 
     def _jump(self, settled: bool) -> bool:
-        """Whether a bolder move has replaced the state."""
+        """Whether a larger move has replaced the state."""
         return False
 
 
-class _RankSearch(_Ascent):
+class _RankAdaptiveAscent(_Ascent):
     def __init__(
         self,
         data: Data,
@@ -112,11 +113,17 @@ class _RankSearch(_Ascent):
     ) -> None:
         super().__init__(data, state, monitor, bar)
         self._most_rank, self._rng = most_rank, rng
-        self._refused_rank = self._added_from = self._disowned_at = -1
+        self._refused_rank = self._added_from = self._examined_rank = -1
         self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
 
     def _jump(self, settled: bool) -> bool:
-        moves = self._use_pattern, self._disown, self._refactor, self._drop, self._add
+        moves = (
+            self._use_pattern,
+            self._drop_single_column_components,
+            self._refactor,
+            self._drop,
+            self._add,
+        )
         return any(move(settled) for move in moves)
 
     def _try(self, proposal: State, sweeps: int, least_fit: float = -np.inf) -> bool:
@@ -159,11 +166,14 @@ class _RankSearch(_Ascent):
         self._may_use_pattern = False
         return self._try(with_features(self.state, self._data.pattern_groups()), _PATTERN_SWEEPS)
 
-    def _disown(self, settled: bool) -> bool:
-        if self._disowned_at == self.state.rank or not (settled or self.gain <= _CALM):
+    def _drop_single_column_components(self, settled: bool) -> bool:
+        if self._examined_rank == self.state.rank or not (settled or self.gain <= _CALM):
             return False
-        self._disowned_at, fewer = self.state.rank, without_owned(self._data, self.state)
-        return fewer is not None and self._try(fewer, _DISOWNING_SWEEPS)
+        self._examined_rank, fewer = (
+            self.state.rank,
+            without_single_column_components(self._data, self.state),
+        )
+        return fewer is not None and self._try(fewer, _SINGLE_COLUMN_SWEEPS)
 
     def _refactor(self, settled: bool) -> bool:
         if self.state.row_side or self.state.column_side:  # it knows only the plain model

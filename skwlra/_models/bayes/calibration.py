@@ -40,7 +40,7 @@ _WILD = 6.0
 _WIDEST = 36.0
 
 
-class _Cells(NamedTuple):
+class _HiddenErrors(NamedTuple):
     """Hidden entries: their squared errors, and the parts of their variances."""
 
     rows: Array
@@ -60,7 +60,7 @@ class _Cells(NamedTuple):
         held = self.ratios(Calibration()) < 1
         between_rows = np.linalg.norm(grouped(self.rows, held - held.mean()))
         binomial = math.sqrt(len(held) * _LEVEL * (1 - _LEVEL))
-        return float(held.mean()), float(max(between_rows, binomial) / len(held))
+        return float(held.mean()), max(float(between_rows), binomial) / len(held)
 
 
 def calibrate(data: Data, state: State, max_iter: int) -> Calibration:
@@ -95,7 +95,7 @@ def calibrate(data: Data, state: State, max_iter: int) -> Calibration:
 
 
 def _solved(
-    cells: _Cells, level: float, path: Callable[[float], Calibration], end: float
+    cells: _HiddenErrors, level: float, path: Callable[[float], Calibration], end: float
 ) -> Calibration:
     """The first point of `path`, from zero to `end`, at which intervals hold a share of `level`."""
 
@@ -107,13 +107,13 @@ def _solved(
     return path(end if lack(end) >= 0 else brentq(lack, 0.0, end))
 
 
-def _without_wild(cells: _Cells) -> _Cells:
+def _without_wild(cells: _HiddenErrors) -> _HiddenErrors:
     ratios = cells.ratios(Calibration())
     kept = ratios <= _WILD**2 * np.median(ratios)
-    return _Cells(*(field[kept] for field in cells))
+    return _HiddenErrors(*(field[kept] for field in cells))
 
 
-def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_Cells]:
+def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenErrors]:
     """Those of each fold. The seed is fixed, since the answer is a fact about the data."""
     rows, rng = data.rows, np.random.default_rng(0)
     if state.row_side is None:  # which would hold a line for each row
@@ -128,16 +128,16 @@ def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_Cells]:
         )
         refit = resume(fewer, state, Monitor(max_iter, _TOL))
         pieces = pieces_of(source, data.standardization.scaling)
-        yield _joined([_graded(fewer, refit, piece, hidden, rng) for piece in pieces])
+        yield _joined([_hidden_errors(fewer, refit, piece, hidden, rng) for piece in pieces])
 
 
-def _joined(parts: list[_Cells]) -> _Cells:
-    return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[_HiddenErrors]) -> _HiddenErrors:
+    return _HiddenErrors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _graded(
+def _hidden_errors(
     data: Data, state: State, piece: Piece, hidden: Entries, rng: np.random.Generator
-) -> _Cells:
+) -> _HiddenErrors:
     side, kept = state.row_side, piece.rows.entries
     problem, span = row_problem(data, state, side), slice(piece.top, piece.top + kept.shape[0])
     kept = replace(kept, row_shifts=side.shifts[span] if side else None)
@@ -159,6 +159,6 @@ def _graded(
         highs = np.where(hidden.sides > 0, np.inf, values)
         values = truncated(rng.normal(means, stds), means, stds, lows, highs)
     ceilings = prior_variances(state.row_prior, state.columns, state.rank)[hidden.indices]
-    return _Cells(
+    return _HiddenErrors(
         piece.top + hidden.row_indices(), (values - means) ** 2, signals, ceilings, noises
     )

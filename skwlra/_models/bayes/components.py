@@ -189,7 +189,7 @@ def _owners(
     return len(means) - len(others), others.T @ others
 
 
-def without_owned(data: Data, state: State) -> State | None:
+def without_single_column_components(data: Data, state: State) -> State | None:
     """Under Student's noise, without the components that only copy the noise of a single row."""
     if not (state.likelihood and state.likelihood.tails and state.rank):
         return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, qr
 
+from skwlra._backend.cells import in_cells
 from skwlra._backend.gaussians import Gaussians, pack, packed_length
 from skwlra._backend.regression import Regression
 from skwlra._data.opening import source_of
@@ -22,7 +23,7 @@ from skwlra._models.bayes.side.prior import Side
 from skwlra._models.bayes.sweep import State, row_problem
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
-from skwlra._prediction.trusted_range import Reach
+from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
 
@@ -57,8 +58,18 @@ def _losses(block: Block, regression: Regression, scores: Array) -> tuple[Array]
     return (regression.truncated_losses(block, scores[block.rows]),)
 
 
+@np.errstate(over="ignore")
+def _chi_squared(block: Block, offsets: Array, scores: Array, design: Array) -> tuple[float]:
+    """Σ w·r² in the user's weights, over the entries that hold values."""
+    entries = block.own_entries.exact()
+    errors = (
+        entries.values - offsets[entries.indices] - in_cells(entries, scores[block.rows], design)
+    )
+    return (float(np.sum((np.sqrt(entries.user_weights()) * errors) ** 2)),)
+
+
 def _summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
-    """The R of the rows' factors, the weighted residual without and with the components, the
+    """The R of the rows' factors, the weighted residual without and with the components, χ², the
     number of rows, the limited cells, and whether any of all `n_rows` is outlying."""
     inferred, rank = posterior.infer(part, part.weight_unit, covariances=False), posterior.rank
     means, working = inferred.rows.means, inferred.working
@@ -74,6 +85,7 @@ def _summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tu
     return (
         np.linalg.qr(means[:, :rank]).R,
         losses[[first, -1]],
+        part.sum(_chi_squared, posterior.offsets, scores, design * unit)[0],
         len(means),
         inferred.limited_cells(),
         are_outlying(means, posterior.row_variances, n_rows).any(),
@@ -156,7 +168,7 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
 
 
 def posterior_of(data: Data, state: State) -> Posterior:
-    """Its `to_scores` and `reach` are still to be found."""
+    """Its `to_scores` and `trusted_range` are still to be found."""
     state = keep_components(data, state, state.rank)
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
@@ -185,6 +197,8 @@ def posterior_of(data: Data, state: State) -> Posterior:
 class Conclusion(NamedTuple):
     posterior: Posterior
     factors: Factors
+    explained_variance_ratio: Array
+    chi2: float
     rows: Gaussians  # the training rows' posteriors
     row_noise: Any
     limited: LimitedCells
@@ -197,7 +211,7 @@ def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion
         source = posterior.with_features(source, data.features[0])
     n_rows = data.rows.shape[0]
     summaries = source.map_parts(_summary, posterior, unit, n_rows)
-    triangles, losses, *by_part, outlying = zip(*summaries, strict=True)
+    triangles, losses, chi2, *by_part, outlying = zip(*summaries, strict=True)
     if any(outlying):
         sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
         if sums[0] > n_rows / 2:
@@ -228,10 +242,17 @@ def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion
         Loadings(components, mean, scale, to_scores.shape[1]),
         scores,
         (values * unit).astype(dtype),
-        shares.astype(dtype),
     )
-    reach = Reach.of(source, posterior.center, posterior.scale, posterior.explained_shares())
+    trusted_range = TrustedRange.of(
+        source, posterior.center, posterior.scale, posterior.explained_shares()
+    )
     limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
     return Conclusion(
-        replace(posterior, reach=vars(reach)), factors, rows, joined[:, -1].copy(), limited
+        replace(posterior, trusted_range=vars(trusted_range)),
+        factors,
+        shares.astype(dtype),
+        sum(chi2),
+        rows,
+        joined[:, -1].copy(),
+        limited,
     )

@@ -20,7 +20,7 @@ from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts
 from skwlra._models.bayes.side.features import Features, pattern_features
-from skwlra._robust.weights import limit_weights
+from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
@@ -115,7 +115,7 @@ def prepare(
     seen = source.column_counts > 0
     missing = 1 - source.column_counts[seen] / source.shape[0]
     source = _with_all_gaps(source, robust) if low else source
-    caps, mean_weights, rows, level = limit_weights(source.transformed(_without_empty_lines, seen))
+    caps, mean_weights, rows, level = cap_weights(source.transformed(_without_empty_lines, seen))
     if robust:
         warn_if_mostly_tied(level)
         level = winsorized_columns(level)

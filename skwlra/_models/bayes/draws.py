@@ -1,28 +1,21 @@
-"""Random draws of the cells that were not seen."""
+"""Moving a posterior's random draws within bounds and detection limits."""
+
+from typing import Any
 
 import numpy as np
 
 from skwlra._backend.truncation import truncated
 from skwlra._data.source import Source
-from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.inferred import Inferred
 from skwlra._utils.typing import Array
 
 
-def draw_rows(
-    posterior: Posterior,
-    part: Source,
-    weight_unit: float | Array,
-    bounds: list[Array],
-    rng: np.random.Generator,
+def within_bounds(
+    posterior: Any, inferred: Inferred, part: Source, draws: Array, bounds: list[Array]
 ) -> Array:
-    """A new observation of every cell, within the columns' `bounds` and any limit of its own."""
-    inferred, entries = posterior.infer(part, weight_unit), part.entries.exact()
-    rows, row_noise, (keys, *moments, _) = (
-        inferred.rows,
-        inferred.row_noise(),
-        inferred.limited_cells(),
-    )
-    draws = posterior.sample(rows, rng, row_noise[:, None])
+    """The `draws` of a `Posterior`, each moved to the same quantile of its truncated Gaussian."""
+    entries, rows, row_noise = part.entries.exact(), inferred.rows, inferred.row_noise()
+    keys, *moments, _ = inferred.limited_cells()
     cells = np.tile(np.isfinite(bounds).any(axis=0), (len(draws), 1))
     cells[entries.row_indices(), entries.indices] = False  # the imputer keeps what is observed
     cells.flat[keys] = True

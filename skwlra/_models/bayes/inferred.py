@@ -7,7 +7,7 @@ import numpy as np
 from skwlra._backend.gaussians import Gaussians
 from skwlra._data.scaling import CENTER, FACTOR
 from skwlra._data.source import Source
-from skwlra._models.bayes.likelihood import Step
+from skwlra._models.bayes.likelihood import EntryPosteriors
 from skwlra._utils.typing import Array
 
 
@@ -23,7 +23,7 @@ class LimitedCells(NamedTuple):
 class Inferred(NamedTuple):
     rows: Gaussians
     working: Source  # the Gaussian entries that the rows follow from
-    step: Step | None  # None if those are the data's own
+    step: EntryPosteriors | None  # None if those are the data's own
 
     def row_noise(self) -> Array:
         """Each row's factor on the variance of the noise."""

@@ -1,28 +1,43 @@
-"""A quick posterior for other estimators, without factors and without calibrated error bars."""
+"""Quick posteriors for the imputer, without factors and without calibrated error bars."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import ascend
 from skwlra._models.bayes.conclusion import posterior_of
-from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.data import Data, prepare
+from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 
-_MAX_ITER, _TOL = 100, 1e-3
+
+@dataclass(frozen=True)
+class BayesLearner:
+    """The `Learner` of a `BayesianWLRA`, whose parameters these are."""
+
+    rank: int | None
+    center: str | None
+    noise: str
+    is_robust: bool
+    holes_are_random: bool
+    max_iter: int
+    tol: float
+
+    def fit(self, source: Source, most_rank: int, max_iter: int, tol: float) -> Posterior:
+        return _fitted(prepare(source, "columns", "auto"), most_rank, Monitor(max_iter, tol))
+
+    def refit(self, source: Source, tol: float) -> Posterior:
+        data = prepare(source, self.center, self.noise, robust=self.is_robust)
+        monitor = Monitor(self.max_iter, max(self.tol, tol))
+        return _fitted(data, most_rank(self.rank, source), monitor)
+
+    def restored(self, state: dict[str, Any]) -> Posterior:
+        return Posterior(**state)
 
 
-def rough_posterior(
-    source: Source,
-    center: str | None,
-    most_rank: int,
-    rng: np.random.Generator,
-    max_iter: int = _MAX_ITER,
-    tol: float = _TOL,
-    noise: str = "auto",
-    *,
-    robust: bool = False,
-) -> Posterior:
-    data = prepare(source, center, noise, robust=robust)
-    return posterior_of(data, ascend(data, most_rank, Monitor(max_iter, tol), rng, ProgressBar(0)))
+def _fitted(data: Data, rank: int, monitor: Monitor) -> Posterior:
+    return posterior_of(data, ascend(data, rank, monitor, np.random.default_rng(0), ProgressBar(0)))

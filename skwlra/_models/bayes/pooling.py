@@ -92,17 +92,15 @@ def _garrote(deviations: Array, squared_limits: Array | float) -> Array:
 
 def _sizes(measured: Measured, centered: bool, needs: Array) -> Array:
     """Each column's own, shrunk towards the others' under a Gamma prior that they teach."""
-    freedom = np.maximum(measured.counts - centered, 0)
+    dof = np.maximum(measured.counts - centered, 0)
     sizes = np.maximum(measured.sizes / measured.unit, 1e-120)
-    usable = (freedom > 0) & (measured.sizes > 0)
+    usable = (dof > 0) & (measured.sizes > 0)
     if not usable.any():
         return np.ones_like(sizes)
     squares = np.where(usable, measured.counts * sizes**2, 0.0)
-    precisions = column_noise(freedom * usable, squares, np.zeros_like(sizes), None).precisions
+    precisions = column_noise(dof * usable, squares, np.zeros_like(sizes), None).precisions
     # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
-    shrunk = np.minimum(
-        precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(freedom, 1))
-    )
+    shrunk = np.minimum(precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(dof, 1)))
     sizes = sizes * (shrunk / sizes) ** needs
     # A constant column has one more entry, of the usual size.
-    return np.where(usable, sizes, np.median(sizes[usable]) / np.sqrt(1 + freedom))
+    return np.where(usable, sizes, np.median(sizes[usable]) / np.sqrt(1 + dof))

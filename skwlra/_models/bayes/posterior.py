@@ -13,15 +13,16 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
+from skwlra._models.bayes.draws import within_bounds
 from skwlra._models.bayes.error_bars import Calibration, prior_variances
 from skwlra._models.bayes.inferred import Inferred, LimitedCells
-from skwlra._models.bayes.likelihood import Likelihood, Step
+from skwlra._models.bayes.likelihood import EntryPosteriors, Likelihood
 from skwlra._models.bayes.likelihood.dropout import with_gaps
 from skwlra._models.bayes.outlying import as_ordinary
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.leave_one_out import Errors
-from skwlra._prediction.trusted_range import Reach
+from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._robust.weights import capped
 from skwlra._utils.typing import Array
 
@@ -47,12 +48,12 @@ class Posterior:
     column_means: Array
     column_covariances: Array
     to_scores: Array  # from a row's unknowns to what `transform` returns
-    reach: dict[str, Array] | None = None  # the fields of a `Reach`
+    trusted_range: dict[str, Array] | None = None  # the fields of a `TrustedRange`
     likelihood: dict[str, Any] | None = None  # what `Likelihood.stored` is
     side: dict[str, Any] | None = None  # the fields of a `RowSide`
     calibration: tuple[float, ...] = (1.0, 1.0)  # the fields of a `Calibration`
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
-    symmetric_draws: bool = True  # false keeps the seeded draws of a model of format 1 or 2
+    symmetric_draws: bool = True  # whether draws use symmetric roots of covariances, or Cholesky's
 
     @property
     def _columns(self) -> Gaussians:
@@ -94,8 +95,8 @@ class Posterior:
 
     def _usable(self, entries: Entries) -> Entries:
         entries = self._with_gaps(entries)
-        if self.reach:  # a limit far out on the safe side says little, and harms nothing
-            covered = Reach(**self.reach).covers(entries)
+        if self.trusted_range:  # a limit far out on the safe side says little, and harms nothing
+            covered = TrustedRange(**self.trusted_range).covers(entries)
             covered = covered if entries.sides is None else covered | (entries.sides != 0)
             entries = entries if covered.all() else entries.at(np.flatnonzero(covered))
         return capped(entries, self.weight_caps)
@@ -113,7 +114,7 @@ class Posterior:
                 local = likelihood.settled(problem, entries)
                 source = source.transformed(local.applied_to)
                 rows = problem.solve(source).lines
-                step = Step(likelihood, problem, entries, local, rows)
+                step = EntryPosteriors(likelihood, problem, entries, local, rows)
         if side:
             side.mend_empty(rows, part.entries, self.row_variances)
         if not np.isfinite(rows.means).all():
@@ -157,8 +158,8 @@ class Posterior:
             entries = capped(self._with_gaps(entries), self.weight_caps)
             exact = np.ones(entries.size, bool) if entries.sides is None else entries.sides == 0
             nominal, used = standardized(entries, problem.scaling)[1], entries.new_weights()
-            if self.reach:
-                used *= Reach(**self.reach).covers(entries) | ~exact
+            if self.trusted_range:
+                used *= TrustedRange(**self.trusted_range).covers(entries) | ~exact
             entries = replace(entries, weights=used)
             if self.likelihood is not None or entries.sides is not None:
                 entries = likelihood.settled(problem, entries).applied_to(entries)
@@ -190,6 +191,29 @@ class Posterior:
             limited, variances.flat[keys], factors.flat[keys]
         )
         return np.hstack([means, variances, factors])
+
+    def moments(self, part: Source, weight_unit: float | Array) -> tuple[Array, Array]:
+        """The mean and the variance of a new observation of every cell, at the usual weight."""
+        means, signal, factors = np.hsplit(self.reconstruct(part, weight_unit, True), 3)
+        noise = self.noise_variances(np.arange(len(self.scale)), None)
+        return means, (signal + factors * noise) * self.scale**2
+
+    def coordinates(self, part: Source, weight_unit: float | Array) -> Array:
+        """Scores whose distances are those of the rows' scaled signals."""
+        scores = self.rows(part, weight_unit, covariances=False).means
+        return scores @ np.linalg.qr(self.column_means[:, : self.rank]).R.T
+
+    def draw(
+        self,
+        part: Source,
+        weight_unit: float | Array,
+        bounds: list[Array] | None,
+        rng: np.random.Generator,
+    ) -> Array:
+        """A new observation of every cell, within any `bounds` and any limit of its own."""
+        inferred = self.infer(part, weight_unit)
+        draws = self.sample(inferred.rows, rng, inferred.row_noise()[:, None])
+        return draws if bounds is None else within_bounds(self, inferred, part, draws, bounds)
 
     def given_limits(
         self, cells: LimitedCells, variances: Array, factors: Array

@@ -15,7 +15,12 @@ from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source, add_up
 from skwlra._models.bayes import offset_prior
 from skwlra._models.bayes.data import Data
-from skwlra._models.bayes.likelihood import Likelihood, Local, Step, Tally
+from skwlra._models.bayes.likelihood import (
+    EntryPosteriors,
+    Likelihood,
+    LikelihoodSums,
+    WorkingEntries,
+)
 from skwlra._models.bayes.noise import Noise, column_noise, common_noise
 from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
 from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
@@ -42,7 +47,7 @@ class State:
     elbo: float = -np.inf
     fit: float = -np.inf  # the bound without what the columns and the rank cost
     likelihood: Likelihood | None = None  # None where all entries are exact and Gaussian
-    locals_: list[Local] | None = None  # each piece's latest, if the pieces are kept
+    locals_: list[WorkingEntries] | None = None  # each piece's latest, if the pieces are kept
     # With features, these give the priors, and those above are the spread of all lines together.
     row_side: Side | None = None
     column_side: Side | None = None
@@ -82,7 +87,9 @@ class _RowPass:
             self.means[piece.top : piece.top + rows.shape[0]] = solved.lines.means
         return solved
 
-    def on_piece(self, work: tuple[Piece, Local | None]) -> tuple[tuple, Local | None]:
+    def on_piece(
+        self, work: tuple[Piece, WorkingEntries | None]
+    ) -> tuple[tuple, WorkingEntries | None]:
         (piece, local), problem, rows = work, self.problem, work[0].rows
         if self.shifts is not None:
             own = self.shifts[piece.top : piece.top + rows.shape[0]]
@@ -92,7 +99,7 @@ class _RowPass:
         entries, threads = rows.entries, rows.threads
         local = local or self.likelihood.settled(problem, entries)
         solved = self._solve(piece, source_of(local.applied_to(entries), threads))
-        step = Step(self.likelihood, problem, entries, local, solved.lines)
+        step = EntryPosteriors(self.likelihood, problem, entries, local, solved.lines)
         local = step.renewed()
         working = Piece(source_of(local.applied_to(entries), threads), self.scaling)
         return (*_sums(problem, solved, working.columns), *step.tally(local)), local
@@ -100,7 +107,7 @@ class _RowPass:
     def on_part(self, part: Source) -> Sequence:
         return add_up(self.on_piece((piece, None))[0] for piece in pieces_of(part, self.scaling))
 
-    def on_all(self, data: Data, locals_: list[Local] | None) -> tuple[Sequence, Any]:
+    def on_all(self, data: Data, locals_: list[WorkingEntries] | None) -> tuple[Sequence, Any]:
         if data.pieces is None:
             return data.rows.sum_parts(self.on_part), None
         work, renewed = list(zip(data.pieces, locals_ or repeat(None), strict=False)), []
@@ -181,7 +188,7 @@ def sweep(data: Data, state: State) -> State:
 
     constant = data.log_constant
     if likelihood is not None:
-        tally = Tally(*sums[7:])
+        tally = LikelihoodSums(*sums[7:])
         squares = np.maximum(squares + tally.squares / state.noise.precisions, 0.0)
         if likelihood.dropout:
             constant += likelihood.dropout.log_prior(tally.for_dropout)

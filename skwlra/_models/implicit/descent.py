@@ -12,7 +12,7 @@ from skwlra._optim.objective import Evaluation
 from skwlra._optim.offsets import Offsets
 from skwlra._optim.point import Point
 from skwlra._optim.solvers.lbfgs import lbfgs
-from skwlra._optim.solvers.progress import FIRST_SLACK, Progress
+from skwlra._optim.solvers.progress import FIRST_INEXACTNESS, Progress
 from skwlra._optim.spectral import leading_subspace
 from skwlra._optim.stiefel import pca_signs, thin_svd
 from skwlra._utils.typing import Array
@@ -45,15 +45,15 @@ class Spectrum:
 
 
 class TighteningProgress(Progress):
-    """Roughly solved rows may be why a step failed, so each failure halves the gradient's error."""
+    """Inexact rows may be why a step failed, so each failure halves the gradient's error."""
 
     _start: Evaluation | None = None  # of the latest step
     _share = 1.0
 
-    def slack(self, at: Evaluation, decrease: float) -> float:
+    def inexactness(self, at: Evaluation, decrease: float) -> float:
         self._share /= 4 if at is self._start else 1
         self._start = at
-        return self._share * super().slack(at, decrease)
+        return self._share * super().inexactness(at, decrease)
 
 
 def descend(
@@ -64,7 +64,7 @@ def descend(
     if guesses is not None:
         guesses = guesses.astype(objective.source.dtype)
         earlier = Evaluation(point, 0.0, point, V.T @ V, objective.even_leverage_sums, 0.0, guesses)
-    at = objective.evaluate(point, earlier, measure=True, slack=FIRST_SLACK)
+    at = objective.evaluate(point, earlier, measure=True, inexactness=FIRST_INEXACTNESS)
     progress.record("lbfgs", objective, at, 0.0)
     return lbfgs(objective, at, progress)
 

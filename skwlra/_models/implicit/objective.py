@@ -19,8 +19,8 @@ from skwlra._optim.point import Point
 from skwlra._utils.typing import Array
 
 # float32 is twice as fast, and will do unless a confidence is so near one that the constant
-# drowns the objective. Conjugate gradients cannot reach a slack below its rounding.
-_LEAST_SINGLE_LEVEL, _LEAST_SLACK = 1.2, 1e-8
+# drowns the objective. Conjugate gradients cannot reach an inexactness below its rounding.
+_LEAST_SINGLE_LEVEL, _LEAST_INEXACTNESS = 1.2, 1e-8
 
 
 class _WithAllCells(Nuclear):
@@ -43,15 +43,17 @@ def _pass(
     regression: Regression,
     frames: tuple[Array, Array],
     whitening: Array | None,
-    slack: float,
+    inexactness: float,
     guesses: Array | None,
 ) -> tuple:
     """`frames` turn the stored guesses into the regression's coordinates, and back."""
     span = slice(block.rows[0], block.rows[-1] + 1)
-    if slack:
+    if inexactness:
         guess = np.zeros((len(block.rows), regression.size))
         guess = guess if guesses is None else guesses[span] @ frames[0].astype(guesses.dtype)
-        scores, loss, products, _ = regression.rough_sums(block, guess, slack, with_totals=False)
+        scores, loss, products, _ = regression.inexact_sums(
+            block, guess, inexactness, with_totals=False
+        )
     else:
         scores = regression.solve(block)
         loss, products, _ = regression.residual_sums(block, scores, np.empty(0))
@@ -115,7 +117,7 @@ class ClickObjective(Objective):
         measure: bool = False,
         batch: Source | None = None,
         expected: Array | None = None,
-        slack: float = 0.0,
+        inexactness: float = 0.0,
     ) -> Evaluation:
         """On the axes of VᵀV, the cells' p² are a ridge on each score."""
         V, source = np.ascontiguousarray(point.V), self.source
@@ -132,8 +134,8 @@ class ClickObjective(Objective):
             whitening = to_scores @ directions / np.sqrt(values)
         if guesses is None and not source.is_lazy:
             guesses = np.zeros((source.shape[0], point.rank), source.dtype)
-        slack = slack if slack >= _LEAST_SLACK else 0.0
-        call = regression, (axes * lengths, to_scores), whitening, slack, guesses
+        inexactness = inexactness if inexactness >= _LEAST_INEXACTNESS else 0.0
+        call = regression, (axes * lengths, to_scores), whitening, inexactness, guesses
         loss, products, columns, own_gram, leverage = source.sum(_pass, *call)
 
         gram = to_scores.T @ own_gram @ to_scores
@@ -142,7 +144,7 @@ class ClickObjective(Objective):
         leverage_sums = self._leverage_sums(columns, leverage, earlier)
         gradient = Point.of(gradient, np.zeros(len(V)))
         return Evaluation(
-            point, max(float(value), 0.0), gradient, gram, leverage_sums, slack, guesses
+            point, max(float(value), 0.0), gradient, gram, leverage_sums, inexactness, guesses
         )
 
 

@@ -1,4 +1,4 @@
-"""Short fits without some interactions, graded by how well they rank those."""
+"""Short fits without some interactions, scored by how well they rank those."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -50,7 +50,7 @@ def n_alive(V: Array, lam: float) -> int:
     return int(np.count_nonzero(axes(V)[1] > DEAD * lam))
 
 
-class Trials:
+class RankingFold:
     """One fold, as a `Search` needs it. Each fit starts from the best so far."""
 
     def __init__(
@@ -65,9 +65,9 @@ class Trials:
         self._rng, self._shown, self._popularity = rng, shown, Popularity.of(self._train)
         rows, columns, _ = counts.locate(fold)
         indptr = np.searchsorted(rows, np.arange(counts.shape[0] + 1))
-        graded = np.sort(rng.permutation(np.unique(rows))[:_MOST_ROWS])
+        scored = np.sort(rng.permutation(np.unique(rows))[:_MOST_ROWS])
         hidden = Entries(indptr, columns, np.ones(len(fold)), None, counts.shape[1])
-        self._known, self._hidden = self._train.resampled(graded), hidden.take_rows(graded)
+        self._known, self._hidden = self._train.resampled(scored), hidden.take_rows(scored)
         self.factors: dict[Setting, Array] = {}  # V
         self.measures: dict[Setting, float] = {}
         self._guesses: Array | None = None  # the rows' scores in the best fit
@@ -81,7 +81,7 @@ class Trials:
         return self._latest[name][1]
 
     def __call__(self, candidate: Candidate) -> Array:
-        """Minus each graded row's NDCG."""
+        """Minus each scored row's NDCG."""
         setting, neighbours = candidate.setting, None
         if setting is None:
             empty = np.empty((0, self._train.shape[1]))
@@ -108,7 +108,7 @@ class Trials:
         return -ndcg(scorer.best(vectors, seen, _LIST, self._train.threads)[0], self._hidden)
 
     def _solved(self, setting: Setting) -> tuple[Array, Array]:
-        """The graded rows' scores, and the components."""
+        """The scored rows' scores, and the components."""
 
         def solve() -> tuple[Array, Array]:
             confidence, known = self._confidence_of(setting), self._known
@@ -126,7 +126,7 @@ class Trials:
         )
         objective = replace(objective, lam=setting.lam)
         V, guesses = self._start(objective, setting.rank)
-        at = descend(objective, V, Progress(_PASSES, _TOL, self._shown, rough=True), guesses)
+        at = descend(objective, V, Progress(_PASSES, _TOL, self._shown, inexact=True), guesses)
         self.factors[setting] = at.point.V
         measure = -float(self._losses(*self._solved(setting), None).mean())
         if measure > max(self.measures.values(), default=-1.0):

@@ -12,7 +12,7 @@ from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, count_r
 from skwlra._models.implicit.descent import Spectrum, axes
 from skwlra._models.implicit.neighbours import head_of
 from skwlra._models.implicit.objective import ClickObjective
-from skwlra._models.implicit.trials import Candidate, Setting, Trials, n_alive
+from skwlra._models.implicit.trials import Candidate, RankingFold, Setting, n_alive
 from skwlra._optim.solvers.progress import shown_on
 from skwlra._selection.holdout import scattered_folds
 from skwlra._selection.search import CLEAR, Search
@@ -31,7 +31,7 @@ _COLUMNS = ("n_components", "lam", "confidence", "count_power", "ndcg")
 
 
 @dataclass(frozen=True)
-class Choice:
+class Requested:
     """None is still to be chosen."""
 
     rank: Any
@@ -56,21 +56,21 @@ class Tuner:
     """One setting at a time is stepped while that helps."""
 
     def __init__(
-        self, counts: Source, asked: Choice, rng: np.random.Generator, bar: ProgressBar
+        self, counts: Source, asked: Requested, rng: np.random.Generator, bar: ProgressBar
     ) -> None:
         self._counts, self._asked, self._rng = counts, asked, rng
         self._is_even = np.ptp(count_range(counts)) == 0
         self._most_rank = min(_MOST_RANK, *counts.filled_shape)
         self._means: dict[float, float] = {}
-        self._trials: list[Trials] = []
+        self._trials: list[RankingFold] = []
         self._search = Search(self._folds(bar))
 
-    def _folds(self, bar: ProgressBar) -> Iterator[Trials]:
+    def _folds(self, bar: ProgressBar) -> Iterator[RankingFold]:
         # An absent cell is no gap, so there is no shape of gaps to follow.
         folds = scattered_folds(self._counts, self._rng, round(1 / HIDDEN_SHARE), HIDDEN_SHARE)
         shown = shown_on(bar, "choosing the settings")
         for fold in folds:
-            self._trials.append(Trials(self._counts, fold, self._confidence, self._rng, shown))
+            self._trials.append(RankingFold(self._counts, fold, self._confidence, self._rng, shown))
             yield self._trials[-1]
 
     def _confidence(self, setting: Setting) -> Confidence:
@@ -126,7 +126,7 @@ class Tuner:
             n_folds, best = len(search.folds), self._climbed(best)
             rivals = [Candidate(each) for each in self._trials[-1].measures]
             best = search.choose([best, *(c for c in rivals if _rank(c) == _rank(best))], 0.0)
-        if self._asked == Choice(None, None, None):
+        if self._asked == Requested(None, None, None):
             best = self._blended(best)
         if self._asked.lam:  # popularity is the fit under a ridge that removes every component
             return best

@@ -123,7 +123,7 @@ class Refitter:
             source, model.scaling(self.weight_unit), lam, model.loss, model.prior
         )
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
-        return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, rough=True)
+        return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
 
     def _matched(self, descent: Descent, base: Array) -> tuple[Array, Array]:
         at = descent.finish(self.max_iter, max(self.tol, _TOL), _SILENT).at
@@ -134,9 +134,9 @@ class Refitter:
 
     def _resampled(self, rng: np.random.Generator) -> tuple[Array, Array]:
         n_rows, rank = self._contributions.shape
-        rows, limits = rng.choice(n_rows, (n_rows,)), (self.max_iter, self.tol)
+        rows, stopping = rng.choice(n_rows, (n_rows,)), (self.max_iter, self.tol)
         near = self._from_model(self._rows.resampled(rows))
-        fresh = random_start(near.problem, self._sizes, rank, rows[0], limits, rng, _SILENT)
+        fresh = random_start(near.problem, self._sizes, rank, rows[0], stopping, rng, _SILENT)
         # A fresh start that is as good shows how far the data leaves the factors open.
         best = fresh if fresh.at.value <= near.at.value * (1 + 2 * START_TOL) else near
         return self._matched(best, self._contributions[rows])

@@ -94,6 +94,6 @@ class Columns:
 
         Together, a column's gaps never outweigh its entries by more than `HEAVIEST`.
         """
-        weights, most = np.zeros(len(self.seen)), HEAVIEST * min(strength, 1.0) * self.densities
+        weights, most = np.zeros(len(self.seen)), HEAVIEST * self.densities
         weights[self.seen] = 1 / (self.variances / strength + 1 / most)
         return GapPrior(self.means, weights)

@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-6
 _ROUNDING = 100 * np.finfo(float).eps
 
 
-class Step(NamedTuple):
+class Alternation(NamedTuple):
     """The rows, solved for some profiles, and the columns, solved for those rows."""
 
     profiles: Array  # a column for each factor, in the solvers' units
@@ -42,12 +42,14 @@ def balanced(profiles: Array, squares: Array) -> Array:
 
 
 @skips_zeros()
-def _pass(block: Block, regression: Any, guesses: Array | None, rough: bool) -> tuple:
+def _pass(block: Block, regression: Any, guesses: Array | None, inexact: bool) -> tuple:
     if guesses is None:
         found = regression.alternate(block, np.zeros((len(block.rows), regression.size)))
     else:
         first = block.first_row + block.rows[0]
-        found = regression.alternate(block, guesses[first : first + len(block.rows)], rough=rough)
+        found = regression.alternate(
+            block, guesses[first : first + len(block.rows)], inexact=inexact
+        )
     return *found, np.einsum("il,il->l", found.scores, found.scores)
 
 
@@ -86,9 +88,11 @@ class Factorization:
         plain = NonnegativeRegression.of(self.scaling, profiles, ridge, self.source.dtype)
         return self.loss.applied_to(with_prior(plain, self.prior))
 
-    def step(self, profiles: Array, guesses: Array | None = None, *, rough: bool = False) -> Step:
+    def step(
+        self, profiles: Array, guesses: Array | None = None, *, inexact: bool = False
+    ) -> Alternation:
         source, ridge = self.source, np.full(profiles.shape[1], self.lam)
-        call = _pass if source.is_local else _sums, self.regression(profiles), guesses, rough
+        call = _pass if source.is_local else _sums, self.regression(profiles), guesses, inexact
         guesses, sums = (
             source.stack_and_sum(len(ridge), *call)
             if source.is_local
@@ -100,7 +104,7 @@ class Factorization:
         if self.lam > 0:  # alternation is slow to find this
             following = balanced(following, squares)
         value = max(float(value), 0.0) + self.lam * float(np.sum(profiles**2))
-        return Step(profiles, value, following, guesses, squares)
+        return Alternation(profiles, value, following, guesses, squares)
 
 
 @dataclass
@@ -108,7 +112,7 @@ class Descent:
     """One start. Its objective never rises, because a step that would raise it is not taken."""
 
     problem: Factorization
-    at: Step
+    at: Alternation
     monitor: Monitor
 
     @classmethod
@@ -123,7 +127,9 @@ class Descent:
         """Of the objective, to which tolerances refer."""
         return self.at.value + sum(self.problem.floors)
 
-    def run(self, max_iter: int, tol: float, bar: ProgressBar, *, rough: bool = False) -> "Descent":
+    def run(
+        self, max_iter: int, tol: float, bar: ProgressBar, *, inexact: bool = False
+    ) -> "Descent":
         """Go on until it meets `tol`, or has made `max_iter` passes in all."""
         problem, monitor, streak, earlier = self.problem, self.monitor, 0, self.at.following
         monitor.max_iter, monitor.tol, monitor.converged = max_iter, tol, False
@@ -134,7 +140,7 @@ class Descent:
             pushed = np.maximum(ahead + momentum * (ahead - earlier), 0.0)
             # Momentum must not empty a profile, from which there is no way back.
             pushed = np.where(pushed.any(axis=0), pushed, ahead)
-            step = problem.step(pushed, self.at.guesses, rough=rough)
+            step = problem.step(pushed, self.at.guesses, inexact=inexact)
             if step.value <= self.at.value or streak == 0:
                 self.at, earlier, streak = step, ahead, streak + 1
             else:
@@ -148,8 +154,8 @@ class Descent:
         return self
 
     def finish(self, max_iter: int, tol: float, bar: ProgressBar) -> "Descent":
-        """Rough passes do most of the work, and exact ones decide that it is done."""
-        settled = self.run(max_iter - WINDOW, tol, bar, rough=True).monitor.converged
+        """Inexact passes do most of the work, and exact ones decide that it is done."""
+        settled = self.run(max_iter - WINDOW, tol, bar, inexact=True).monitor.converged
         # A few passes without momentum gain little, however far there is to go.
         self.run(max_iter, tol, bar).monitor.converged &= settled
         return self

@@ -12,12 +12,12 @@ from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.model import NonnegativeModel, last_pass
-from skwlra._models.nmf.pilot import Pilot
+from skwlra._models.nmf.pilot import NonnegativePilot
 from skwlra._models.nmf.starts import (
     random_profiles,
     random_start,
-    rough_fit,
     split_means,
+    trial_fit,
     until_no_minimum_is_left,
 )
 from skwlra._models.nmf.steep import stages
@@ -37,7 +37,7 @@ _PASSES_PER_STEP = 6 * WINDOW
 
 
 @dataclass(frozen=True)
-class Settings:
+class NMFSettings:
     rank: int
     lam: float | None  # None stands for "auto", as does the next but one
     loss: str
@@ -47,11 +47,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Fit:
+class NMFFit:
     model: NonnegativeModel
     measured: Measured
     descent: Descent
     contributions: Any
+    sizes: Array  # as in `Factors`
     column_chi2: Array  # in the user's weights, like `starts`
     starts: Array
     expected_chi2: int
@@ -110,7 +111,7 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
     unit, others = measured.unit, (measured.weight_factors, problem.loss, problem.prior)
     model = NonnegativeModel.of(profiles.T * unit, unit, ridge, *others)
     regression = model.regression(source.weight_unit, source.dtype)
-    totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0]
+    totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0][0]
     components = model.components * (totals / source.filled_shape[0])[:, None]
     if problem.prior is not None:
         seen = measured.counts > 0
@@ -123,27 +124,27 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
 def _best_start(
     problem: Factorization,
     measured: Measured,
-    settings: Settings,
+    settings: NMFSettings,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[Descent, list[float]]:
     """The best start, under any prior that the gaps need, and the losses of all."""
-    rank, limits, source = settings.rank, (settings.max_iter, settings.tol), problem.source
+    rank, stopping, source = settings.rank, (settings.max_iter, settings.tol), problem.source
     first: list[Descent] = []
     if settings.lam is None and source.size < np.prod(source.shape):
         drawn = partial(random_profiles, source, measured.sizes, rank, 0, rng)
 
         def refit(problem: Factorization, profiles: Array) -> Array:
             brief = min(settings.max_iter, _PASSES_PER_STEP), settings.tol
-            return rough_fit(problem, profiles, drawn, brief, bar).at.profiles
+            return trial_fit(problem, profiles, drawn, brief, bar).at.profiles
 
         bar.begin("choosing lam", None)
         prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
         problem = replace(problem, prior=prior)
-        first.append(rough_fit(problem, profiles, drawn, limits, bar))
+        first.append(trial_fit(problem, profiles, drawn, stopping, bar))
 
     bar.begin(f"trying {settings.n_init or 'several'} starts", None)
-    others = (random_start(problem, measured.sizes, rank, n, limits, rng, bar) for n in count())
+    others = (random_start(problem, measured.sizes, rank, n, stopping, rng, bar) for n in count())
     starts = chain(first, others)
     best, losses = None, []
     for descent in (
@@ -156,10 +157,12 @@ def _best_start(
     return best, losses
 
 
-def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: ProgressBar) -> Fit:
+def fit(
+    source: Source, settings: NMFSettings, rng: np.random.Generator, bar: ProgressBar
+) -> NMFFit:
     """Under a robust loss, all but the last descent see a copy without the wild values."""
-    rank, limits, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
-    pilot = partial(Pilot.of, rank, rng, bar)
+    rank, stopping, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
+    pilot = partial(NonnegativePilot.of, rank, rng, bar)
     clean = source if loss.is_squared else without_outliers(source, pilot)
     measured = standardize(clean, None, None)
     _warn_if_negative(clean, measured)
@@ -170,10 +173,10 @@ def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: Progr
 
     best, losses = _best_start(problem, measured, settings, rng, bar)
     bar.begin("fitting", settings.max_iter)
-    problem = best.finish(*limits, bar).problem
+    problem = best.finish(*stopping, bar).problem
     for steeper in sources:
         problem = replace(problem, source=steeper)
-        best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
+        best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
     chosen_lam = _equivalent_lam(best) * measured.unit if settings.lam is None else settings.lam
     if settings.lam is None and problem.prior is None:
         problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
@@ -184,13 +187,14 @@ def fit(source: Source, settings: Settings, rng: np.random.Generator, bar: Progr
     else:
         noise = NoiseScale.of(clean, unknowns).variance(clean, problem.regression(best.at.profiles))
         problem = replace(problem, source=source, loss=loss(noise**0.5))
-        best = Descent.of(problem, best.at.profiles).finish(*limits, bar)
+        best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
 
     model = _model(problem, best.at.profiles, measured)
     regression = model.regression(source.weight_unit, source.dtype)
-    contributions, (_, squares) = source.stack_and_sum(rank, last_pass, model, regression)
+    contributions, (sums, squares) = source.stack_and_sum(rank, last_pass, model, regression)
+    sizes = np.sqrt(sums[1]) * model.lengths * measured.unit
     with np.errstate(over="ignore"):
         to_user = (measured.unit / np.sqrt(measured.weight_factors[0])) ** 2
         chi2 = squares * to_user, np.sort(losses) * to_user
     expected = max(source.size - unknowns, 1)
-    return Fit(model, measured, best, contributions, *chi2, expected, noise, chosen_lam)
+    return NMFFit(model, measured, best, contributions, sizes, *chi2, expected, noise, chosen_lam)

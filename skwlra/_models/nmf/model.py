@@ -13,12 +13,12 @@ from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, skips_zeros
 from skwlra._models.nmf.descent import with_prior
 from skwlra._optim.losses import Loss
-from skwlra._prediction.ridge_rows import RowModel
+from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 
 @dataclass(frozen=True)
-class NonnegativeModel(RowModel):
+class NonnegativeModel(RidgeModel):
     """Its `components` have any length, and its `ridge` is for profiles of length one."""
 
     prior: GapPrior | None
@@ -62,17 +62,23 @@ class NonnegativeModel(RowModel):
         return False
 
 
+def _sums(contributions: Array) -> Array:
+    """Of each factor's contributions, and of their squares."""
+    wide = contributions.astype(np.float64)
+    return np.stack([wide.sum(axis=0), np.sum(wide**2, axis=0)])
+
+
 def _last_pass_on_nonzeros(block: Block, model: NonnegativeModel, regression: Any) -> tuple:
     scores = regression.solve(block)
     contributions = model.in_data_units(scores)
-    return contributions, contributions.sum(axis=0), regression.column_losses(block, scores)
+    return contributions, _sums(contributions), regression.column_losses(block, scores)
 
 
 @skips_zeros(_last_pass_on_nonzeros)
 def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:
-    """The contributions, their sum over rows with entries, and each column's Σ w·r²."""
+    """The contributions, their `_sums` over rows with entries, and each column's Σ w·r²."""
     entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
     values, weights = standardized(entries, regression.scaling)
     squares = weights * (values - in_cells(entries, scores, regression.design)) ** 2
     contributions = model.in_data_units(scores)
-    return contributions, contributions[block.lengths > 0].sum(axis=0), entries.column_sums(squares)
+    return contributions, _sums(contributions[block.lengths > 0]), entries.column_sums(squares)

@@ -10,7 +10,7 @@ from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import Descent, Factorization
 from skwlra._models.nmf.starts import random_profiles
 from skwlra._optim.losses import Student
-from skwlra._robust.pilot import PASSES, RoughFit
+from skwlra._robust.pilot import PASSES, PilotFit
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -18,7 +18,7 @@ _STARTS = 4
 
 
 @dataclass(frozen=True)
-class Pilot:
+class NonnegativePilot:
     source: Source
     measured: Measured
     rank: int
@@ -26,7 +26,9 @@ class Pilot:
     bar: ProgressBar
 
     @classmethod
-    def of(cls, rank: int, rng: np.random.Generator, bar: ProgressBar, source: Source) -> "Pilot":
+    def of(
+        cls, rank: int, rng: np.random.Generator, bar: ProgressBar, source: Source
+    ) -> "NonnegativePilot":
         bar.begin("finding outliers", None)
         # A penalty that ignored the weights would make whole columns of low weight look wild.
         return cls(source, standardize(source, None, "weights"), rank, rng, bar)
@@ -40,7 +42,7 @@ class Pilot:
         for number in range(_STARTS):
             yield random_profiles(self.source, sizes, self.rank, number, self.rng)
 
-    def refit(self, source: Source, state: Array, scale: float, lam: float) -> RoughFit:
+    def refit(self, source: Source, state: Array, scale: float, lam: float) -> PilotFit:
         problem = Factorization(source, self.measured.scaling, lam, Student(scale))
-        at = Descent.of(problem, state).run(PASSES, 0.0, self.bar, rough=True).at
-        return RoughFit(at.following, problem.regression(at.profiles), at.guesses)
+        at = Descent.of(problem, state).run(PASSES, 0.0, self.bar, inexact=True).at
+        return PilotFit(at.following, problem.regression(at.profiles), at.guesses)

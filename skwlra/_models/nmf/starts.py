@@ -39,17 +39,17 @@ def split_means(rank: int, rng: np.random.Generator, means: Array) -> Array:
     return means[:, None] * rng.dirichlet(np.ones(rank), len(means))
 
 
-def rough_fit(
+def trial_fit(
     problem: Factorization,
     profiles: Array,
     drawn: Callable[[], Array],
-    limits: tuple[int, float],
+    stopping: tuple[int, float],
     bar: ProgressBar,
 ) -> Descent:
-    """`limits` are those of the final fit. A factor that ends unused is `drawn` again."""
-    max_iter, tol = limits[0], max(limits[1], START_TOL)
+    """`stopping` are those of the final fit. A factor that ends unused is `drawn` again."""
+    max_iter, tol = stopping[0], max(stopping[1], START_TOL)
     for _ in range(1 + _MOST_REVIVALS):
-        descent = Descent.of(problem, profiles).run(max_iter, tol, bar, rough=True)
+        descent = Descent.of(problem, profiles).run(max_iter, tol, bar, inexact=True)
         unused = descent.at.squares == 0
         if problem.lam > 0 or not unused.any():
             break
@@ -62,7 +62,7 @@ def random_start(
     sizes: Array,
     rank: int,
     number: int,
-    limits: tuple[int, float],
+    stopping: tuple[int, float],
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> Descent:
@@ -70,9 +70,9 @@ def random_start(
     profiles = drawn()
     if problem.lam > 0:  # or it would remove factors before they have found their sources
         free = Descent.of(replace(problem, lam=0.0), profiles)
-        at = free.run(min(limits[0], PASSES), START_TOL, bar, rough=True).at
+        at = free.run(min(stopping[0], PASSES), START_TOL, bar, inexact=True).at
         profiles = balanced(at.profiles, at.squares)
-    return rough_fit(problem, profiles, drawn, limits, bar)
+    return trial_fit(problem, profiles, drawn, stopping, bar)
 
 
 def until_no_minimum_is_left(starts: Iterator[Descent]) -> Iterator[Descent]:

@@ -41,12 +41,12 @@ def _hidden_losses(block: Block, regression: Any, scaling: Array) -> tuple[Array
 
 
 @dataclass
-class _Path:
+class _PriorPath:
     """Fits without one fold, each of which starts from that of the next stronger prior."""
 
     problem: Factorization
     columns: Columns
-    grading: Array  # a scaling
+    scoring: Array  # a scaling
     refit: Refit
     start: Array
     fits: list[Array] = field(default_factory=list)
@@ -58,10 +58,10 @@ class _Path:
         while len(self.fits) <= step:
             self.fits.append(self.refit(self._at(len(self.fits)), [self.start, *self.fits][-1]))
         regression = self._at(step).regression(self.fits[step])
-        return self.problem.source.sum(_hidden_losses, regression, self.grading)[0]
+        return self.problem.source.sum(_hidden_losses, regression, self.scoring)[0]
 
 
-class Choice(NamedTuple):
+class ChosenPrior(NamedTuple):
     prior: GapPrior
     profiles: Array  # fitted under it, without some entries
     strength: float
@@ -83,23 +83,25 @@ def _worth_trying(search: Search[int]) -> Iterator[int]:
 
 def choose_prior(
     problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
-) -> Choice:
+) -> ChosenPrior:
     """`start` makes the first profiles from the columns' means."""
-    source, scaling, grading = problem.source, problem.scaling, problem.scaling.copy()
+    source, scaling, scoring = problem.source, problem.scaling, problem.scaling.copy()
     stored = geometric_mean_weights(source)
-    typical, grading[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
+    typical, scoring[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
 
-    def path(rest: Source) -> _Path:
+    def path(rest: Source) -> _PriorPath:
         columns = Columns.of(rest, scaling, typical)
-        return _Path(replace(problem, source=rest), columns, grading, refit, start(columns.means))
+        return _PriorPath(
+            replace(problem, source=rest), columns, scoring, refit, start(columns.means)
+        )
 
     columns = Columns.of(source, scaling, typical)
     search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
-        return Choice(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
+        return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
     step, first = search.choose(list(_worth_trying(search))), search.folds[0]
-    assert isinstance(first, _Path)
-    return Choice(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
+    assert isinstance(first, _PriorPath)
+    return ChosenPrior(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
 
 
 def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: ProgressBar) -> GapPrior:

@@ -92,7 +92,7 @@ def _stochastic_pass(
         count, trust = batches.take(len(left))
         rows, left = left.split(count)
         part = objective.evaluate(
-            point, latest, batch=objective.source.batch(rows), slack=latest.slack / 4
+            point, latest, batch=objective.source.batch(rows), inexactness=latest.inexactness / 4
         )
         value, gradient = value + count * part.value, gradient + count * part.gradient
         # A few rows alone would make the metric singular.
@@ -121,10 +121,10 @@ def adaptive(
     With `hand_over`, return after the first pass of all rows, for a polish to go on.
     """
     # `latest` sums up a pass of batches, which met different points.
-    latest, slack = current, 1 + _ESTIMATE_ERROR * is_estimate
+    latest, inexactness = current, 1 + _ESTIMATE_ERROR * is_estimate
     while batches.are_partial and progress.passes_left > 1:
         after = _stochastic_pass(objective, latest, rule, batches, rng)
-        if after.value <= slack * latest.value:
+        if after.value <= inexactness * latest.value:
             latest = after
         else:
             latest = current
@@ -136,11 +136,13 @@ def adaptive(
     if latest is current and not is_estimate:
         point, expected = _step(objective, rule, current, metric)
     while True:
-        rough = current.slack and progress.slack(current, expected)
-        trial = objective.evaluate(point, latest, measure=progress.wants_leverages, slack=rough)
+        inexact = current.inexactness and progress.inexactness(current, expected)
+        trial = objective.evaluate(
+            point, latest, measure=progress.wants_leverages, inexactness=inexact
+        )
         if is_estimate:
             is_estimate, at_start = False, point is current.point
-            trusted = at_start or trial.value <= slack * current.value
+            trusted = at_start or trial.value <= inexactness * current.value
             current = trial if trusted else objective.evaluate(current.point, current, measure=True)
         if trial.value <= current.value + objective.noise(current.value):
             current = trial

@@ -9,8 +9,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from skwlra._base.migration import migrate_checkpoint
 from skwlra._data.source import Source
-from skwlra._models.riemannian.holdout_fits import Grades, Key
+from skwlra._models.riemannian.holdout_fits import FoldErrors, Key
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import Settings
 from skwlra._optim.objective import Evaluation, Objective
@@ -99,7 +100,7 @@ class Checkpoint:
             raise ValueError(f"{file} is not a checkpoint of skwlra. {_REMEDY}") from None
         if later:
             raise ValueError(f"{file} is from a later release of skwlra. Upgrade, to go on.")
-        for name, value in ({"loss": "squared"} | json.loads(str(header["identity"]))).items():
+        for name, value in migrate_checkpoint(json.loads(str(header["identity"]))).items():
             if value != identity[name]:
                 raise ValueError(
                     f"{file} is from a fit with {name}={value!r}, and this one has "
@@ -108,12 +109,12 @@ class Checkpoint:
         theirs, ours = header["checksums"], self._header["checksums"]
         summary = self._header["summary"]
         # A centre may be zero but for rounding, so it is judged beside its column's size.
-        slack = 1e-6 * (np.abs(summary) + np.outer([0, 0, 0, 1], summary[2]))
-        similar = np.all(np.abs(header["summary"] - summary) <= slack)
+        tolerance = 1e-6 * (np.abs(summary) + np.outer([0, 0, 0, 1], summary[2]))
+        similar = np.all(np.abs(header["summary"] - summary) <= tolerance)
         if not similar or (theirs.any() and ours.any() and np.any(theirs != ours)):
             raise ValueError(f"{file} is from a fit to other data or weights. {_REMEDY}")
         self._header = header | {"format": np.array(_FORMAT)}
-        # The same random numbers give the same start, so that grades stay comparable.
+        # The same random numbers give the same start, so that errors stay comparable.
         state = json.loads(str(header["generator"]))
         self.generator = np.random.Generator(getattr(np.random, state["bit_generator"])())
         self.generator.bit_generator.state = state
@@ -140,15 +141,15 @@ class Checkpoint:
         saved: dict[str, Any] = {field: self._saved[f"{name}_{field}"] for field in _FIELDS}
         return Start(**saved)
 
-    def save_grades(self, known: dict[Key, Grades]) -> None:
+    def save_fold_errors(self, known: dict[Key, FoldErrors]) -> None:
         if self._file is not None:
-            rows = [np.append(key, grades.numbers) for key, grades in known.items()]
+            rows = [np.append(key, fold_errors.numbers) for key, fold_errors in known.items()]
             self._save({"trials": np.array(rows)})
 
-    def grades(self) -> dict[Key, Grades]:
-        """Formats 1 and 2 hid other entries, so a search that they stored is made anew."""
+    def fold_errors(self) -> dict[Key, FoldErrors]:
+        """Those of the trials that the file holds."""
         return {
-            (int(row[0]), int(row[1]), float(row[2])): Grades.of(row[3:])
+            (int(row[0]), int(row[1]), float(row[2])): FoldErrors.of(row[3:])
             for row in self._saved.get("trials", ())
         }
 

@@ -13,7 +13,7 @@ from skwlra._models.riemannian.settings import Settings
 from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.solvers.continuation import annealed_start
 from skwlra._optim.solvers.polish import polish
-from skwlra._optim.solvers.progress import FIRST_SLACK, Listener, Progress, shown_on
+from skwlra._optim.solvers.progress import FIRST_INEXACTNESS, Listener, Progress, shown_on
 from skwlra._optim.start import Start, random_start
 from skwlra._utils.progress_bar import ProgressBar
 
@@ -39,8 +39,12 @@ def descend(
 ) -> Run:
     progress = Progress(settings.max_iter, settings.tol, listener)
     sampled = start.sampled_rows > 0
-    slack = 0.0 if warm or settings.polish is None else FIRST_SLACK
-    current = estimate(objective, start, rng) if sampled else start.evaluate(objective, slack=slack)
+    inexactness = 0.0 if warm or settings.polish is None else FIRST_INEXACTNESS
+    current = (
+        estimate(objective, start, rng)
+        if sampled
+        else start.evaluate(objective, inexactness=inexactness)
+    )
     rule = step_rule(settings.kappa, settings.alpha, settings.epsilon, objective, current)
     kappa, alpha, n_rows = rule.kappa, rule.alpha, objective.source.shape[0]
     # The noise of small batches would undo a warm start.

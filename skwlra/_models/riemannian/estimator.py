@@ -7,10 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._base.estimator import LowRankModel, PrincipalAxesMixin, stored_pattern
+from skwlra._base.connectivity import warn_if_unconnected
+from skwlra._base.estimator import LowRankModel
+from skwlra._base.ranking import RankingMixin
+from skwlra._base.reading import training_data
+from skwlra._base.residuals import ResidualsMixin
+from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy
 from skwlra._data.source import Source
@@ -21,27 +25,30 @@ from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.short_rows import ShortRowModel, column_noises
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import LOSSES
+from skwlra._optim.solvers.progress import Progress
 from skwlra._prediction.leave_one_out import Errors
-from skwlra._prediction.ridge_rows import RowModel
-from skwlra._prediction.trusted_range import Reach
+from skwlra._prediction.pattern import stored_pattern
+from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
-from skwlra._utils.warn import warn_caller
 
 _STORED_OF_MODEL = ("unit", "ridge", "row_ridge", "weight_factors")
 
 
-class RiemannianModel(PrincipalAxesMixin, LowRankModel):
+class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
+    """The fitted side of both estimators, with the attributes and methods that PCA has."""
+
     whiten: bool
 
     @property
-    def _row_model(self) -> RowModel:
+    def _row_model(self) -> RidgeModel:
         stored = {name: self._state[name] for name in _STORED_OF_MODEL}
-        name, scale = self._state.get("loss", ("squared", 1.0))
+        name, scale = self._state["loss"]
         loss = LOSSES[name](scale)
-        model = RowModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
-        if (known := self._state.get("short_rows")) is None:
+        model = RidgeModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        if (known := self._state["short_rows"]) is None:
             return model
         stream = self._state["stream"]
         return ShortRowModel(
@@ -52,18 +59,14 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
             variances=self.explained_variance_ / model.unit**2,
         )
 
-    @property
-    def _is_robust(self) -> bool:
-        return "loss" in self._state
-
-    def _errors_of(self) -> Callable[[Any], Callable[[Entries], Errors]]:
+    def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
         return partial(self._row_model.errors_of, noise)
 
     @property
     def _entry_noise(self) -> float:
         """The variance of √w·r, in the solvers' units."""
-        if self._is_robust:
+        if self._state["is_robust"]:
             return self._state["loss"][1] ** 2
         stream = self._state["stream"]
         n_rows, n_observed, losses = (stream[key] for key in ("n_rows", "n_observed", "losses"))
@@ -72,38 +75,41 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         left = max(n_observed - n_rows * self._n_features_out, 1)
         return min(max(losses[0] - losses[1:].sum(), 0.0) / left, losses[0] / n_observed)
 
-    @property
-    def _has_row_offsets(self) -> bool:
-        return self._state["row_ridge"] is not None
-
-    @property
-    def _usual_weight(self) -> float:
-        return 1 / float(np.median(self._state["weight_factors"]))
-
-    def _reach_in(self, source: Source) -> Reach:
-        """From the training data."""
+    def _trusted_range(self, source: Source) -> TrustedRange:
         unit, centers = self._state["unit"], self.mean_.astype(np.float64)
         variances = self.explained_variance_ / unit**2 @ self.components_**2
-        return Reach.of_components(
-            source, centers, self.scale_.astype(np.float64) * unit, variances
-        )
+        scales = self.scale_.astype(np.float64) * unit
+        return TrustedRange.of_components(source, centers, scales, variances)
 
     def _adopt_solved(
         self,
         X: Any,
         factors: SolvedFactors,
-        mean_weights: Any,
+        progress: Progress,
         stream: Stream,
-        short_rows: dict[str, Any] | None,
-        pattern: Any = None,
+        state: dict[str, Any],
         **attributes: Any,
     ) -> None:
-        state = {name: getattr(factors.model, name) for name in _STORED_OF_MODEL}
-        state |= {"mean_weights": mean_weights, "pattern": pattern, **stream.state}
-        state["short_rows"] = short_rows
-        if not factors.model.loss.is_squared:
-            state["loss"] = stream.settings["loss"], factors.model.loss.scale
-        self._adopt(X, factors, state, objective_=factors.objective, **attributes)
+        """The end of a fit, and of a step of `partial_fit`."""
+        model = factors.model
+        state = state | stream.state | {name: getattr(model, name) for name in _STORED_OF_MODEL}
+        state |= {
+            "loss": (stream.settings["loss"], model.loss.scale),
+            "is_robust": not model.loss.is_squared,
+            "usual_weight": 1 / float(np.median(model.weight_factors)),
+        }
+        self._adopt(
+            X,
+            factors,
+            progress,
+            state,
+            singular_values_=factors.singular_values,
+            explained_variance_ratio_=factors.explained_variance_ratio,
+            objective_=factors.objective,
+            chi2_=factors.chi2,
+            n_samples_seen_=stream.n_rows,
+            **attributes,
+        )
 
     def _whitened(self, scores: Any, *, undo: bool = False) -> Any:
         if not check_flag("whiten", self.whiten):
@@ -112,13 +118,15 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         # Whitening what rounding leaves of a component would turn it into a feature.
         real = values > values.max() * np.finfo(self.components_.dtype).eps * len(self.mean_)
         spreads = np.ones(self._n_features_out)
-        spreads[: len(values)] = np.where(real, values, values.max()) / np.sqrt(self._freedom)
+        spreads[: len(values)] = np.where(real, values, values.max()) / np.sqrt(
+            self._degrees_of_freedom
+        )
         spreads = np.where(spreads > 0, spreads, 1.0)
         dtype = scores.dtype if scores.dtype == np.float32 else np.float64
         return (scores * spreads if undo else scores / spreads).astype(dtype, copy=False)
 
     @property
-    def _freedom(self) -> int:
+    def _degrees_of_freedom(self) -> int:
         return max(self.n_samples_seen_ - 1, 1)
 
     @property
@@ -129,7 +137,7 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         left_out = min(n_rows, n_columns) - used
         if left_out <= 0:
             return 0.0
-        per_cell = self._entry_noise * n_rows / self._freedom
+        per_cell = self._entry_noise * n_rows / self._degrees_of_freedom
         return float(per_cell * (n_columns - used) / left_out * self._state["unit"] ** 2)
 
     def get_covariance(self) -> Array:
@@ -165,8 +173,9 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
                 'solver="entrywise" visits single cells at random, and does not take a Dask '
                 'array. Use solver="adaptive".'
             )
-        more = settings.first_batch
-        with self._data_for_rank(X, y, weights, settings.rank, more_to_come=more) as source:
+        with training_data(self, X, y, weights, settings.rank) as source:
+            if not settings.first_batch:
+                warn_if_unconnected(source)
             yield source
 
     def _adopt_fit(
@@ -185,23 +194,22 @@ class RiemannianModel(PrincipalAxesMixin, LowRankModel):
         self._adopt_solved(
             X,
             replace(result.factors, scores=None) if settings.first_batch else result.factors,
-            result.problem.measured.mean_weights if weighted else None,
+            progress,
             Stream.after(result, settings, before),
-            _for_short_rows(result, settings),
-            None if settings.first_batch else stored_pattern(objective.source),
-            n_samples_seen_=objective.source.shape[0],
+            {
+                "mean_weights": result.problem.measured.mean_weights if weighted else None,
+                "short_rows": _for_short_rows(result, settings),
+                "pattern": None if settings.first_batch else stored_pattern(objective.source),
+            },
             lam_=float(result.lam),
             lambda_=float(result.lam / objective.source.size),
             kappa_=result.run.kappa,
             alpha_=result.run.alpha,
             gradient_norm_=objective.reported_gradient_norm(result.end.gradient),
-            n_iter_=progress.n_iter,
-            converged_=progress.converged,
-            history_=progress.history(),
             **attributes,
         )
-        if not (progress.converged or settings.first_batch):
-            warn_caller(f"{type(self).__name__} {_advice(settings, result)}", ConvergenceWarning)
+        if not settings.first_batch:
+            warn_unless_converged(self, progress, _remedy(settings, result))
 
 
 def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
@@ -228,23 +236,18 @@ def _n_noise_components(result: Fit) -> int:
     return int(np.sum(shares <= 2 * shares[-1]))
 
 
-def _advice(settings: Settings, result: Fit) -> str:
+def _remedy(settings: Settings, result: Fit) -> str:
+    """What to tell a user whose fit did not converge."""
     if settings.solver == "entrywise":
-        remedy = 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
-    elif settings.polish is None:
-        remedy = 'Use polish="auto", or raise max_iter or tol.'
-    elif (count := _n_noise_components(result)) > 2:
-        remedy = (
+        return 'Use solver="adaptive", raise kappa towards 0.5, or raise max_iter or tol.'
+    if settings.polish is None:
+        return 'Use polish="auto", or raise max_iter or tol.'
+    if (count := _n_noise_components(result)) > 2:
+        return (
             f"Raise max_iter or tol, or better, lower n_components: the last {count} of them "
             "explain about equally much, as in noise, and so have no direction to settle on."
         )
-    else:
-        remedy = (
-            "Raise max_iter or tol. A larger lam or fewer components make the problem easier, "
-            "as does scale where columns have different units."
-        )
     return (
-        f"did not converge in max_iter={settings.max_iter} passes: the objective "
-        f"could still fall by {result.run.progress.remaining:.1e} of itself, against "
-        f"tol={settings.tol:g}. {remedy}"
+        "Raise max_iter or tol. A larger lam or fewer components make the problem easier, "
+        "as does scale where columns have different units."
     )

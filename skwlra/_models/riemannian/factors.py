@@ -9,12 +9,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, skips_zeros
+from skwlra._models.riemannian.chi_squared import chi_squared
 from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.point import Point
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors
-from skwlra._prediction.ridge_rows import RowModel
+from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 # A component's gain depends a little on those before it, so sorting may have to be repeated.
@@ -25,19 +26,22 @@ _MOST_SORTS = 3
 class SolvedFactors(Factors):
     """With the model that solves further rows, and what is known of the fit's quality."""
 
-    model: RowModel
+    explained_variance_ratio: Array
+    model: RidgeModel
     objective: float
+    chi2: float
     offsets_only_loss: float
 
     @classmethod
     def of(
         cls,
         objective: Objective,
-        model: RowModel,
+        model: RidgeModel,
         scores: Any,
         singular_values: Array,
         value: float,
         gains: Array,
+        chi2: float,
     ) -> "SolvedFactors":
         """From the solvers' units. `gains` is the offsets' loss, then what each component saves."""
         dtype, ratios = objective.source.dtype, gains[1:] / max(gains[0], objective.rounding_floor)
@@ -45,7 +49,11 @@ class SolvedFactors(Factors):
         ratios = isotonic_regression(ratios, increasing=False).x
         sizes = (singular_values * model.unit).astype(dtype), ratios.astype(dtype)
         value = objective.reported_value(float(value))
-        return cls(model.loadings, scores, *sizes, model, value, float(gains[0]))
+        return cls(model.loadings, scores, *sizes, model, value, chi2, float(gains[0]))
+
+    @property
+    def singular_values(self) -> Array:
+        return self.sizes
 
 
 def gains_of(losses: Array, rank: int) -> Array:
@@ -84,18 +92,18 @@ def _center_scores(objective: Objective, axes: Start) -> Start:
 
 
 @skips_zeros()
-def last_pass(block: Block, model: RowModel, regression: Regression) -> tuple:
+def last_pass(block: Block, model: RidgeModel, regression: Regression) -> tuple:
     scores = regression.solve(block)
     wide, losses = scores.astype(np.float64, copy=False), regression.truncated_losses(block, scores)
     loss = regression.whole_loss(block, scores, losses)
     return model.in_data_units(scores), wide.T @ wide, losses, loss
 
 
-def row_model(objective: Objective, axes: Start) -> RowModel:
+def row_model(objective: Objective, axes: Start) -> RidgeModel:
     standardization, dtype = objective.standardization, objective.source.dtype
     signs = pca_signs(axes.basis)
     mean = standardization.center + axes.offsets * standardization.scale * standardization.unit
-    return RowModel(
+    return RidgeModel(
         components=np.ascontiguousarray((axes.basis * signs).T, dtype=dtype),
         mean=mean.astype(dtype),
         scale=standardization.scale.astype(dtype),
@@ -133,6 +141,7 @@ def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
         axes = Start(axes.basis[:, order], axes.singular_values[order], axes.offsets)
     # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
     value = loss + penalty + objective.offsets.penalty(at.point.offsets, gram)
+    chi2 = chi_squared(source, model, source.weight_unit, losses[-1])
     return SolvedFactors.of(
-        objective, model, scores, singular_values, value, gains_of(losses, rank)
+        objective, model, scores, singular_values, value, gains_of(losses, rank), chi2
     )

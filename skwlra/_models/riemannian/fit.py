@@ -6,16 +6,16 @@ from pathlib import Path as FilePath
 
 import numpy as np
 
-from skwlra._base.data_warnings import warn_if_one_column_rules
 from skwlra._data.source import Source
 from skwlra._models.riemannian.checkpoint import Checkpoint
 from skwlra._models.riemannian.descent import Run, best_descent, descend
+from skwlra._models.riemannian.dominant_column import warn_if_one_column_rules
 from skwlra._models.riemannian.factors import SolvedFactors, factors
-from skwlra._models.riemannian.holdout_fits import Trials
-from skwlra._models.riemannian.lam_path import Scales, settled_path
+from skwlra._models.riemannian.holdout_fits import HoldoutFits
+from skwlra._models.riemannian.lam_path import LamScales, settled_path
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.robust import noise_scale, winsorize_outliers
-from skwlra._models.riemannian.sample import Sample
+from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Earlier, Starter
 from skwlra._models.riemannian.svd import can_decompose, solve_by_svd
@@ -54,9 +54,9 @@ def _choose_lam(
     problem: Problem, rank: int, starter: Starter, bar: ProgressBar, checkpoint: Checkpoint
 ) -> float:
     """In the solvers' unit. The folds have a seed of their own, so that lam is the data's."""
-    scales, drawn = Scales.of(problem), folds(problem.solved.source, np.random.default_rng(0))
-    shown, known = shown_on(bar, "choosing lam"), checkpoint.grades()
-    trials = Trials(problem, starter.start, drawn, shown, known, checkpoint.save_grades)
+    scales, drawn = LamScales.of(problem), folds(problem.solved.source, np.random.default_rng(0))
+    shown, known = shown_on(bar, "choosing lam"), checkpoint.fold_errors()
+    trials = HoldoutFits(problem, starter.start, drawn, shown, known, checkpoint.save_fold_errors)
     if not trials.enough():
         return problem.solved.penalty_type.fallback_lam(scales.natural)
     path = settled_path(trials, scales, rank)
@@ -75,7 +75,7 @@ def _begin(
     """The user's lam, where the final descent starts, and whether that is already a fit."""
     if saved := checkpoint.descent():
         return *saved, True
-    if earlier is None and (sample := Sample.draw(problem, settings, rng)):
+    if earlier is None and (sample := RowSample.draw(problem, settings, rng)):
         brief = sample.settings(settings)
         lam, start, warm = _begin_on(sample.problem, brief, None, rng, bar, checkpoint)
         solved, shown = sample.problem.with_lam(lam).solved, shown_on(bar, "fitting a sample")

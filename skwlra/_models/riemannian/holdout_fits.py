@@ -1,6 +1,6 @@
-"""Fits without the entries of one fold, graded on those and on the rest.
+"""Fits without the entries of one fold, scored on those and on the rest.
 
-The grades use *balanced* weights: each weight over its column's typical one, and capped. The
+The errors use *balanced* weights: each weight over its column's typical one, and capped. The
 user's weights would let a few heavy cells, or a column in a small unit, decide alone.
 """
 
@@ -32,7 +32,7 @@ _TOL, _PASSES = NEGLIGIBLE / 10, 30
 _USUAL_FOLDS = 5
 
 
-class Grades(NamedTuple):
+class FoldErrors(NamedTuple):
     """Mean squared errors of standardised entries."""
 
     training: float
@@ -41,7 +41,7 @@ class Grades(NamedTuple):
     as_weighted: Array  # under the user's own weights
 
     @classmethod
-    def of(cls, numbers: Array) -> "Grades":
+    def of(cls, numbers: Array) -> "FoldErrors":
         return cls(float(numbers[0]), *np.split(numbers[1:], 2))
 
     @property
@@ -64,7 +64,7 @@ class _Balance(NamedTuple):
 
 
 def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
-    """Σ w·r² for each field of `Grades`, and Σ w."""
+    """Σ w·r² for each field of `FoldErrors`, and Σ w."""
     scores, hidden = regression.solve(block), block.hidden
     assert hidden is not None
 
@@ -75,8 +75,10 @@ def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Arra
 
     (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
     rows = hidden.row_indices() + block.first_row
-    sums = Grades(
-        kept @ kept_squares, grouped(rows, balanced * squares), grouped(rows, weights * squares)
+    sums = FoldErrors(
+        float(kept @ kept_squares),
+        grouped(rows, balanced * squares),
+        grouped(rows, weights * squares),
     )
     return sums.numbers, np.array([kept.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS])
 
@@ -86,10 +88,10 @@ Key = tuple[int, int, float]
 
 
 @dataclass
-class Trials:
-    """The grades of any rank and lam on any fold. Each fit begins as the last descent will.
+class HoldoutFits:
+    """The errors of any rank and lam on any fold. Each fit begins as the last descent will.
 
-    So the grades do not depend on the order in which they are asked for, and they describe the
+    So the errors do not depend on the order in which they are asked for, and they describe the
     minimum that the last descent will find.
     """
 
@@ -97,8 +99,8 @@ class Trials:
     start: Callable[[int, Array], Start]  # for a rank and a fold
     unused: Iterator[Array]  # folds of the solved matrix
     listener: Listener | None
-    known: dict[Key, Grades]
-    on_grade: Callable[[dict[Key, Grades]], None] = lambda known: None
+    known: dict[Key, FoldErrors]
+    on_fit: Callable[[dict[Key, FoldErrors]], None] = lambda known: None
 
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
@@ -123,32 +125,34 @@ class Trials:
                 break
         return chosen
 
-    def grades(self, number: int, rank: int, lam: float) -> Grades:
+    def fold_errors(self, number: int, rank: int, lam: float) -> FoldErrors:
         if (key := (number, rank, lam)) not in self.known:
             if (number, rank) not in self._starts:
                 self._starts[number, rank] = self.start(rank, self._folds[number])
-            self.known[key] = self._grade(self._folds[number], self._starts[number, rank], lam)
-            self.on_grade(self.known)
+            self.known[key] = self._fit_and_score(
+                self._folds[number], self._starts[number, rank], lam
+            )
+            self.on_fit(self.known)
         return self.known[key]
 
     def same(self, lam: float) -> float:
-        """A lam that was graded and equals this one but for rounding, or else this one."""
+        """A lam that was scored and equals this one but for rounding, or else this one."""
         return next((key[2] for key in self.known if math.isclose(key[2], lam)), lam)
 
-    def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> Grades:
-        training, *by_group = zip(*(self.grades(at, rank, lam) for at in numbers), strict=True)
-        return Grades(float(np.mean(training)), *map(np.concatenate, by_group))
+    def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> FoldErrors:
+        training, *by_group = zip(*(self.fold_errors(at, rank, lam) for at in numbers), strict=True)
+        return FoldErrors(float(np.mean(training)), *map(np.concatenate, by_group))
 
-    def _grade(self, fold: Array, start: Start, lam: float) -> Grades:
+    def _fit_and_score(self, fold: Array, start: Start, lam: float) -> FoldErrors:
         solved = self.problem.solved
         objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
-        progress = Progress(_PASSES, _TOL, self.listener, rough=True)
-        fit = lbfgs(objective, start.evaluate(objective, slack=_TOL), progress)
+        progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
+        fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
         sums, masses = objective.source.sum(
             _sums, objective.regression(fit.point)[0], self._balance
         )
         errors = sums / np.maximum(np.repeat(masses, [1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny)
-        return Grades.of(np.maximum(errors, self.floor))
+        return FoldErrors.of(np.maximum(errors, self.floor))
 
     @property
     def floor(self) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from skwlra._models.riemannian.holdout_fits import Grades, Trials
+from skwlra._models.riemannian.holdout_fits import FoldErrors, HoldoutFits
 from skwlra._models.riemannian.problem import Problem
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.start import largest_singular_value
@@ -20,7 +20,7 @@ _LEAST_SHARE = 1e-9
 
 
 @dataclass(frozen=True)
-class Scales:
+class LamScales:
     """The values of lam at which a problem's fit changes, in the solvers' unit."""
 
     natural: float  # see `Penalty.natural_lam`
@@ -29,7 +29,7 @@ class Scales:
     evenness: float
 
     @classmethod
-    def of(cls, problem: Problem) -> "Scales":
+    def of(cls, problem: Problem) -> "LamScales":
         solved, measured, rng = problem.solved, problem.measured, np.random.default_rng(0)
         largest = partial(largest_singular_value, solved, problem.solved_offsets, rng)
         natural = solved.penalty_type.natural_lam(solved.density, largest)
@@ -51,21 +51,21 @@ class Scales:
         return self.typical * min(_LEAST_SHARE, self.evenness * NEGLIGIBLE / 10)
 
 
-class Path:
-    """The grades of one rank at falling values of lam, on some `folds`, and the choice among them.
+class LamPath:
+    """The errors of one rank at falling values of lam, on some `folds`, and the choice among them.
 
     A lam has three duties. It should predict the hidden entries best. It should fit the whole
     table nearly as well as any, so that one with few gaps gets nearly its PCA. And above both, it
     must not fill the gaps worse than the offsets alone do.
     """
 
-    def __init__(self, trials: Trials, folds: list[int], scales: Scales, rank: int) -> None:
+    def __init__(self, trials: HoldoutFits, folds: list[int], scales: LamScales, rank: int) -> None:
         self._trials, self._scales, self._penalty = (
             trials,
             scales,
             trials.problem.solved.penalty_type,
         )
-        self.folds, self._grades = folds, partial(trials.pooled, folds, rank)
+        self.folds, self._fold_errors = folds, partial(trials.pooled, folds, rank)
         self._plain = trials.pooled(folds, rank, LARGEST_LAM)
         source = trials.problem.solved.source
         self._n_gaps = math.prod(source.filled_shape) - source.size
@@ -76,17 +76,20 @@ class Path:
             self._gap_share = 1.0
         self.lams: list[float] = []
 
-    def _overall(self, grades: Grades) -> float:
+    def _overall(self, fold_errors: FoldErrors) -> float:
         """The error to expect over all cells."""
-        return self._gap_share * grades.hidden.mean() + (1 - self._gap_share) * grades.training
+        return (
+            self._gap_share * fold_errors.hidden.mean()
+            + (1 - self._gap_share) * fold_errors.training
+        )
 
-    def _beats_plain(self, grades: Grades) -> bool:
+    def _beats_plain(self, fold_errors: FoldErrors) -> bool:
         """Within sampling error: that of the hidden entries, or of a mean over the real gaps."""
-        excess = Difference.of(grades.as_weighted - self._plain.as_weighted)
+        excess = Difference.of(fold_errors.as_weighted - self._plain.as_weighted)
         share = excess.mean / self._plain.as_weighted.mean()
         return not excess.is_clear or self._n_gaps * share**2 <= 2
 
-    def walk(self, first: float | None, *, is_local: bool = False) -> "Path":
+    def walk(self, first: float | None, *, is_local: bool = False) -> "LamPath":
         """From `first`, down and then up, for as long as a better lam may lie that way.
 
         Unless it `is_local`, it looks for further dips.
@@ -106,12 +109,12 @@ class Path:
 
     def _may_gain_below(self, is_local: bool) -> bool:
         """Until one step has markedly lost, or two have gained nothing. One ends a local walk."""
-        grades = list(map(self._grades, self.lams))
-        if len(grades) < 2 or (self.lams[-1] > self._scales.last_dip and not is_local):
+        fold_errors = list(map(self._fold_errors, self.lams))
+        if len(fold_errors) < 2 or (self.lams[-1] > self._scales.last_dip and not is_local):
             return True
-        if self._overall(grades[-1]) < self._overall(grades[-2]) * (1 - SETTLED / 2):
+        if self._overall(fold_errors[-1]) < self._overall(fold_errors[-2]) * (1 - SETTLED / 2):
             return True
-        hidden = np.array([each.hidden.mean() for each in grades])
+        hidden = np.array([each.hidden.mean() for each in fold_errors])
         if hidden[-1] > hidden[-2] * (1 + SETTLED):
             return False
         recent = 1 if is_local else 2
@@ -122,37 +125,37 @@ class Path:
     def is_settled(self) -> bool:
         """Whether more folds could markedly change neither the error nor the fit's variances."""
         lam = self.best_of_path()
-        search: Search[float] = Search([lambda each: self._grades(each).hidden])
+        search: Search[float] = Search([lambda each: self._fold_errors(each).hidden])
         return 2 * lam < SETTLED * self._scales.typical and search.is_settled(lam, self.lams)
 
     def _may_gain_above(self) -> bool:
-        top = self._grades(self.lams[0])
+        top = self._fold_errors(self.lams[0])
         return not self._beats_plain(top) or self.best_of_path() == self.lams[0]
 
-    def _choose(self, grades: Sequence[Grades]) -> int:
-        """Of grades by falling lam: the first that does its duties and ties with the best."""
-        overall = np.array(list(map(self._overall, grades)))
+    def _choose(self, fold_errors: Sequence[FoldErrors]) -> int:
+        """Of errors by falling lam: the first that does its duties and ties with the best."""
+        overall = np.array(list(map(self._overall, fold_errors)))
         fits = overall <= overall.min() * (1 + SETTLED + self._gap_share)
-        safe = np.array([self._beats_plain(each) for each in grades])
+        safe = np.array([self._beats_plain(each) for each in fold_errors])
         if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
             return int(np.where(safe, overall, np.inf).argmin())
-        search: Search[int] = Search([lambda at: grades[at].hidden])
+        search: Search[int] = Search([lambda at: fold_errors[at].hidden])
         allowed = np.flatnonzero(fits & safe).tolist()
         # Unlike a rank, a lam that is too large costs as much as one that is too small. So only
         # negligible differences tie, and they are no reason to fit the observed cells worse.
-        most = grades[min(allowed, key=search.loss)].training * (1 + SETTLED / 2)
-        allowed = [at for at in allowed if grades[at].training <= most]
+        most = fold_errors[min(allowed, key=search.loss)].training * (1 + SETTLED / 2)
+        allowed = [at for at in allowed if fold_errors[at].training <= most]
         return search.simplest(allowed, tolerance=0.0, negligible=NEGLIGIBLE)
 
     @property
     def hidden_errors(self) -> Array:
         """That of the offsets alone, and then those along the path."""
         return np.array(
-            [each.hidden.mean() for each in (self._plain, *map(self._grades, self.lams))]
+            [each.hidden.mean() for each in (self._plain, *map(self._fold_errors, self.lams))]
         )
 
     def best_of_path(self) -> float:
-        return self.lams[self._choose(list(map(self._grades, self.lams)))]
+        return self.lams[self._choose(list(map(self._fold_errors, self.lams)))]
 
     def best(self) -> float:
         """The same choice among values between the steps, so that it moves smoothly with the data.
@@ -166,27 +169,29 @@ class Path:
             return self.lams[at]
         near = np.array(self.lams[at - 1 : at + 2])
         between = np.geomspace(near[0], near[2], 25)
-        known = [self._grades(lam) for lam in near.tolist()]
+        known = [self._fold_errors(lam) for lam in near.tolist()]
         table = np.array([each.numbers for each in known])
-        rows = _parabola(np.log(near), np.log(between)) @ table
-        others = [self._grades(lam) for lam in self.lams[at + 2 :]]
-        choice = self._choose([*map(Grades.of, rows), *others])
+        rows = np.maximum(_parabola(np.log(near), np.log(between)) @ table, 0.0)
+        others = [self._fold_errors(lam) for lam in self.lams[at + 2 :]]
+        choice = self._choose([*map(FoldErrors.of, rows), *others])
         return float(between[min(choice, len(between) - 1)])
 
 
-def rough_path(trials: Trials, scales: Scales, rank: int, first: float | None = None) -> Path:
+def coarse_path(
+    trials: HoldoutFits, scales: LamScales, rank: int, first: float | None = None
+) -> LamPath:
     """The whole path, on as few folds as have two hidden entries for each group of rows."""
-    return Path(trials, trials.enough(2 * N_GROUPS), scales, rank).walk(first)
+    return LamPath(trials, trials.enough(2 * N_GROUPS), scales, rank).walk(first)
 
 
-def settled_path(trials: Trials, scales: Scales, rank: int) -> Path:
+def settled_path(trials: HoldoutFits, scales: LamScales, rank: int) -> LamPath:
     """The part of that near its best lam, on ever more folds."""
-    path, most = rough_path(trials, scales, rank), trials.enough()
+    path, most = coarse_path(trials, scales, rank), trials.enough()
     count = len(path.folds)
-    path = Path(trials, path.folds, scales, rank).walk(path.best_of_path(), is_local=True)
+    path = LamPath(trials, path.folds, scales, rank).walk(path.best_of_path(), is_local=True)
     while count < len(most) and not path.is_settled:
         count *= 2
-        path = Path(trials, most[:count], scales, rank).walk(path.best_of_path(), is_local=True)
+        path = LamPath(trials, most[:count], scales, rank).walk(path.best_of_path(), is_local=True)
     return path
 
 

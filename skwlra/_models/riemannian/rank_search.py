@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from skwlra._models.riemannian.holdout_fits import Trials
-from skwlra._models.riemannian.lam_path import Path, Scales, rough_path
+from skwlra._models.riemannian.holdout_fits import HoldoutFits
+from skwlra._models.riemannian.lam_path import LamPath, LamScales, coarse_path
 from skwlra._selection.search import NEGLIGIBLE, Search
 from skwlra._utils.typing import Array
 
@@ -19,7 +19,7 @@ _EXACT = 1e-12
 
 
 @dataclass(frozen=True)
-class Choice:
+class RankAndLam:
     rank: int
     lam: float | None  # None leaves it to the estimator's fallback
     index: int
@@ -33,10 +33,10 @@ class RankSearch:
     """
 
     def __init__(
-        self, trials: Trials, folds: list[int], lams: list[float] | None, *, unpenalised: bool
+        self, trials: HoldoutFits, folds: list[int], lams: list[float] | None, *, unpenalised: bool
     ) -> None:
         self._trials, self._folds, self._lams = trials, folds, lams
-        self._scales, self._unpenalised = Scales.of(trials.problem), unpenalised
+        self._scales, self._unpenalised = LamScales.of(trials.problem), unpenalised
         # By rank: each lam that was tried, as the solvers' and the user's, and the best of them.
         self._tried: dict[int, tuple[dict[float, float], float]] = {}
         self._search: Search[int] = Search(partial(self._losses, at) for at in trials.numbers())
@@ -46,7 +46,7 @@ class RankSearch:
     def _losses(self, fold: int, rank: int) -> Array:
         if rank not in self._tried:
             self._tried[rank] = self._try(rank)
-        return np.maximum(self._trials.grades(fold, rank, self._tried[rank][1]).hidden, _EXACT)
+        return np.maximum(self._trials.fold_errors(fold, rank, self._tried[rank][1]).hidden, _EXACT)
 
     def _try(self, rank: int) -> tuple[dict[float, float], float]:
         problem, pooled = self._trials.problem, partial(self._trials.pooled, self._folds, rank)
@@ -55,8 +55,8 @@ class RankSearch:
             return lams, min(lams, key=lambda lam: pooled(lam).hidden.mean())
         below = [other for other in self._tried if other < rank]
         first = self._tried[max(below)][1] if below else None
-        rough = rough_path(self._trials, self._scales, rank, first).best_of_path()
-        path = Path(self._trials, self._folds, self._scales, rank).walk(rough, is_local=True)
+        inexact = coarse_path(self._trials, self._scales, rank, first).best_of_path()
+        path = LamPath(self._trials, self._folds, self._scales, rank).walk(inexact, is_local=True)
         best = path.best()
         values = sorted({*path.lams, best, *[0.0] * self._unpenalised}, reverse=True)
         return {lam: float(lam * problem.lam_unit) for lam in values}, best
@@ -83,19 +83,19 @@ class RankSearch:
                 return
             self.try_ranks([best + widest // 2])
 
-    def choice(self) -> Choice:
+    def choice(self) -> RankAndLam:
         ranks, trials = sorted(self._tried), self._trials
         rank = self._search.choose(ranks, negligible=NEGLIGIBLE)
         keys = [(each, lam) for each in ranks for lam in self._tried[each][0]]
-        grades = [[trials.grades(fold, *key) for fold in self._folds] for key in keys]
+        fold_errors = [[trials.fold_errors(fold, *key) for fold in self._folds] for key in keys]
         errors = np.array(
-            [[(g.as_weighted.mean(), g.hidden.mean()) for g in row] for row in grades]
+            [[(g.as_weighted.mean(), g.hidden.mean()) for g in row] for row in fold_errors]
         )
         scores = -errors * trials.problem.solved.standardization.unit**2
         candidates = [(each, self._tried[each][0][lam]) for each, lam in keys]
         results = tabulate(candidates, scores[:, :, 0], scores[:, :, 1].mean(axis=1))
         index = keys.index((rank, 0.0 if self._unpenalised else self._tried[rank][1]))
-        return Choice(*candidates[index], index, results)
+        return RankAndLam(*candidates[index], index, results)
 
 
 def tabulate(candidates: list[tuple[int, float]], scores: Array, balanced: Array) -> dict[str, Any]:

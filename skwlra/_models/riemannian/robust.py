@@ -14,12 +14,12 @@ from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress, shown_on
 from skwlra._optim.start import Start
-from skwlra._robust.pilot import MOST_ROUNDS, PASSES, RoughFit, without_outliers
+from skwlra._robust.pilot import MOST_ROUNDS, PASSES, PilotFit, without_outliers
 from skwlra._robust.scale import NoiseScale
 from skwlra._utils.progress_bar import ProgressBar
 
 # Shares of the objective, which move a scale by far less than a round of the annealing does.
-_TOL, _SLACK = 2e-3, 1e-2
+_TOL, _INEXACTNESS = 2e-3, 1e-2
 
 
 def _unknowns(objective: Objective, rank: int) -> int:
@@ -28,13 +28,13 @@ def _unknowns(objective: Objective, rank: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Pilot:
+class _NuclearPilot:
     problem: Problem
     settings: Settings
-    shown: Listener
+    shown: Listener | None
 
     @classmethod
-    def of(cls, settings: Settings, bar: ProgressBar, source: Source) -> "_Pilot":
+    def of(cls, settings: Settings, bar: ProgressBar, source: Source) -> "_NuclearPilot":
         return cls(Problem.of(source, settings), settings, shown_on(bar, "finding outliers"))
 
     @property
@@ -47,14 +47,14 @@ class _Pilot:
 
     def refit(
         self, source: Source, state: Start | Evaluation, scale: float, lam: float
-    ) -> RoughFit:
+    ) -> PilotFit:
         pilot = replace(self.problem.objective, source=source, loss=Student(scale), lam=lam)
         if isinstance(state, Start):
-            at = state.evaluate(pilot, slack=_SLACK)
+            at = state.evaluate(pilot, inexactness=_INEXACTNESS)
         else:
-            at = pilot.evaluate(state.point, state, measure=True, slack=_SLACK)
-        at = lbfgs(pilot, at, Progress(PASSES, _TOL, self.shown, rough=True))
-        return RoughFit(at, pilot.regression(at.point)[0], at.guesses)
+            at = pilot.evaluate(state.point, state, measure=True, inexactness=_INEXACTNESS)
+        at = lbfgs(pilot, at, Progress(PASSES, _TOL, self.shown, inexact=True))
+        return PilotFit(at, pilot.regression(at.point)[0], at.guesses)
 
 
 def winsorize_outliers(source: Source, settings: Settings, bar: ProgressBar) -> Source:
@@ -63,7 +63,7 @@ def winsorize_outliers(source: Source, settings: Settings, bar: ProgressBar) -> 
     # A penalty that ignored the weights would make whole columns of low weight look wild.
     settings = replace(settings, scale=settings.scale or "weights", max_iter=PASSES * MOST_ROUNDS)
     settings = replace(settings, batch_size=source.shape[0])  # so that its rows are the data's
-    return without_outliers(source, partial(_Pilot.of, settings, bar))
+    return without_outliers(source, partial(_NuclearPilot.of, settings, bar))
 
 
 def noise_scale(winsorized: Objective, fit: Evaluation) -> float:

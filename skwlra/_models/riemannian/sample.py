@@ -41,13 +41,15 @@ def _share_needed(problem: Problem, rank: int) -> float:
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     whole: Problem
     problem: Problem
     share: float
 
     @classmethod
-    def draw(cls, whole: Problem, settings: Settings, rng: np.random.Generator) -> "Sample | None":
+    def draw(
+        cls, whole: Problem, settings: Settings, rng: np.random.Generator
+    ) -> "RowSample | None":
         """None where no small sample can stand for all the rows."""
         source, share = whole.objective.source, _share_needed(whole, settings.rank)
         if share > _MOST_SHARE or not settings.polishes_rows or settings.batch_size is not None:

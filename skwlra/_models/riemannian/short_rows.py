@@ -16,25 +16,18 @@ from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
+from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._optim.losses import Squared
-from skwlra._prediction.ridge_rows import RowModel
+from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 # Their variances are then known to 3%.
 _SAMPLED_ROWS = 2000
 
 
-def _residual_squares(block: Block, regression: Regression) -> tuple[Array]:
-    entries, scores = block.own_entries, regression.solve(block)
-    values, weights = standardized(entries, regression.scaling)
-    return (
-        entries.column_sums(weights * (values - in_cells(entries, scores, regression.design)) ** 2),
-    )
-
-
 def column_noises(
-    model: RowModel, source: Source, variances: Array, explained: Array | None
+    model: RidgeModel, source: Source, variances: Array, explained: Array | None
 ) -> Array:
     """The variance of √w·r that each column has to itself, in the solvers' units.
 
@@ -47,7 +40,7 @@ def column_noises(
         source = source.some_rows(_SAMPLED_ROWS)
         squares_model = replace(model, loss=Squared())
         [squares] = source.sum(
-            _residual_squares, squares_model.regression(source.weight_unit, source.dtype)
+            residual_squares, squares_model.regression(source.weight_unit, source.dtype)
         )
     else:
         squares = np.maximum(variances - explained, 0.0) * source.column_counts
@@ -60,7 +53,7 @@ def column_noises(
 
 
 @dataclass(frozen=True)
-class ShortRowModel(RowModel):
+class ShortRowModel(RidgeModel):
     """A model under the Frobenius penalty, with what it knows of its training rows."""
 
     familiar: FamiliarRows

@@ -1,4 +1,4 @@
-"""A fit's first start, found on a gentler version of its problem.
+"""A fit's first start, found on its problem with steep weights capped.
 
 Under steep weights each of a few heavy cells would claim a component, and under banded gaps the
 two ends of the band would settle on different ones. So the weights are capped, and the spectral
@@ -50,17 +50,17 @@ class Starter:
     """Starts of any rank for `problem.solved`."""
 
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
-        self._problem, self._gentle, self._rng = problem, problem, rng
+        self._problem, self._capped, self._rng = problem, problem, rng
         source, measured = problem.objective.source, problem.measured
         if not measured.equal_weights:
             caps = WEIGHT_CAP * problem.typical_weights / measured.scaling[:, WEIGHT]
-            self._gentle = Problem.of(source, settings, caps)
+            self._capped = Problem.of(source, settings, caps)
         self._continues = _needs_continuation(problem, settings)
         self._spectral: Start | None = None
         self._starts: dict[int, Start] = {}
 
     def _spectral_start(self, rank: int) -> Start:
-        solved, offsets = self._gentle.solved, self._gentle.solved_offsets
+        solved, offsets = self._capped.solved, self._capped.solved_offsets
         if self._spectral is None or len(self._spectral.singular_values) < rank:
             # A search asks for ever larger ranks.
             width = rank if self._spectral is None else min(2 * rank, self._most_rank)
@@ -69,28 +69,28 @@ class Starter:
 
     @property
     def _most_rank(self) -> int:
-        solved = self._gentle.solved
+        solved = self._capped.solved
         n_rows, n_columns = solved.source.shape
         return min(n_rows, n_columns - (solved.offsets.free_direction is not None))
 
     @cached_property
     def _largest_lam(self) -> float:
-        return largest_singular_value(self._gentle.solved, self._gentle.solved_offsets, self._rng)
+        return largest_singular_value(self._capped.solved, self._capped.solved_offsets, self._rng)
 
     def start(self, rank: int, fold: Array | None = None) -> Start:
         """One that has not been fitted to the solved matrix's entries in the `fold`."""
-        gentle = self._gentle.solved
+        with_caps = self._capped.solved
         if rank not in self._starts:
             # Without gaps or weights there is only one minimum.
             continues = self._continues and not self._problem.is_pca
             start = self._spectral_start(rank + (continues and rank < self._most_rank))
             if continues:
-                start = continued_start(gentle, start, rank, self._largest_lam)
+                start = continued_start(with_caps, start, rank, self._largest_lam)
             self._starts[rank] = start
         start = self._starts[rank]
         if fold is not None and self._continues:
-            start = start_without(gentle, start, fold, self._largest_lam)
-        return self._problem.adopted(start, self._gentle)
+            start = start_without(with_caps, start, fold, self._largest_lam)
+        return self._problem.adopted(start, self._capped)
 
     def resumed(self, earlier: Earlier, rank: int, lam: float) -> Start | None:
         """An earlier fit as a start, or None if even a spectral one suits this data better."""
@@ -106,7 +106,7 @@ class Starter:
             offsets = (earlier.mean - measured.center) / measured.scale / measured.unit
         start = Start(qf(basis), values, offsets)
         value = start.evaluate(objective).value
-        fresh = self._problem.adopted(self._spectral_start(rank), self._gentle).evaluate(
+        fresh = self._problem.adopted(self._spectral_start(rank), self._capped).evaluate(
             problem.solved
         )
         if value > fresh.value + objective.noise(value):

@@ -10,6 +10,7 @@ from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
 from skwlra._data.standardization import Standardization, moments_of
 from skwlra._models.riemannian.adaptive import StepRule
+from skwlra._models.riemannian.chi_squared import chi_squared
 from skwlra._models.riemannian.early_rows import EarlyRows
 from skwlra._models.riemannian.factors import (
     SolvedFactors,
@@ -29,7 +30,7 @@ from skwlra._optim.point import Point
 from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import qf
-from skwlra._prediction.ridge_rows import RowModel
+from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -58,20 +59,20 @@ class Stream:
     loads: Array  # the leverage sums of an `Evaluation`
     masses: Array
     losses: Array  # that of the offsets alone, then what each component takes off
-    spread: dict[str, Array] | None = None  # absent after `fit`, and from older pickles
+    spread: dict[str, Array] | None = None  # None after `fit`
     early_rows: EarlyRows | None = None  # the same, and once they have been enough
 
     @classmethod
     def of(cls, state: dict[str, Any]) -> "Stream":
-        early = state.get("early_rows")
+        early = state["early_rows"]
         return cls(**state["stream"], early_rows=early and EarlyRows(**early))
 
     @property
     def state(self) -> dict[str, Any]:
-        """Its part of a model's state. A reader may ignore the early rows, so they stand apart."""
+        """Its part of a model's state."""
         fields = dict(vars(self))
         early = fields.pop("early_rows")
-        return {"stream": fields} | ({"early_rows": vars(early)} if early else {})
+        return {"stream": fields, "early_rows": early and vars(early)}
 
     @classmethod
     def after(cls, fit: Fit, settings: Settings, before: "Stream | None" = None) -> "Stream":
@@ -85,7 +86,7 @@ class Stream:
         spread, early_rows = None if before is None else before.spread, None
         if settings.first_batch:
             if spread is None and not settings.is_robust:
-                stored = objective.source.owned().entries
+                stored = objective.source.without_zeros().entries
                 spread = vars(Spread.unknown(n_columns).watch(stored, n_rows))
             early_rows = EarlyRows.after(objective.source, rank)
         return cls(
@@ -106,7 +107,7 @@ class Stream:
         )
 
     def check_unchanged(self, settings: Settings, lam: float) -> None:
-        before = {"loss": "squared"} | self.settings | {"lam": lam}
+        before = self.settings | {"lam": lam}
         now = _fixed_settings(settings) | {"lam": lam if settings.lam is None else settings.lam}
         if settings.share is not None:  # the first batch has decided the rank
             del now["n_components"]
@@ -117,21 +118,21 @@ class Stream:
                     f"{name} is now {value!r}. Set it back, or start afresh with a clone."
                 )
 
-    def _spread(self, model: RowModel) -> Spread:
+    def _spread(self, model: RidgeModel) -> Spread:
         if self.spread is not None:
             return Spread(**self.spread)
         variances = self.energies @ model.components**2 / self.n_rows + self.first_loss
         deviations = np.sqrt(variances) * model.scale * model.unit
         return Spread.of_normal(model.mean, deviations * (self.masses[0] > 0))
 
-    def _watched(self, model: RowModel, batch: Source, n_rows: int) -> dict[str, Array] | None:
+    def _watched(self, model: RidgeModel, batch: Source, n_rows: int) -> dict[str, Array] | None:
         """A robust loss needs no warning of wild values."""
         if not model.loss.is_squared:
             return None
-        return vars(self._spread(model).watch(batch.owned().entries, n_rows))
+        return vars(self._spread(model).watch(batch.without_zeros().entries, n_rows))
 
     def _objective(
-        self, model: RowModel, batch: Source, weight_unit: float | Array
+        self, model: RidgeModel, batch: Source, weight_unit: float | Array
     ) -> tuple[Objective, Point, Array]:
         """The batch's share of the objective of all rows so far, the point, and the new masses."""
         share = batch.shape[0] / (self.n_rows + batch.shape[0])
@@ -157,7 +158,7 @@ class Stream:
         return objective, Point.of(basis, (mean - center) / (scale * model.unit)), masses
 
     def advance(
-        self, model: RowModel, batch: Source, weight_unit: float | Array
+        self, model: RidgeModel, batch: Source, weight_unit: float | Array
     ) -> tuple["Stream", SolvedFactors, Progress]:
         """A few steps, in the metric of all rows so far."""
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
@@ -204,7 +205,10 @@ class Stream:
             spread=self._watched(model, batch, n_rows),
             early_rows=self.early_rows and self.early_rows.joined(batch.entries, weight_unit),
         )
-        factors = SolvedFactors.of(objective, model, None, axes.singular_values, here.value, losses)
+        chi2 = chi_squared(batch, model, weight_unit, left[-1])
+        factors = SolvedFactors.of(
+            objective, model, None, axes.singular_values, here.value, losses, chi2
+        )
         return stream, factors, progress
 
     def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:

@@ -59,19 +59,19 @@ class Spread:
         distances, weight_logs = np.abs(batch.values - centers[columns]), self.weight_logs
         distance_logs, scales = _geometric_means(self.distance_logs, columns, distances)
         sizes = distances / scales[columns]
-        if batch.weights is not None:  # a far value does no harm if its weight disowns it
+        if batch.weights is not None:  # a far value does no harm if its weight is small
             weights = batch.user_weights()
             weight_logs, usual = _geometric_means(weight_logs, columns, weights)
             sizes *= np.sqrt(np.minimum(weights, usual[columns]) / usual[columns])
 
-        limit = _limit(batch, sizes, record=max(np.max(self.peaks / scales), 1.0))
+        threshold = _threshold(batch, sizes, record=max(np.max(self.peaks / scales), 1.0))
         # In a long stream, a value is harmless until it outweighs the rest of its column.
-        wild = sizes > max(limit, np.sqrt(n_rows) / _SCALE_IN_DEVIATIONS)
+        wild = sizes > max(threshold, np.sqrt(n_rows) / _SCALE_IN_DEVIATIONS)
         if wild.any():
             _warn(batch.at(np.flatnonzero(wild)))
         # Capped, so that one wild value does not hide the next, yet a lasting change is accepted.
         peaks = self.peaks.copy()
-        np.maximum.at(peaks, columns, np.minimum(sizes, limit) * scales[columns])
+        np.maximum.at(peaks, columns, np.minimum(sizes, threshold) * scales[columns])
         return Spread(centers, peaks, distance_logs, weight_logs)
 
 
@@ -94,7 +94,7 @@ def _geometric_means(logs: Array, columns: Array, numbers: Array) -> tuple[Array
     return logs, np.exp(logs[1] / np.maximum(logs[0], 1))
 
 
-def _limit(batch: Entries, sizes: Array, record: float) -> float:
+def _threshold(batch: Entries, sizes: Array, record: float) -> float:
     """A size within the lowest gap that leaves only a few rows above it, or else infinity."""
     beyond = np.flatnonzero(sizes > record)
     beyond = beyond[np.argsort(-sizes[beyond])]

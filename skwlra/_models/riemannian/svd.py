@@ -8,7 +8,9 @@ from scipy.sparse.linalg import LinearOperator, svds
 from skwlra._backend.zero_filled import ShiftedSparse
 from skwlra._data.scaling import CENTER, FACTOR
 from skwlra._data.source import Source
+from skwlra._data.standardization import Measured
 from skwlra._models.riemannian.adaptive import step_rule
+from skwlra._models.riemannian.chi_squared import to_chi_squared
 from skwlra._models.riemannian.descent import Run
 from skwlra._models.riemannian.factors import SolvedFactors, row_model
 from skwlra._models.riemannian.settings import Settings
@@ -16,7 +18,7 @@ from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.point import Point
 from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
-from skwlra._prediction.ridge_rows import CELLS_AT_ONCE
+from skwlra._prediction.ridge_rows import CELLS_AT_ONCE, RidgeModel
 from skwlra._utils.blas import serial_blas
 from skwlra._utils.typing import Array
 
@@ -106,6 +108,16 @@ def can_decompose(source: Source) -> bool:
     return not source.is_lazy or source.nonzeros is not None
 
 
+def _chi_squared(objective: Objective, model: RidgeModel, explained: Array, left: float) -> float:
+    """The residual that is `left` is shared as the columns' unexplained sums of squares are."""
+    measured, factors = objective.standardization, to_chi_squared(model)
+    assert isinstance(measured, Measured)
+    wholes = measured.counts * (measured.sizes / measured.scale / measured.unit) ** 2
+    rests = np.maximum(wholes - explained, np.finfo(float).tiny)
+    with np.errstate(over="ignore"):
+        return float(left * (rests / rests.sum() @ factors)) if left else 0.0
+
+
 def solve_by_svd(
     objective: Objective, settings: Settings, rng: np.random.Generator
 ) -> tuple[SolvedFactors, Run]:
@@ -122,7 +134,8 @@ def solve_by_svd(
     model = row_model(objective, Start(axes, np.sqrt(squares), np.zeros(n_columns)))
     scores = model.transform(objective.source, objective.source.weight_unit)
     gains = np.append(squares.sum() + left, squares)
-    factors = SolvedFactors.of(objective, model, scores, np.sqrt(squares), left, gains)
+    chi2 = _chi_squared(objective, model, axes**2 @ squares, left)
+    factors = SolvedFactors.of(objective, model, scores, np.sqrt(squares), left, gains, chi2)
 
     point = Point.of(axes, np.zeros(n_columns))
     end = Evaluation(point, left, 0.0 * point, np.diag(squares), objective.even_leverage_sums)

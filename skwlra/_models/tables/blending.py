@@ -19,7 +19,7 @@ _PRECISION = 48.0
 _LEAST_WEIGHT = 0.05
 # An error of this many deviations counts half, as under Student's loss, so a few cannot decide.
 _LARGE_ERROR = 3.0
-# The weights are themselves graded by cross-validation, with this many parts.
+# The weights are themselves scored by cross-validation, with this many parts.
 _PARTS = 5
 
 

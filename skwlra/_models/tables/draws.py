@@ -8,17 +8,17 @@ from skwlra._backend.clusters import Cells
 from skwlra._backend.truncation import truncated
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._models.bayes.draws import draw_rows
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.encoding import Encoding, Rare, level_shares
-from skwlra._models.tables.ensemble import Ensemble, Replicate
+from skwlra._models.tables.ensemble import Ensemble, Member, Replicate
+from skwlra._models.tables.normal_scores import extended
+from skwlra._prediction.protocols import PosteriorModel
 from skwlra._utils.typing import Array
 
 # More choices than this are drawn in a few batches, and not each given all the earlier ones.
 _MOST_ROUNDS = 16
 
 
-class Choice(NamedTuple):
+class OneHotGroup(NamedTuple):
     """Columns of which at most one is `high`: a category's indicators, or a two-valued column."""
 
     span: slice
@@ -43,7 +43,7 @@ def draw_by_effects(
     """
     effects, units, codes = ensemble.effects, ensemble.units, codes.copy()
     assert effects is not None
-    scores, rare = ensemble.warp.forward(cells).columns(encoding.numbers), {}
+    scores, rare = ensemble.normal_scores.forward(cells).columns(encoding.numbers), {}
     draws, taken = np.zeros(cells.values.shape), ensemble.effect_weights > rng.random()
     indicators = np.zeros(draws.shape)
     for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
@@ -55,20 +55,20 @@ def draw_by_effects(
             indicators[:, span] = np.minimum(codes[:, [place]], width) == 1 + np.arange(width)
             rare[at] = Rare(codes[:, place], *np.ones((2, len(codes))))
     draws[:, encoding.numbers] = effects.draw(scores, codes, rng)
-    draws = units.centers + units.scales * ensemble.warp.backward(draws)
+    draws = units.centers + units.scales * ensemble.normal_scores.backward(draws)
     draws = np.where(encoding.is_nominal[encoding.owners], indicators, draws)
     return np.where(taken & (cells.sites == 0), draws, np.nan), rare
 
 
 def draw(
     part: Source,
-    posterior: Posterior,
+    posterior: PosteriorModel,
     ensemble: Ensemble | None,
     first: Array,
     turn: int,
     weight_unit: float | Array,
     bounds: list[Array],
-    choices: list[Choice],
+    choices: list[OneHotGroup],
     rng: np.random.Generator,
 ) -> Array:
     """Cells with a limit are drawn from the linear model, as are all if there are no replicates.
@@ -76,56 +76,99 @@ def draw(
     `first` holds the cells that are drawn already, and NaN elsewhere.
     """
     if ensemble is None or not ensemble.replicates:
-        draws = draw_rows(posterior, part, weight_unit, bounds, rng)
+        draws = posterior.draw(part, weight_unit, bounds, rng)
         means = posterior.reconstruct(part, weight_unit) if choices else draws
         for choice in choices:
             draws[:, choice.span] = choice.drawn(means[:, choice.span], rng)
         return np.where(np.isnan(first), draws, first)
-    vote = ensemble.replicates[turn % len(ensemble.replicates)]
+    replicate = ensemble.replicates[turn % len(ensemble.replicates)]
     cells = ensemble.units.cells(part, posterior, weight_unit)
     units, is_open = ensemble.units, np.isnan(first)
     values = np.where(is_open, cells.values, (first - units.centers) / units.scales)
     cells = Cells(values, np.where(is_open, cells.sites, np.inf))
-    draws = np.where(is_open, _from_replicate(ensemble, vote, cells, bounds, choices, rng), first)
+    draws = np.where(
+        is_open, _from_replicate(ensemble, replicate, cells, bounds, choices, rng), first
+    )
     if part.has_limits:
         seen = as_dense(part.entries, np.ones(part.size, bool), False)
-        draws[seen] = draw_rows(posterior, part, weight_unit, bounds, rng)[seen]
+        draws[seen] = posterior.draw(part, weight_unit, bounds, rng)[seen]
     return draws
 
 
 def _from_replicate(
     ensemble: Ensemble,
-    vote: Replicate,
+    replicate: Replicate,
     cells: Cells,
     bounds: list[Array],
-    choices: list[Choice],
+    choices: list[OneHotGroup],
     rng: np.random.Generator,
 ) -> Array:
     """The categories come first, each given those before, and then the numbers given them all."""
-    centers, scales, warp = ensemble.units.centers, ensemble.units.scales, ensemble.warp_of(vote)
-    cells, holes = warp.forward(cells), cells.sites == 0
+    centers, scales, normal_scores = (
+        ensemble.units.centers,
+        ensemble.units.scales,
+        ensemble.view_of(replicate),
+    )
+    cells, holes = normal_scores.forward(cells), cells.sites == 0
     chosen = np.full(holes.shape, np.nan)
     for batch in (choices[first::_MOST_ROUNDS] for first in range(min(len(choices), _MOST_ROUNDS))):
         rows = np.flatnonzero(holes[:, [choice.span.start for choice in batch]].any(axis=1))
         if not len(rows):
             continue
-        means = centers + scales * vote.member.predict(cells.take(rows), variances=False)[0]
+        means = centers + scales * replicate.member.predict(cells.take(rows), variances=False)[0]
         for choice in batch:
             span, open_ = choice.span, holes[rows, choice.span.start]
             chosen[rows[open_], span] = values = choice.drawn(means[open_, span], rng)
             cells.values[rows[open_], span] = (values - centers[span]) / scales[span]
             cells.sites[rows[open_], span] = np.inf
-    draws = warp.backward(scores := vote.member.draw(cells, rng))
-    for at, knots in vote.margins.items():
+    draws = normal_scores.backward(scores := replicate.member.draw(cells, rng))
+    for at, knots in replicate.margins.items():
         draws[:, at] = np.interp(scores[:, at], *knots)
-    draws = np.where(np.isnan(chosen), centers + scales * draws, chosen)
-    outside = holes & ((draws < bounds[0]) | (draws > bounds[1]))
-    outside[:, [*warp.knots, *vote.margins]] = False  # those lie within the observed range
-    if outside.any():
-        rows, (_, j) = outside.any(axis=1), np.nonzero(outside)
-        means, variances = vote.member.predict(cells.take(rows), variances=True)
-        assert variances is not None
-        means = centers[j] + scales[j] * means[outside[rows]]
-        stds = scales[j] * np.sqrt(np.maximum(variances[outside[rows]], 1e-12))
-        draws[outside] = truncated(rng.normal(means, stds), means, stds, bounds[0][j], bounds[1][j])
-    return draws
+    maps = normal_scores.knots | {at: knots[::-1] for at, knots in replicate.margins.items()}
+    with np.errstate(over="ignore"):
+        lows, highs = (np.array(bounds) - centers) / scales
+    _redraw_outside(
+        draws, holes & np.isnan(chosen), lows, highs, replicate.member, cells, maps, rng
+    )
+    return np.where(np.isnan(chosen), centers + scales * draws, chosen)
+
+
+def _redraw_outside(
+    draws: Array,
+    holes: Array,
+    lows: Array,
+    highs: Array,
+    member: Member,
+    cells: Cells,
+    maps: dict[int, Array],
+    rng: np.random.Generator,
+) -> None:
+    """Replace standardised draws beyond their bounds by draws from between them.
+
+    `maps` holds, for some columns, knots from the values to the member's scale. Their draws never
+    leave the knots' range, so a bound at its end, such as that of a pile of zeros, is none.
+    """
+    bounds, is_beyond = np.array([lows, highs]), {}
+    for at, knots in maps.items():
+        (low, high), (first, last) = bounds[:, at], knots[0, [0, -1]]
+        rounding, is_beyond[at] = (
+            np.finfo(np.float32).eps * (last - first),
+            low > last or high < first,
+        )
+        cuts = np.array([low > first + rounding, high < last - rounding])
+        lows[at], highs[at] = np.where(cuts, [low, high], [-np.inf, np.inf])
+        bounds[:, at] = extended(np.array([lows[at], highs[at]]), knots)
+    outside = holes & ((draws < lows) | (draws > highs))
+    if not outside.any():
+        return
+    rows, (_, j) = outside.any(axis=1), np.nonzero(outside)
+    means, variances = member.predict(cells.take(rows), variances=True)
+    assert variances is not None
+    means, stds = means[outside[rows]], np.sqrt(np.maximum(variances[outside[rows]], 1e-12))
+    found = truncated(rng.normal(means, stds), means, stds, *bounds[:, j])
+    for at, knots in maps.items():
+        own = found[j == at]
+        found[j == at] = (
+            extended(own, knots[::-1]) if is_beyond[at] else np.interp(own, *knots[::-1])
+        )
+    draws[outside] = found

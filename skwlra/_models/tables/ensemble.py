@@ -11,12 +11,12 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.effects import Effects
 from skwlra._models.tables.encoding import Encoding, Rare
 from skwlra._models.tables.local import LocalModels
 from skwlra._models.tables.mixture import Mixture
-from skwlra._models.tables.normal_scores import Warp
+from skwlra._models.tables.normal_scores import NormalScores
+from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
 
 Member = Mixture | LocalModels
@@ -39,7 +39,7 @@ class Units:
     noise: Array  # the standardised variance of an entry of that weight
 
     @classmethod
-    def of(cls, sample: Source, posterior: Posterior) -> "Units":
+    def of(cls, sample: Source, posterior: PosteriorModel) -> "Units":
         entries, best = sample.entries, posterior.usual_weights
         if sample.is_weighted:
             weights = np.sort(as_dense(entries, entries.user_weights(), np.inf), axis=0)
@@ -58,7 +58,7 @@ class Units:
         centers, scales = posterior.center + posterior.scale * means, posterior.scale * spreads
         return cls(centers, scales, best, noise / spreads**2)
 
-    def cells(self, part: Source, posterior: Posterior, weight_unit: float | Array) -> Cells:
+    def cells(self, part: Source, posterior: PosteriorModel, weight_unit: float | Array) -> Cells:
         entries = posterior.working(part, weight_unit).entries
         columns, units = entries.indices, np.broadcast_to(weight_unit, len(self.noise))
         shares = entries.new_weights() * (units / self.best_weights)[columns]
@@ -70,19 +70,26 @@ class Units:
         )
 
 
-def predict(member: Member, warp: Warp, cells: Cells) -> Array:
-    """The expected values in the holes of cells that are already warped."""
-    means, variances = member.predict(cells, variances=bool(warp.knots))
-    return means if variances is None else warp.expected(means, variances, cells.sites == 0)
+def predict(member: Member, normal_scores: NormalScores, cells: Cells) -> Array:
+    """The expected values in the holes of cells that are already on that scale."""
+    means, variances = member.predict(cells, variances=bool(normal_scores.knots))
+    return (
+        means if variances is None else normal_scores.expected(means, variances, cells.sites == 0)
+    )
 
 
 def predict_by_effects(
-    effects: Effects, scores: Cells, codes: Array, encoding: Encoding, units: Units, warp: Warp
+    effects: Effects,
+    scores: Cells,
+    codes: Array,
+    encoding: Encoding,
+    units: Units,
+    normal_scores: NormalScores,
 ) -> tuple[Array, dict[int, Rare]]:
     """The same for the random effects, and what they say of each category's rare levels."""
     numbers, found, rare = scores.columns(encoding.numbers), np.zeros((2, *scores.values.shape)), {}
     found[:, :, encoding.numbers] = effects.predict(numbers, codes)
-    matrix = warp.expected(found[0], found[1], scores.sites == 0)
+    matrix = normal_scores.expected(found[0], found[1], scores.sites == 0)
     for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
         span, width, own = encoding.span(at), encoding.widths[at], Rare(*np.zeros((3, len(codes))))
         for rows, chances in effects.chances(numbers, codes, place):
@@ -95,15 +102,15 @@ def predict_by_effects(
     return matrix, rare
 
 
-class Vote(NamedTuple):
+class WeightedMember(NamedTuple):
     weight: Array  # in each column
-    is_warped: bool
+    on_normal_scores: bool
     member: Member
 
 
 class Replicate(NamedTuple):
     margins: dict[int, Array]  # for some columns, knots from the member's draws to values
-    is_warped: bool
+    on_normal_scores: bool
     member: Member
 
 
@@ -112,8 +119,8 @@ class Ensemble:
     """Its arrays have a number for each column. The linear model has the remaining weight."""
 
     units: Units
-    warp: Warp
-    votes: list[Vote]
+    normal_scores: NormalScores
+    members: list[WeightedMember]
     plain_weights: Array
     effect_weights: Array
     linear_merit: Array  # how far the linear model may extrapolate for those on normal scores
@@ -122,17 +129,19 @@ class Ensemble:
     replicates: list[Replicate] = field(default_factory=list)
 
     @classmethod
-    def of(cls, stored: dict[str, Any]) -> "Ensemble":
+    def of(cls, stored: dict[str, Any], learner: Learner) -> "Ensemble":
+        def member(fields: dict[str, Any]) -> Member:
+            return LocalModels.of(fields, learner) if "parts" in fields else Mixture(**fields)
+
         def restored(name: str, kind: type) -> list[Any]:
             return [
-                kind(first, warped, (LocalModels if "parts" in fields else Mixture)(**fields))
-                for first, warped, fields in stored[name]
+                kind(first, of_scores, member(fields)) for first, of_scores, fields in stored[name]
             ]
 
         parts: dict[str, Any] = {
             "units": Units(**stored["units"]),
-            "warp": Warp(stored["warp"]),
-            "votes": restored("votes", Vote),
+            "normal_scores": NormalScores(stored["normal_scores"]),
+            "members": restored("members", WeightedMember),
             "replicates": restored("replicates", Replicate),
             "effects": stored["effects"] and Effects.of(stored["effects"]),
         }
@@ -142,8 +151,8 @@ class Ensemble:
     def stored(self) -> dict[str, Any]:
         return vars(self) | {
             "units": vars(self.units),
-            "warp": self.warp.knots,
-            "votes": [(*each[:2], each.member.stored) for each in self.votes],
+            "normal_scores": self.normal_scores.knots,
+            "members": [(*each[:2], each.member.stored) for each in self.members],
             "replicates": [(*each[:2], each.member.stored) for each in self.replicates],
             "effects": self.effects and self.effects.stored,
         }
@@ -151,17 +160,17 @@ class Ensemble:
     @property
     def weights(self) -> Array:
         """Of all but the linear model."""
-        return sum((vote.weight for vote in self.votes), self.plain_weights + self.effect_weights)
+        return sum((each.weight for each in self.members), self.plain_weights + self.effect_weights)
 
-    def warp_of(self, vote: Vote | Replicate) -> Warp:
-        return self.warp if vote.is_warped else Warp({})
+    def view_of(self, each: WeightedMember | Replicate) -> NormalScores:
+        return self.normal_scores if each.on_normal_scores else NormalScores({})
 
     def reconstruct(
         self,
         part: Source,
         codes: Array,
         encoding: Encoding,
-        posterior: Posterior,
+        posterior: PosteriorModel,
         weight_unit: float | Array,
     ) -> tuple[Array, dict[int, Rare]]:
         """Only the holes are changed from what the linear model says."""
@@ -171,30 +180,32 @@ class Ensemble:
         if not (len(rows) and (weights.any() or self.effects)):
             return matrix, {}
         cells = units.cells(part, posterior, weight_unit)
-        views, total = (cells, self.warp.forward(cells)), np.zeros(matrix.shape)
+        views, total = (cells, self.normal_scores.forward(cells)), np.zeros(matrix.shape)
         rare: dict[int, Rare] = {}
         if self.effects:
             total, rare = predict_by_effects(
-                self.effects, views[1], codes, encoding, units, self.warp
+                self.effects, views[1], codes, encoding, units, self.normal_scores
             )
             total *= self.effect_weights
 
-        def add_votes(span: slice) -> None:
-            for vote in self.votes:
-                own = views[vote.is_warped].take(rows[span])
-                total[rows[span]] += vote.weight * predict(vote.member, self.warp_of(vote), own)
+        def add_members(span: slice) -> None:
+            for each in self.members:
+                own = views[each.on_normal_scores].take(rows[span])
+                total[rows[span]] += each.weight * predict(each.member, self.view_of(each), own)
 
-        list(part.threads.map(add_votes, spans(len(rows), matrix.shape[1], least=1024)))
+        list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
         blend += self._extrapolation(part.entries, matrix, posterior, weight_unit)
         return np.where(holes, blend, matrix), rare
 
     def _extrapolation(
-        self, entries: Entries, linear: Array, posterior: Posterior, weight_unit: float | Array
+        self, entries: Entries, linear: Array, posterior: PosteriorModel, weight_unit: float | Array
     ) -> Array:
         """Normal scores end at the training range. The linear model says what lying beyond adds."""
-        warped = sum((vote.weight for vote in self.votes if vote.is_warped), self.effect_weights)
-        ends = self.units.centers + self.units.scales * self.warp.ends(len(warped))
+        of_scores = sum(
+            (each.weight for each in self.members if each.on_normal_scores), self.effect_weights
+        )
+        ends = self.units.centers + self.units.scales * self.normal_scores.ends(len(of_scores))
         inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
         if entries.sides is not None:
             inside = np.where(entries.sides == 0, inside, entries.values)
@@ -202,7 +213,7 @@ class Ensemble:
             np.unique(entries.row_indices()[inside != entries.values]),
             np.zeros(linear.shape),
         )
-        if len(rows) and np.any(shares := warped * self.linear_merit):
+        if len(rows) and np.any(shares := of_scores * self.linear_merit):
             clipped = source_of(replace(entries, values=inside).take_rows(rows))
             added[rows] = shares * (linear[rows] - posterior.reconstruct(clipped, weight_unit))
         return added

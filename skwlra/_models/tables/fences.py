@@ -13,8 +13,8 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.encoding import Encoding
+from skwlra._prediction.protocols import PosteriorModel
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -88,7 +88,11 @@ class Fences:
         return replace(entries, values=values)
 
     def widened(
-        self, entries: Entries, encoding: Encoding, fit: Callable[[Source], Posterior], most: int
+        self,
+        entries: Entries,
+        encoding: Encoding,
+        fit: Callable[[Source], PosteriorModel],
+        most: int,
     ) -> "Fences":
         """Out to the farthest value of which its row, or one of its levels, predicts a half.
 
@@ -124,7 +128,7 @@ class Fences:
         return Fences(self.medians, lows, highs)
 
     def credible(
-        self, entries: Entries, posterior: Posterior, weight_unit: float | Array
+        self, entries: Entries, posterior: PosteriorModel, weight_unit: float | Array
     ) -> Entries:
         """The entries that may inform their rows.
 

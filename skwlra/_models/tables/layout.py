@@ -9,7 +9,7 @@ import numpy as np
 from skwlra._data.categories import Categories
 from skwlra._data.input.columns import Columns, in_other_form
 from skwlra._data.source import Source
-from skwlra._models.tables.draws import Choice
+from skwlra._models.tables.draws import OneHotGroup
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.filling import Filler, holes_of
 from skwlra._models.tables.ranges import Ranges
@@ -91,8 +91,8 @@ class Layout:
     def drawn_bounds(self, bounds: list[Array]) -> list[Array]:
         """For draws. An ordered category reaches half a step beyond its last level."""
         encoding, whole = self.encoding, self.ranges.is_whole | self.encoding.is_coded
-        slack = np.where(encoding.is_nominal, np.inf, 0.499 * whole)
-        return [bounds[0] - slack, bounds[1] + slack]
+        margins = np.where(encoding.is_nominal, np.inf, 0.499 * whole)
+        return [bounds[0] - margins, bounds[1] + margins]
 
     def whole(self, columns: Columns | None, *, sampling: bool) -> Array:
         """The columns whose fills are rounded."""
@@ -100,12 +100,12 @@ class Layout:
         seen = self.ranges.is_whole if sampling else self.ranges.is_rounded
         return np.flatnonzero(seen | typed | self.encoding.is_coded)
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[OneHotGroup]:
         encoding, ranges = self.encoding, self.ranges
         binary = np.flatnonzero(ranges.is_binary & ~encoding.is_coded)
         pairs = [(at, ranges.lows[at], ranges.highs[at]) for at in binary]
         pairs += [(at, 0.0, 1.0) for at in np.flatnonzero(encoding.is_nominal)]
-        return [Choice(encoding.span(int(at)), low, high) for at, low, high in pairs]
+        return [OneHotGroup(encoding.span(int(at)), low, high) for at, low, high in pairs]
 
     def decoded(
         self, columns: Columns, source: Source, filler: Filler, names: list[str], library: str

@@ -1,20 +1,16 @@
 """Fitting the estimator that the imputer wraps."""
 
-from numbers import Integral
 from typing import Any
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from skwlra._data.source import Source
-from skwlra._models.bayes.learner import rough_posterior
-from skwlra._models.bayes.memory import most_rank
-from skwlra._models.bayes.posterior import Posterior
+from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
 
-ROUGH_TOL = 1e-3
-# A fit that is only graded may leave this gain for each entry, which is 1% of its error.
-_TRIAL_TOL = 1e-2
+INDICATOR_TOL = 1e-3
+# A fit that is only scored may leave this gain for each entry, which is 1% of its error.
+TRIAL_TOL = 1e-2
 # A pilot only has to tell a half of a great distance from none of it.
 _PILOT_RANK, _PILOT_SWEEPS = 16, 15
 
@@ -37,23 +33,6 @@ def fit_model(model: Any, source: Source) -> None:
     model.absent = absent
 
 
-def pilot(source: Source) -> Posterior:
-    rank = min(_PILOT_RANK, *source.shape)
-    return rough_posterior(
-        source, "columns", rank, np.random.default_rng(0), _PILOT_SWEEPS, _TRIAL_TOL
-    )
-
-
-def refit(model: Any, source: Source) -> Posterior:
-    """A quick fit like that of a fitted `BayesianWLRA`, for hidden entries to judge."""
-    asked = int(model.n_components) if isinstance(model.n_components, Integral) else None
-    return rough_posterior(
-        source,
-        model.center,
-        most_rank(asked, source),
-        np.random.default_rng(0),
-        model.max_iter,
-        max(model.tol, _TRIAL_TOL),
-        model.noise_,
-        robust=model.loss == "student",
-    )
+def pilot(learner: Learner, source: Source) -> PosteriorModel:
+    """A model that is good enough to tell a wild value from an explained one."""
+    return learner.fit(source, min(_PILOT_RANK, *source.shape), _PILOT_SWEEPS, TRIAL_TOL)

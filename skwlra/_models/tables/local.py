@@ -1,5 +1,6 @@
 """A mixture for a table of many columns: a low-rank model for each cluster of rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +10,8 @@ from skwlra._backend.clusters import Cells
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
-from skwlra._models.bayes.learner import rough_posterior
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.mixture import nearest, partition
+from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
 
 _MOST_RANK, _MAX_ITER, _TOL = 32, 40, 1e-2
@@ -27,69 +27,74 @@ def _source(cells: Cells, noise: Array) -> Source:
     return source_of(Entries(indptr, columns, cells.values[seen], weights, len(noise)))
 
 
-def _fit(cells: Cells, noise: Array) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
-    return vars(rough_posterior(_source(cells, noise), "columns", _MOST_RANK, rng, _MAX_ITER, _TOL))
+def _fit(learner: Learner, cells: Cells, noise: Array) -> PosteriorModel:
+    return learner.fit(_source(cells, noise), _MOST_RANK, _MAX_ITER, _TOL)
 
 
 @dataclass(frozen=True)
 class LocalModels:
-    """A row goes to the nearest centre, by its scores in the model of all rows. Stored by field."""
+    """A row goes to the nearest centre, by its scores in the model of all rows."""
 
+    learner: Learner
     noise: Array  # each column's variance, beside which a site counts as a weight
-    whole: dict[str, Any]  # the fields of a `Posterior`, like each of the `parts`
+    whole: PosteriorModel
     centers: Array
-    parts: list[dict[str, Any] | None]
+    parts: list[PosteriorModel | None]
 
     @classmethod
-    def single(cls, cells: Cells, noise: Array) -> "LocalModels":
-        return cls(noise, _fit(cells, noise), np.empty(0), [])
+    def single(cls, learner: Learner, cells: Cells, noise: Array) -> "LocalModels":
+        return cls(learner, noise, _fit(learner, cells, noise), np.empty(0), [])
+
+    @classmethod
+    def of(cls, stored: dict[str, Any], learner: Learner) -> "LocalModels":
+        whole = learner.restored(stored["whole"])
+        parts = [learner.restored(part) if part else None for part in stored["parts"]]
+        return cls(learner, stored["noise"], whole, stored["centers"], parts)
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        models = {"whole": vars(self.whole), "parts": [part and vars(part) for part in self.parts]}
+        return {"noise": self.noise, "centers": self.centers} | models
 
     def _places(self, cells: Cells) -> Array:
-        whole = Posterior(**self.whole)
-        scores = whole.rows(_source(cells, self.noise), 1.0, covariances=False).means
-        return scores @ np.linalg.qr(whole.column_means[:, : whole.rank]).R.T
+        return self.whole.coordinates(_source(cells, self.noise), 1.0)
 
     def split(self, cells: Cells, count: int, rng: np.random.Generator) -> "LocalModels":
         return replace(self, centers=partition(self._places(cells), count, rng)).refined(cells)
 
     def refined(self, cells: Cells) -> "LocalModels":
         if not len(self.centers):
-            return self.single(cells, self.noise)
+            return self.single(self.learner, cells, self.noise)
         homes = nearest(self._places(cells), self.centers)
         owns = (cells.take(homes == at) for at in range(len(self.centers)))
         enough = ((own, np.sum(own.sites.any(axis=1)) >= _LEAST_ROWS) for own in owns)
-        return replace(self, parts=[_fit(own, self.noise) if ok else None for own, ok in enough])
+        return replace(
+            self, parts=[_fit(self.learner, own, self.noise) if ok else None for own, ok in enough]
+        )
 
     def resampled(self, cells: Cells, rng: np.random.Generator) -> "LocalModels":
         return self  # its draws come from posteriors
 
-    def _by_cluster(self, cells: Cells) -> list[tuple[Array, Posterior, Any]]:
+    def _by_cluster(self, cells: Cells) -> Iterator[tuple[Array, PosteriorModel, Source]]:
+        """Each cluster's mask of rows, its model, and those rows."""
         homes = np.zeros(len(cells.values), int)
         if self.parts:
             homes = nearest(self._places(cells), self.centers)
-        found = []
         for at in np.unique(homes):
-            posterior = Posterior(**((self.parts and self.parts[at]) or self.whole))
-            rows = posterior.rows(_source(cells.take(homes == at), self.noise), 1.0)
-            found.append((homes == at, posterior, rows))
-        return found
+            model = (self.parts[at] if self.parts else None) or self.whole
+            yield homes == at, model, _source(cells.take(homes == at), self.noise)
 
     def predict(self, cells: Cells, *, variances: bool) -> tuple[Array, Array | None]:
         means, spreads = np.empty((2, *cells.values.shape))
-        for own, posterior, rows in self._by_cluster(cells):
-            means[own] = posterior.means(rows)
+        for own, model, rows in self._by_cluster(cells):
             if variances:
-                noise = posterior.noise_variances(np.arange(len(self.noise)), None)
-                spreads[own] = (posterior.variances(rows) + noise) * posterior.scale**2
+                means[own], spreads[own] = model.moments(rows, 1.0)
+            else:
+                means[own] = model.reconstruct(rows, 1.0)
         return means, spreads if variances else None
 
     def draw(self, cells: Cells, rng: np.random.Generator) -> Array:
         draws = np.empty(cells.values.shape)
-        for own, posterior, rows in self._by_cluster(cells):
-            draws[own] = posterior.sample(rows, rng)
+        for own, model, rows in self._by_cluster(cells):
+            draws[own] = model.draw(rows, 1.0, None, rng)
         return draws
-
-    @property
-    def stored(self) -> dict:
-        return vars(self)

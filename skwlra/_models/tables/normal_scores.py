@@ -15,13 +15,13 @@ _WIDEST = 10.0
 
 
 @dataclass(frozen=True)
-class Warp:
+class NormalScores:
     """Straight between its knots. Columns that are not listed stay as they are. Stored by field."""
 
     knots: dict[int, Array]  # values, and their scores
 
     @classmethod
-    def of(cls, cells: Cells) -> "Warp":
+    def of(cls, cells: Cells) -> "NormalScores":
         knots = {}
         for at, (values, sites) in enumerate(zip(cells.values.T, cells.sites.T, strict=True)):
             ordered = np.sort(values[sites > 0])
@@ -41,10 +41,12 @@ class Warp:
         for at, knots in self.knots.items():
             own, known = cells.values[:, at], cells.sites[:, at]
             values[:, at] = np.interp(own, *knots)
-            if len(rough := np.flatnonzero((known > 0) & (known < np.inf))):
-                bars = np.minimum(known[rough] ** -0.5, _WIDEST)
-                low, high = (_extended(own[rough] + side * bars, knots) for side in (-1, 1))
-                sites[rough, at] = known[rough] * (2 * bars / np.maximum(high - low, 1e-12)) ** 2
+            if len(uncertain := np.flatnonzero((known > 0) & (known < np.inf))):
+                bars = np.minimum(known[uncertain] ** -0.5, _WIDEST)
+                low, high = (extended(own[uncertain] + side * bars, knots) for side in (-1, 1))
+                sites[uncertain, at] = (
+                    known[uncertain] * (2 * bars / np.maximum(high - low, 1e-12)) ** 2
+                )
         return Cells(values, sites)
 
     def backward(self, scores: Array) -> Array:
@@ -80,6 +82,6 @@ class Warp:
         return values
 
 
-def _extended(values: Array, knots: Array) -> Array:
+def extended(values: Array, knots: Array) -> Array:
     """Beyond the knots it goes on with a slope of one."""
     return np.interp(values, *knots) + values - np.clip(values, knots[0, 0], knots[0, -1])

@@ -7,21 +7,21 @@ import numpy as np
 
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._models.tables.draws import Choice, draw, draw_by_effects
+from skwlra._models.tables.draws import OneHotGroup, draw, draw_by_effects
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
-from skwlra._prediction.trusted_range import Reach
+from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
 
 @dataclass(frozen=True)
 class Predictor:
     encoding: Encoding
-    row_model: Any  # the linear model's, and a `Posterior` if any of the last three is there
+    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last three is there
     weight_unit: float | Array
-    reach: Reach | None
+    trusted_range: TrustedRange | None
     logarithms: Logarithms | None
     fences: Fences | None
     ensemble: Ensemble | None
@@ -36,7 +36,7 @@ class Predictor:
         if self.fences:
             fences = self.fences.take(self.encoding.owners)
             return part.transformed(fences.credible, self.row_model, self.weight_unit)
-        return part.transformed(self.reach.within) if self.reach else part
+        return part.transformed(self.trusted_range.within) if self.trusted_range else part
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""
@@ -54,18 +54,15 @@ class Predictor:
 
     def _variances(self, rows: Source) -> Array:
         """Of the holes. A limited cell has none, so that its fill stays beyond its limit."""
-        posterior, width = self.row_model, rows.shape[1]
-        _, signal, factors = np.hsplit(posterior.reconstruct(rows, self.weight_unit, True), 3)
-        noise = posterior.noise_variances(np.arange(width), None)
         holes = as_dense(rows.entries, np.zeros(rows.size, bool), True)
-        return holes * (signal + factors * noise) * posterior.scale**2
+        return holes * self.row_model.moments(rows, self.weight_unit)[1]
 
     def drawn(
         self,
         part: Source,
         turn: int,
         bounds: list[Array],
-        choices: list[Choice],
+        choices: list[OneHotGroup],
         rng: np.random.Generator,
     ) -> Array:
         """A new observation of each cell, within the `bounds` of the table's columns."""

@@ -7,7 +7,7 @@ import numpy as np
 from skwlra._backend.clusters import Cells
 from skwlra._models.tables.ensemble import Ensemble, Member, Replicate
 from skwlra._models.tables.ranges import PILE
-from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.sample import TableSample
 from skwlra._utils.random import child_generators
 from skwlra._utils.typing import Array
 
@@ -17,10 +17,10 @@ _QUANTILES = np.linspace(0, 1, 201)
 _PASSES = 4
 
 
-def _piled(sample: Sample) -> Array:
+def _piled(sample: TableSample) -> Array:
     """The columns of over two values that have a pile at either end, as zeros make."""
     (values, sites), piled = sample.cells, []
-    for at, knots in sample.warp.knots.items():
+    for at, knots in sample.normal_scores.knots.items():
         seen = values[sites[:, at] > 0, at]
         if max(np.sum(seen == end) for end in knots[0, [0, -1]]) > 1 + PILE * len(seen):
             piled.append(at)
@@ -53,9 +53,9 @@ def _margins(
 
 
 def with_replicates(
-    ensemble: Ensemble | None, sample: Sample, rng: np.random.Generator
+    ensemble: Ensemble | None, sample: TableSample, rng: np.random.Generator
 ) -> Ensemble | None:
-    """They are in a random order, with each vote as often as its mean weight asks.
+    """They are in a random order, with each member as often as its mean weight asks.
 
     A full covariance stands in for the linear model where it can, since a low rank leaves out weak
     correlations. That would bias what is computed from the draws.
@@ -63,18 +63,18 @@ def with_replicates(
     if ensemble is None and not sample.is_narrow:
         return None
     none = np.zeros(sample.width)
-    ensemble = ensemble or Ensemble(sample.units, sample.warp, [], none, none, none)
-    models = [(vote.is_warped, vote.member) for vote in ensemble.votes]
+    ensemble = ensemble or Ensemble(sample.units, sample.normal_scores, [], none, none, none)
+    models = [(each.on_normal_scores, each.member) for each in ensemble.members]
     models.append((False, sample.single(sample.cells)))
     rests = np.maximum(1 - ensemble.effect_weights, 1e-12)
-    ends = np.cumsum([np.mean(vote.weight / rests) for vote in ensemble.votes])
+    ends = np.cumsum([np.mean(each.weight / rests) for each in ensemble.members])
     count, piled = _REPLICATES if sample.is_narrow else _LOCAL_REPLICATES, _piled(sample)
     picks = np.searchsorted(ends, (rng.permutation(count) + 0.5) / count)
 
     def replicate(job: tuple[int, np.random.Generator]) -> Replicate:
-        (is_warped, member), own = models[job[0]], job[1]
-        member = member.resampled(view := sample.views[is_warped], own)
-        return Replicate(_margins(member, view, sample.cells, piled, own), is_warped, member)
+        (on_normal_scores, member), own = models[job[0]], job[1]
+        member = member.resampled(view := sample.views[on_normal_scores], own)
+        return Replicate(_margins(member, view, sample.cells, piled, own), on_normal_scores, member)
 
     jobs = list(zip(picks, child_generators(rng, count), strict=True))
     return replace(ensemble, replicates=list(sample.table.threads.map(replicate, jobs)))

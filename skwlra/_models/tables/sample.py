@@ -7,14 +7,14 @@ import numpy as np
 
 from skwlra._backend.clusters import Cells
 from skwlra._data.source import RowBatch, Source
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.effects import Effects
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Member, Units
 from skwlra._models.tables.layout import Layout
 from skwlra._models.tables.local import LocalModels
 from skwlra._models.tables.mixture import Mixture
-from skwlra._models.tables.normal_scores import Warp
+from skwlra._models.tables.normal_scores import NormalScores
+from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
 
 # The work of a step of EM is about the rows times the squared columns.
@@ -31,10 +31,13 @@ def sample_size(encoding: Encoding) -> int:
     return min(max(_MOST_WORK // width**2, _LEAST_ROWS), _MOST_ROWS, 2 + _MOST_CELLS // width)
 
 
-class Sample:
+class TableSample:
     """`table` has the table's columns, and the cells have the model's."""
 
-    def __init__(self, source: Source, posterior: Posterior, layout: Layout) -> None:
+    def __init__(
+        self, source: Source, posterior: PosteriorModel, learner: Learner, layout: Layout
+    ) -> None:
+        self.learner = learner
         self.encoding, self.posterior, self._is_level = layout.encoding, posterior, layout.is_level
         self.source, self.table = source, source
         self._rows: Array | slice = np.s_[:]
@@ -56,26 +59,26 @@ class Sample:
         return self.units.cells(self._expanded, self.posterior, self.table.weight_unit)
 
     @cached_property
-    def warp(self) -> Warp:
-        return Warp.of(self.cells)
+    def normal_scores(self) -> NormalScores:
+        return NormalScores.of(self.cells)
 
     @cached_property
     def views(self) -> tuple[Cells, Cells]:
         """The values, and their normal scores."""
-        return self.cells, self.warp.forward(self.cells)
+        return self.cells, self.normal_scores.forward(self.cells)
 
     def single(self, cells: Cells) -> Member:
         """A model with one cluster."""
         if self.is_narrow:
             return Mixture.single(cells, self._is_level)
-        return LocalModels.single(cells, self.units.noise)
+        return LocalModels.single(self.learner, cells, self.units.noise)
 
     @cached_property
     def _all_rows(self) -> tuple[Cells, Array]:
         cells = self.views[1]
         if self.table is not self.source:
             expanded = self.source.transformed(self.encoding.expanded)
-            cells = self.warp.forward(
+            cells = self.normal_scores.forward(
                 self.units.cells(expanded, self.posterior, expanded.weight_unit)
             )
         return cells.columns(self.encoding.numbers), self.encoding.codes(self.source.entries)

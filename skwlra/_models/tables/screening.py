@@ -1,5 +1,6 @@
 """The training entries as the imputer's models see them: on their scale, without wild values."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.linear import pilot
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.sample import sample_size
+from skwlra._prediction.protocols import Learner
 
 
 class Screened(NamedTuple):
@@ -21,13 +23,13 @@ class Screened(NamedTuple):
     fences: Fences | None  # on the scale of `modelled`
 
 
-def screened(source: Source, encoding: Encoding) -> Screened:
+def screened(source: Source, encoding: Encoding, learner: Learner) -> Screened:
     most = sample_size(encoding)
     # A sample would miss rare levels. Categories come from a frame, which is in memory.
     entries = (source if encoding.is_nominal.any() else source.some_rows(most)).entries
     if logarithms := Logarithms.of(entries, ~encoding.is_coded):
         entries = logarithms.forward(entries)
-    fences = Fences.of(entries, encoding).widened(entries, encoding, pilot, most)
+    fences = Fences.of(entries, encoding).widened(entries, encoding, partial(pilot, learner), most)
     if logarithms is None:
         values = source.transformed(fences.within)
         return Screened(values, values, None, fences)

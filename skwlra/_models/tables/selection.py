@@ -1,15 +1,13 @@
 """Which models suit a table, and the ensemble that is made of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle, islice
 
 import numpy as np
 
-from skwlra._data.source import Source
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.blending import LINEAR, PLAIN, Blend, Hidden
-from skwlra._models.tables.ensemble import Ensemble, Vote
-from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.ensemble import Ensemble, WeightedMember
+from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.trial import Kind, Trial
 from skwlra._selection.holdout import SHARE, folds, scattered_folds
 from skwlra._selection.search import Search
@@ -28,8 +26,8 @@ _PROMISING = 0.1
 _EFFECTS = Kind("effects", True)
 
 
-def _trials(sample: Sample, rng: np.random.Generator) -> Iterator[Trial]:
-    """Later rows may have holes anywhere, so scattered folds grade what the gaps' shape misses."""
+def _trials(sample: TableSample, rng: np.random.Generator) -> Iterator[Trial]:
+    """Later rows may have holes anywhere, so scattered folds score what the gaps' shape misses."""
     shaped = folds(sample.table, rng, _MOST_FOLDS)
     scattered = scattered_folds(sample.table, child_generators(rng, 1)[0], _MOST_FOLDS, SHARE)
     columns, counts = sample.table.entries.indices, sample.table.column_counts
@@ -37,7 +35,7 @@ def _trials(sample: Sample, rng: np.random.Generator) -> Iterator[Trial]:
     for done in range(1, _MOST_FOLDS + 1):
         if (fold := next(shaped if is_even else scattered, None)) is None:
             return
-        if (trial := Trial(sample, fold)).graded.any():
+        if (trial := Trial(sample, fold)).scored.any():
             yield trial
         hidden += np.bincount(columns[fold], minlength=len(counts))
         # Each column has a quarter of its share, within two standard errors.
@@ -47,7 +45,7 @@ def _trials(sample: Sample, rng: np.random.Generator) -> Iterator[Trial]:
             return
 
 
-def _cluster_counts(sample: Sample, asked: int | None, members: int) -> list[int]:
+def _cluster_counts(sample: TableSample, asked: int | None, members: int) -> list[int]:
     """The number of clusters of each member, with a middling one first."""
     if asked:
         return [min(asked, sample.n_rows)] * members * (asked > 1)
@@ -60,11 +58,11 @@ def _cluster_counts(sample: Sample, asked: int | None, members: int) -> list[int
     return [int(count) for count in np.roll(counts, members // 2)]
 
 
-class _Contest:
+class _Stacking:
     """Candidates are added in stages, each only if the one before shows promise."""
 
     def __init__(
-        self, sample: Sample, trials: list[Trial], rng: np.random.Generator, bar: ProgressBar
+        self, sample: TableSample, trials: list[Trial], rng: np.random.Generator, bar: ProgressBar
     ) -> None:
         self.sample, self.trials, self._rng, self._bar = sample, trials, rng, bar
         self.kinds: list[Kind] = []
@@ -73,7 +71,7 @@ class _Contest:
         """The trials take turns to fit a member with each number of clusters."""
         self.kinds += [kind] * (kind not in self.kinds)
         threads = self.sample.table.threads
-        list(threads.map(lambda trial: trial.single(kind.is_warped), self.trials))
+        list(threads.map(lambda trial: trial.single(kind.on_normal_scores), self.trials))
         jobs = list(zip(cycle(self.trials), counts, child_generators(self._rng, len(counts))))
         fitted = threads.map(lambda job: job[0].fitted(kind, *job[1:]), jobs)
         for job, found in zip(jobs, fitted, strict=True):
@@ -91,14 +89,14 @@ class _Contest:
     def add_models(self, asked: int | None) -> Blend:
         sample, count = self.sample, len(self.trials)
         counts = _cluster_counts(sample, asked, count * max(2, -(-_MEMBERS // count)))
-        views = [False, True] if sample.warp.knots else [False]
+        views = [False, True] if sample.normal_scores.knots else [False]
         if not asked:  # a wide table's single model of the values is the linear one
-            for is_warped in views[not sample.is_narrow :]:
-                self.grow(Kind("single", is_warped), [1] * count)
-            if not any(kind.is_warped for kind in self.promising(self.blend())):
+            for on_normal_scores in views[not sample.is_narrow :]:
+                self.grow(Kind("single", on_normal_scores), [1] * count)
+            if not any(kind.on_normal_scores for kind in self.promising(self.blend())):
                 views = [False]
-        for is_warped in views if counts else ():
-            self.grow(Kind("mixture", is_warped), counts[:count])
+        for on_normal_scores in views if counts else ():
+            self.grow(Kind("mixture", on_normal_scores), counts[:count])
         blend = self.blend()
         more = [kind for kind in self.promising(blend) if kind.name == "mixture"]
         if not (more and (asked or blend.is_needed().any())):
@@ -113,29 +111,31 @@ class _Contest:
         search: Search[str] = Search([{"mode": found[0], "blend": found[1]}.__getitem__])
         return bool(np.any(found[0] != found[1])) and search.simplest(["mode", "blend"]) == "mode"
 
-    def votes(self, weights: Array) -> list[Vote]:
+    def members(self, weights: Array) -> list[WeightedMember]:
         """The members that have any weight, after they have seen all entries."""
-        votes = []
+        weighted = []
         for kind, own in zip(self.kinds, weights.T, strict=True):
             members = [each for trial in self.trials for each in trial.members[kind]]
             members = members if kind.name == "mixture" else members[:1]
             if own.any():
-                votes += [Vote(own / len(members), kind.is_warped, each) for each in members]
+                share = own / len(members)
+                weighted += [WeightedMember(share, kind.on_normal_scores, each) for each in members]
 
-        def refined(vote: Vote) -> Vote:
-            return vote._replace(member=vote.member.refined(self.sample.views[vote.is_warped]))
+        def refined(each: WeightedMember) -> WeightedMember:
+            return each._replace(
+                member=each.member.refined(self.sample.views[each.on_normal_scores])
+            )
 
-        return list(self.sample.table.threads.map(refined, votes))
+        return list(self.sample.table.threads.map(refined, weighted))
 
 
 def choose(
-    sample: Sample,
-    refit: Callable[[Source], Posterior],
+    sample: TableSample,
     n_clusters: int | None,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> Ensemble | None:
-    """None where the linear model is all that is needed. `refit` fits its like to other entries.
+    """None where the linear model is all that is needed.
 
     More than one cluster is asked for in the place of the linear model and the plain answer.
     """
@@ -145,35 +145,35 @@ def choose(
     if not (trials := list(islice(_trials(sample, rng), 2 if mixes else None))):
         return None
     bar.begin("trying mixtures", None, " mixtures")
-    contest = _Contest(sample, trials, rng, bar)
+    stacking = _Stacking(sample, trials, rng, bar)
     if not mixes:
-        contest.kinds += [Kind("plain"), Kind("linear")]
+        stacking.kinds += [Kind("plain"), Kind("linear")]
         for trial in trials:
-            trial.add_linear(refit)
+            trial.add_linear()
     if encoding.is_nominal.any():
-        contest.kinds.append(_EFFECTS)
+        stacking.kinds.append(_EFFECTS)
         for trial in trials:
             trial.add_effects()
-    blend = contest.add_models(n_clusters)
+    blend = stacking.add_models(n_clusters)
     weights, merit = blend.weights.copy(), np.ones(len(encoding.widths))
     if not mixes:
         weights[~blend.is_needed()], merit = (
-            np.eye(len(contest.kinds))[LINEAR],
+            np.eye(len(stacking.kinds))[LINEAR],
             blend.linear_merit(),
         )
     modal = [
         at
         for at in np.flatnonzero(encoding.is_nominal).tolist()
-        if contest.is_modal(at, weights[at])
+        if stacking.is_modal(at, weights[at])
     ]
     weights, none = weights[encoding.owners], np.zeros(sample.width)
     if not (mixes or modal or encoding.has_rare_levels.any() or np.any(weights[:, LINEAR] < 1)):
         return None
-    of_effects = weights[:, contest.kinds.index(_EFFECTS)] if _EFFECTS in contest.kinds else none
+    of_effects = weights[:, stacking.kinds.index(_EFFECTS)] if _EFFECTS in stacking.kinds else none
     return Ensemble(
         sample.units,
-        sample.warp,
-        contest.votes(weights),
+        sample.normal_scores,
+        stacking.members(weights),
         plain_weights=none if mixes else weights[:, PLAIN],
         effect_weights=of_effects,
         linear_merit=merit[encoding.owners],

@@ -1,20 +1,18 @@
 """A sample with one fold of its entries hidden, and the candidates' fills of those."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from skwlra._data.output import as_dense
-from skwlra._data.source import Source
-from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.tables.blending import Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
 from skwlra._models.tables.ensemble import Member, predict, predict_by_effects
-from skwlra._models.tables.normal_scores import Warp
-from skwlra._models.tables.sample import Sample
+from skwlra._models.tables.linear import TRIAL_TOL
+from skwlra._models.tables.normal_scores import NormalScores
+from skwlra._models.tables.sample import TableSample
 from skwlra._selection.holdout import split
 from skwlra._utils.typing import Array
 
@@ -23,48 +21,50 @@ class Kind(NamedTuple):
     """A candidate. Its fill is the mean of those of its members."""
 
     name: str  # "plain", "linear", "effects", "single" or "mixture"
-    is_warped: bool = False
+    on_normal_scores: bool = False
 
 
 class Trial:
-    def __init__(self, sample: Sample, fold: Array) -> None:
+    def __init__(self, sample: TableSample, fold: Array) -> None:
         self._sample, encoding = sample, sample.encoding
         self._kept, hidden = split(sample.table.entries, fold)
         self._marks = as_dense(hidden, np.ones(hidden.size, bool), False)
         self._codes, exact = encoding.codes(hidden), hidden.exact()
-        self.graded = as_dense(exact, np.ones(exact.size, bool), False)[:, encoding.owners]
-        self.graded &= sample.cells.sites > 0
+        self.scored = as_dense(exact, np.ones(exact.size, bool), False)[:, encoding.owners]
+        self.scored &= sample.cells.sites > 0
         self._views = [view.without(self._marks[:, encoding.owners]) for view in sample.views]
         self._singles: dict[bool, Member] = {}
         self._rare: dict[int, Rare] = {}
         self.members: dict[Kind, list[Member]] = defaultdict(list)
         self._fills: dict[Kind, list[Array]] = defaultdict(list)
-        self._fills[Kind("plain")].append(np.zeros(self.graded.sum()))
+        self._fills[Kind("plain")].append(np.zeros(self.scored.sum()))
 
-    def add_linear(self, fit: Callable[[Source], Posterior]) -> None:
+    def add_linear(self) -> None:
         table, units = self._sample.table, self._sample.units
         source = table.transformed(lambda _: self._sample.encoding.expanded(self._kept))
-        matrix = fit(source).reconstruct(source, table.weight_unit)
-        self._fills[Kind("linear")].append(((matrix - units.centers) / units.scales)[self.graded])
+        matrix = self._sample.learner.refit(source, TRIAL_TOL).reconstruct(
+            source, table.weight_unit
+        )
+        self._fills[Kind("linear")].append(((matrix - units.centers) / units.scales)[self.scored])
 
     def add_effects(self) -> None:
         sample, codes = self._sample, self._sample.encoding.codes(self._kept)
-        scales = sample.encoding, sample.units, sample.warp
+        scales = sample.encoding, sample.units, sample.normal_scores
         found = predict_by_effects(sample.effects(self._marks), self._views[1], codes, *scales)
-        self._fills[Kind("effects", True)].append(found[0][self.graded])
+        self._fills[Kind("effects", True)].append(found[0][self.scored])
         self._rare = found[1]
 
-    def single(self, is_warped: bool) -> Member:
-        if is_warped not in self._singles:
-            self._singles[is_warped] = self._sample.single(self._views[is_warped])
-        return self._singles[is_warped]
+    def single(self, on_normal_scores: bool) -> Member:
+        if on_normal_scores not in self._singles:
+            self._singles[on_normal_scores] = self._sample.single(self._views[on_normal_scores])
+        return self._singles[on_normal_scores]
 
     def fitted(self, kind: Kind, count: int, rng: np.random.Generator) -> tuple[Member, Array]:
         """A member with `count` clusters, and its fills, for `add`."""
-        member, view = self.single(kind.is_warped), self._views[kind.is_warped]
+        member, view = self.single(kind.on_normal_scores), self._views[kind.on_normal_scores]
         member = member.split(view, count, rng) if kind.name == "mixture" else member
-        warp = self._sample.warp if kind.is_warped else Warp({})
-        return member, predict(member, warp, view)[self.graded]
+        normal_scores = self._sample.normal_scores if kind.on_normal_scores else NormalScores({})
+        return member, predict(member, normal_scores, view)[self.scored]
 
     def add(self, kind: Kind, member: Member, fills: Array) -> None:
         self.members[kind].append(member)
@@ -75,20 +75,20 @@ class Trial:
 
     @cached_property
     def _cells(self) -> tuple[Array, ...]:
-        return np.nonzero(self.graded)
+        return np.nonzero(self.scored)
 
     def hidden(self, kinds: list[Kind]) -> Hidden:
         sample, (rows, columns), fills = self._sample, self._cells, self._table(kinds)
         owners, variances = sample.encoding.owners, sample.units.scales**2
         # A category counts for as much as one number, by its Brier score.
         shares = variances / np.bincount(owners, variances)[owners]
-        weights = shares[columns] / (1 + 1 / sample.cells.sites[self.graded])
+        weights = shares[columns] / (1 + 1 / sample.cells.sites[self.scored])
         # Weights that followed the hidden values would favour fills that are too small.
-        guesses = np.zeros(self.graded.shape)
-        warped = [kind.is_warped for kind in kinds]
-        guesses[self.graded] = fills[:, warped].mean(axis=1) if any(warped) else 0.0
-        slopes = sample.warp.slopes(guesses)[self.graded]
-        errors = fills - sample.cells.values[self.graded][:, None]
+        guesses = np.zeros(self.scored.shape)
+        of_scores = [kind.on_normal_scores for kind in kinds]
+        guesses[self.scored] = fills[:, of_scores].mean(axis=1) if any(of_scores) else 0.0
+        slopes = sample.normal_scores.slopes(guesses)[self.scored]
+        errors = fills - sample.cells.values[self.scored][:, None]
         return Hidden(rows, owners[columns], weights, slopes, errors)
 
     def mistakes(self, at: int, kinds: list[Kind], weights: Array) -> Array:

@@ -26,11 +26,11 @@ THOROUGH, _BRIEF = (60, 1e-5), (15, 1e-4)
 
 
 def _stage(
-    objective: Objective, start: Start, lam: float, limits: tuple[int, float]
+    objective: Objective, start: Start, lam: float, stopping: tuple[int, float]
 ) -> tuple[Start, float]:
     """Where a descent ends with the nuclear penalty `lam` for the objective's, and its loss."""
     stage = replace(objective, penalty_type=Nuclear, lam=lam)
-    end = lbfgs(stage, start.evaluate(stage), Progress(*limits, rough=True))
+    end = lbfgs(stage, start.evaluate(stage), Progress(*stopping, inexact=True))
     return Start.at(stage, end), end.value - stage.penalty.value(end.point.V, end.gram)
 
 
@@ -39,7 +39,7 @@ def _least_lam(objective: Objective, largest: float) -> float:
 
 
 def _continued(
-    objective: Objective, start: Start, lam: float, least: float, limits: tuple[int, float]
+    objective: Objective, start: Start, lam: float, least: float, stopping: tuple[int, float]
 ) -> tuple[Start, float]:
     """Stages below `lam`, and the last one's lam.
 
@@ -49,7 +49,7 @@ def _continued(
     loss = np.inf
     while lam > least:
         before, lam = loss, lam / _RATIO
-        start, loss = _stage(objective, start, lam, limits)
+        start, loss = _stage(objective, start, lam, stopping)
         if start.singular_values[-1] > 0 and 2 * loss > before:
             break
     return start, lam

@@ -182,7 +182,7 @@ def gauss_newton(objective: Objective, current: Evaluation, progress: Progress) 
     """Descend until `progress` says stop, or no damping helps. Every trial counts as a pass."""
     if not progress.running:
         return current
-    if current.slack:
+    if current.inexactness:
         current = objective.evaluate(current.point, current)
     progress.forget_trend()
     model, damping = _Model(objective, current.point.rank), _FIRST_DAMPING

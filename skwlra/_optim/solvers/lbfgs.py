@@ -78,8 +78,10 @@ def lbfgs(
     while progress.running and progress.n_iter < until:
         step = direction if length == 1 else length * direction
         point = objective.retraction(current.point, step)
-        slack = progress.slack(current, -length * slope / 2)
-        trial = objective.evaluate(point, current, measure=progress.wants_leverages, slack=slack)
+        inexactness = progress.inexactness(current, -length * slope / 2)
+        trial = objective.evaluate(
+            point, current, measure=progress.wants_leverages, inexactness=inexactness
+        )
         rise = objective.rise(current, trial, step)
         if not rise <= SUFFICIENT_DECREASE * length * slope:
             progress.record("lbfgs", objective, current, length)

@@ -1,4 +1,4 @@
-"""The monitor of a descent on an `Objective`, which also says how roughly rows may be solved."""
+"""The monitor of a descent on an `Objective`, which also says how inexactly rows may be solved."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from skwlra._utils.progress_bar import ProgressBar
 SUFFICIENT_DECREASE = 1e-4
 # Rows are solved only as well as the next step needs: to this share of its gain, and at first to
 # this share of the objective. The proof of convergence asks that this should end.
-_SLACK_SHARE, FIRST_SLACK, _LAST_ROUGH_PASS = 0.05, 0.02, 100
+_FORCING_TERM, FIRST_INEXACTNESS, _LAST_INEXACT_PASS = 0.05, 0.02, 100
 # In shares of `tol`.
-_FINAL_SLACK = 0.1
+_FINAL_INEXACTNESS = 0.1
 # Passes without a new low of the predicted decrease, once that is below rounding noise.
 _PATIENCE = 8
 # The mean loss that singular rows leave of an exact fit.
@@ -34,25 +34,27 @@ def shown_on(bar: ProgressBar, title: str, total: int | None = None) -> Listener
 
 class Progress(Monitor):
     def __init__(
-        self, max_iter: int, tol: float, listener: Listener | None = None, *, rough: bool = False
+        self, max_iter: int, tol: float, listener: Listener | None = None, *, inexact: bool = False
     ) -> None:
-        """A `rough` fit, such as a trial, may end on rows that are solved only to `tol`."""
-        self._final_slack = tol if rough else _FINAL_SLACK * tol
+        """An `inexact` fit, such as a trial, may end on rows that are solved only to `tol`."""
+        self._final_inexactness = tol if inexact else _FINAL_INEXACTNESS * tol
         super().__init__(max_iter, tol)
         self._listener = listener
-        self._lowest, self._stalled, self._slack = math.inf, 0, FIRST_SLACK
+        self._lowest, self._stalled, self._inexactness = math.inf, 0, FIRST_INEXACTNESS
 
     @property
     def wants_leverages(self) -> bool:
         """Whether the next pass should measure the metric's leverages, which soon settle."""
         return self.n_iter < 3 or self.n_iter % 8 == 0
 
-    def slack(self, at: Evaluation, decrease: float) -> float:
-        """How roughly the next pass may solve the rows, if it is to gain about `decrease`."""
-        ending = decrease <= self.tol * at.value or at.value == 0 or self.n_iter >= _LAST_ROUGH_PASS
-        wanted = self._final_slack if ending else _SLACK_SHARE * decrease / at.value
-        self._slack = min(self._slack, wanted)
-        return self._slack
+    def inexactness(self, at: Evaluation, decrease: float) -> float:
+        """How inexactly the next pass may solve the rows, if it is to gain about `decrease`."""
+        ending = (
+            decrease <= self.tol * at.value or at.value == 0 or self.n_iter >= _LAST_INEXACT_PASS
+        )
+        wanted = self._final_inexactness if ending else _FORCING_TERM * decrease / at.value
+        self._inexactness = min(self._inexactness, wanted)
+        return self._inexactness
 
     def record(
         self, stage: str, objective: Objective, at: Evaluation, learning_rate: float
@@ -82,6 +84,6 @@ class Progress(Monitor):
         )
         self.stop_if_below(left, objective.ordinary_part(at.value), objective.rounding_floor)
         if self.converged:
-            self._slack = min(self._slack, self._final_slack)
+            self._inexactness = min(self._inexactness, self._final_inexactness)
         self.converged |= self._stalled >= _PATIENCE
-        self.converged &= at.slack <= self._final_slack
+        self.converged &= at.inexactness <= self._final_inexactness

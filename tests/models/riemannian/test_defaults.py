@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
+from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WLRAImputer
 from tests.helpers import assert_close, fitted_matrix, planted, wlra
@@ -79,7 +80,7 @@ def test_banded_gaps_fit_from_nearly_every_seed():
         truth, rng = signal(seed, (80, 40))
         band = np.abs(np.arange(80)[:, None] / 80 - np.arange(40) / 40) < 0.2
         X = np.where(band, rng.normal(truth, 0.01), np.nan)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = RiemannianWLRA(3, lam=0, center=None, random_state=seed)
             errors.append(true_error(Drawn(X, None, truth, 3, {}), model))
     assert np.sum(np.array(errors) < 0.2) >= 7

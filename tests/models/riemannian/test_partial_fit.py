@@ -106,7 +106,7 @@ def test_early_rows_are_refitted_as_fit_would_and_then_let_go():
     # 20 entries for each of 12 × 3 unknowns
     enough = 10 * int(np.searchsorted(np.isfinite(X).sum(axis=1).cumsum(), 720) // 10 + 1)
     stream(model, X[50:enough], W[50:enough], size=10)
-    assert "early_rows" not in model._state
+    assert model._state["early_rows"] is None
     whole = wlra(tol=1e-10).fit(X[:enough], weights=W[:enough])
     assert_close(model.components_, whole.components_, 1e-4)
 

@@ -130,11 +130,11 @@ def test_a_stream_that_goes_on_from_a_fit_is_watched(kind):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_stream_stored_without_its_spread_is_watched():
-    folder = Path(__file__).parents[1] / "stored" / "format-1"
+    folder = Path(__file__).parents[2] / "stored" / "format-1"
     with np.load(folder / "data.npz") as data:
         X, W = data["X"], data["W"]
     stored = (folder / "stream.pickle").read_bytes()
-    assert "spread" not in pickle.loads(stored)._state["stream"]
+    assert pickle.loads(stored)._state["stream"]["spread"] is None
     assert warnings_of(X, W, model=pickle.loads(stored)) == []
     X[0, 0] = 1e6
     assert len(warnings_of(X[:1], W[:1], model=pickle.loads(stored))) == 1

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import isotonic_regression
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
@@ -153,7 +154,8 @@ def test_explained_variance_ratio_is_each_components_drop_in_residual(shape, pen
     A = (X - model.mean_ - model.row_offsets_[:, None]) / model.scale_
     Z, V = model.embedding_, model.components_
     losses = [np.nansum(W * (A - Z[:, :k] @ V[:k]) ** 2) for k in range(4)]
-    assert_allclose(model.explained_variance_ratio_, -np.diff(losses) / losses[0], rtol=1e-9)
+    drops = isotonic_regression(-np.diff(losses), increasing=False).x
+    assert_allclose(model.explained_variance_ratio_, drops / losses[0], rtol=1e-9)
 
 
 @each_shape

@@ -22,7 +22,7 @@ _LEAST_SLOPE, _MOST_SLOPE = 1e-3, 30.0
 # A step changes the slope by at most this share, and moves a limit by at most so many blurs.
 _SLOPE_STEP, _INTERCEPT_STEP = 0.3, 1.0
 # The usual choice for a robust t distribution (Lange, Little and Taylor, JASA 84, 1989).
-_FREEDOM = 4.0
+_DEGREES_OF_FREEDOM = 4.0
 # In deviations of a normal prior, for quadrature.
 _GRID = np.linspace(-6, 6, 121)
 _BYTES_PER_CELL = 150
@@ -128,7 +128,11 @@ class Dropout:
         assert curve is not None
         departures = self.intercepts - curve.height + self.slope * curve.levels
         squares = departures**2 + 1 / (bends + 1 / curve.spread)
-        return curve, departures, (_FREEDOM + 1) / (_FREEDOM * curve.spread + squares)
+        return (
+            curve,
+            departures,
+            (_DEGREES_OF_FREEDOM + 1) / (_DEGREES_OF_FREEDOM * curve.spread + squares),
+        )
 
     def log_prior(self, sums: Array) -> float:
         """What integrating over the intercepts adds to the evidence, by Laplace's method."""

@@ -14,7 +14,7 @@ from skwlra._data.opening import source_of
 from skwlra._data.scaling import CENTER, FACTOR
 from skwlra._models.bayes.likelihood.dropout import DROPPED, Dropout
 from skwlra._models.bayes.likelihood.limits import Limited
-from skwlra._models.bayes.likelihood.tails import Scales, Tails
+from skwlra._models.bayes.likelihood.tails import PrecisionFactors, Tails
 from skwlra._robust.annealing import next_temperatures
 from skwlra._utils.typing import Array
 
@@ -28,7 +28,7 @@ _FIRST_FACTOR = 0.1
 _LEAST_REMAINDER = 1e-6
 
 
-class Local(NamedTuple):
+class WorkingEntries(NamedTuple):
     """The Gaussian entries that stand in for some rows."""
 
     values: Array  # in the data's unit
@@ -40,7 +40,7 @@ class Local(NamedTuple):
         return replace(entries, values=self.values, weights=weights, sides=None)
 
 
-class Tally(NamedTuple):
+class LikelihoodSums(NamedTuple):
     """Sums over rows, of what the Gaussian entries do not tell."""
 
     bound: float
@@ -65,21 +65,21 @@ class Likelihood:
     def stored(self) -> dict[str, Any] | None:
         return {name: vars(part) for name, part in vars(self).items() if part} or None
 
-    def improved(self, tally: Tally) -> "Likelihood":
+    def improved(self, tally: LikelihoodSums) -> "Likelihood":
         return Likelihood(
             self.tails and Tails.best(tally.for_tails),
             self.dropout and self.dropout.stepped(tally.for_dropout),
         )
 
-    def settled(self, problem: UncertainRegression, entries: Entries) -> Local:
+    def settled(self, problem: UncertainRegression, entries: Entries) -> WorkingEntries:
         """From nothing. Each row stops by itself, so that it does not depend on the others."""
         local, temperatures = self._first(problem, entries)
-        result = Local(*(array.copy() for array in local))
+        result = WorkingEntries(*(array.copy() for array in local))
         rows, positions = np.arange(entries.shape[0]), np.arange(entries.size)
         before = np.full(entries.size, np.inf)
         for _ in range(_MOST_STEPS):
             lines = problem.solve(source_of(local.applied_to(entries))).lines
-            step = Step(self, problem, entries, local, lines, temperatures)
+            step = EntryPosteriors(self, problem, entries, local, lines, temperatures)
             local = step.renewed()
             result.values[positions], result.factors[positions] = local[:2]
             result.row_precisions[rows] = local.row_precisions
@@ -89,7 +89,9 @@ class Likelihood:
             if not going.any():
                 break
             kept = np.flatnonzero(entries.by_entry(going))
-            local = Local(local.values[kept], local.factors[kept], local.row_precisions[going])
+            local = WorkingEntries(
+                local.values[kept], local.factors[kept], local.row_precisions[going]
+            )
             rows, positions, before, temperatures = (
                 rows[going],
                 positions[kept],
@@ -99,7 +101,9 @@ class Likelihood:
             entries = entries.take_rows(np.flatnonzero(going))
         return result
 
-    def _first(self, problem: UncertainRegression, entries: Entries) -> tuple[Local, Array]:
+    def _first(
+        self, problem: UncertainRegression, entries: Entries
+    ) -> tuple[WorkingEntries, Array]:
         n_rows, factors = entries.shape[0], np.ones(entries.size)
         temperatures = np.ones(n_rows)
         if self.tails:
@@ -111,17 +115,19 @@ class Likelihood:
         if entries.sides is not None:
             factors[entries.sides != 0] = _FIRST_FACTOR
             factors[entries.sides == DROPPED] = _LEAST_REMAINDER
-        return Local(entries.values.astype(np.float64), factors, np.ones(n_rows)), temperatures
+        return WorkingEntries(
+            entries.values.astype(np.float64), factors, np.ones(n_rows)
+        ), temperatures
 
 
 @dataclass(frozen=True)
-class Step:
-    """The entries, seen from the posteriors that a `Local` has given their rows."""
+class EntryPosteriors:
+    """The entries, seen from the posteriors that a `WorkingEntries` has given their rows."""
 
     likelihood: Likelihood
     problem: UncertainRegression
     entries: Entries
-    local: Local
+    local: WorkingEntries
     rows: Gaussians
     temperatures: Array | None = None
 
@@ -161,7 +167,7 @@ class Step:
         return next_temperatures(self.temperatures, self._exact, self._exact_squares)
 
     @cached_property
-    def _scales(self) -> Scales:
+    def _scales(self) -> PrecisionFactors:
         assert self.likelihood.tails is not None
         known = self._exact, self._exact_squares, self.local.row_precisions
         return self.likelihood.tails.scales(*known, self.annealed)
@@ -172,7 +178,7 @@ class Step:
         columns = self.entries.indices[self.at_limits]
         return self.problem.scaling[columns, CENTER], self.problem.scaling[columns, FACTOR]
 
-    def _sites(self, local: Local) -> tuple[Array, Array]:
+    def _sites(self, local: WorkingEntries) -> tuple[Array, Array]:
         """Their standardised values, and their precisions."""
         at, (centers, factors) = self.at_limits, self._units
         return (local.values[at] - centers) * factors, local.factors[at] * self._read[1][at]
@@ -196,7 +202,7 @@ class Step:
             blurs[gaps] = dropout.slope**-2
         return Limited(*cavities, noises, limits, np.sign(sides).astype(np.float64), blurs)
 
-    def renewed(self) -> Local:
+    def renewed(self) -> WorkingEntries:
         values, factors, row_precisions = self.local
         values, factors, at = values.copy(), factors.copy(), self.at_limits
         if self.likelihood.tails:
@@ -213,12 +219,12 @@ class Step:
             centers, unit_factors = self._units
             values[at] = centers + (kept * old + taken * new) / (kept + taken) / unit_factors
             factors[at] = (kept + taken) / self._read[1][at]
-        return Local(values, factors, row_precisions)
+        return WorkingEntries(values, factors, row_precisions)
 
-    def tally(self, renewed: Local) -> Tally:
+    def tally(self, renewed: WorkingEntries) -> LikelihoodSums:
         """Beside the sums of the `renewed` entries. The squares are times the noise's precision."""
         tails, dropout, entries = self.likelihood.tails, self.likelihood.dropout, self.entries
-        tally = Tally(0.0, np.zeros(entries.n_columns), np.empty(0), np.empty(0))
+        tally = LikelihoodSums(0.0, np.zeros(entries.n_columns), np.empty(0), np.empty(0))
         if tails is not None:
             known = self._exact, self._exact_squares, self._scales
             tally = tally._replace(bound=tails.bound(*known), for_tails=tails.evidences(*known))

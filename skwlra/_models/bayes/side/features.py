@@ -80,7 +80,7 @@ class Features:
         """The mean squared length of a line of F."""
         return max(float(np.dot(*self.spectrum)) / self.matrix.shape[0], 1e-12)
 
-    def freedom(self, ridge: float) -> float:
+    def dof(self, ridge: float) -> float:
         values, repeats = self.spectrum
         return float(repeats @ (values / (values + ridge)))
 

@@ -41,7 +41,7 @@ def cold_prior(side: Side, deviations: Array, covariance_sum: Array) -> tuple[Li
     if alone.refitted(deviations, covariance_sum, 0.0)[1] > plain.divergence - _CHANCE:
         return Linear.of(term._replace(coefficients=0 * term.coefficients)), plain.prior.covariance
     # The coefficients are uncertain too, by about the mean leverage of a line that is left out.
-    leverage = min(term.features.freedom(term.ridge) / len(deviations), 0.99)
+    leverage = min(term.features.dof(term.ridge) / len(deviations), 0.99)
     return Linear.of(term), alone.covariance / (1 - leverage)
 
 

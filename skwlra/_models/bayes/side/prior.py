@@ -70,7 +70,7 @@ class Side:
         residuals = deviations - self.shifts
         for features, ridge, coefficients, shifts in self.terms:
             if (squares := np.vdot(coefficients @ precision, coefficients)) > 0:
-                ratio = size * features.freedom(ridge) / squares / features.size
+                ratio = size * features.dof(ridge) / squares / features.size
                 ridge = float(np.clip(ratio, _LEAST_RATIO, _MOST_RATIO)) * features.size
             step, moved = features.improved(coefficients, residuals, ridge, precision)
             terms.append(Term(features, ridge, coefficients + step, shifts + moved))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._backend.kernels.entrywise import Cells, add_expected_gradient
+from skwlra._backend.kernels.entrywise import CellDistribution, add_expected_gradient
 from skwlra._models.riemannian.paper.iteration import OVERFLOW_MESSAGE, EntrywiseSGD
 from skwlra._models.riemannian.paper.start import Point
 from skwlra._optim.stiefel import projection
@@ -38,7 +38,7 @@ def run_with_history(
     return SGDResult(*sgd.point(), history)
 
 
-def loss_and_gradient(cells: Cells, lambda_: float, point: Point) -> tuple[float, Point]:
+def loss_and_gradient(cells: CellDistribution, lambda_: float, point: Point) -> tuple[float, Point]:
     """F̂ and the Riemannian gradient of G, which is the expectation of (3.12)."""
     U, x, V = point
     by_U, by_x, by_V = gradient = np.zeros_like(U), np.zeros_like(x), np.zeros_like(V)

@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skwlra._backend.kernels.entrywise import Cells, pair_slots
+from skwlra._backend.kernels.entrywise import CellDistribution, pair_slots
 from skwlra._data.entries import Entries
 from skwlra._utils.typing import Array
 
 
-def weighted_cells(entries: Entries) -> Cells:
+def weighted_cells(entries: Entries) -> CellDistribution:
     """The entries of positive weight, with the weights normalised to sum to 1."""
     weights = np.ones(entries.size) if entries.weights is None else entries.weights
     kept = weights > 0
     relative = weights[kept] / weights.max()  # the plain sum may overflow
-    return Cells(
+    return CellDistribution(
         entries.row_indices()[kept],
         entries.indices[kept].astype(np.int64),
         entries.values[kept],
@@ -37,7 +37,10 @@ class AliasTable:
 
 
 def locate_samples(
-    samples: tuple[ArrayLike, ArrayLike], cells: Cells, shape: tuple[int, int], n_steps: int
+    samples: tuple[ArrayLike, ArrayLike],
+    cells: CellDistribution,
+    shape: tuple[int, int],
+    n_steps: int,
 ) -> Array:
     """The positions in `cells` of the user's (rows, cols)."""
     try:

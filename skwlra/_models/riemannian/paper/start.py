@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh
 from sklearn.utils.extmath import svd_flip
 
-from skwlra._backend.kernels.entrywise import Cells
+from skwlra._backend.kernels.entrywise import CellDistribution
 from skwlra._data.entries import Entries
 from skwlra._models.riemannian.paper.sampling import weighted_cells
 from skwlra._optim.stiefel import qf
@@ -57,7 +57,7 @@ def check_start(
     return qf(U), x, qf(V)
 
 
-def _filled_with_means(cells: Cells, shape: tuple[int, int]) -> LinearOperator:
+def _filled_with_means(cells: CellDistribution, shape: tuple[int, int]) -> LinearOperator:
     """The filled matrix, as a sparse one plus one of rank 1."""
     counts = np.bincount(cells.columns, minlength=shape[1])
     means = np.bincount(cells.columns, cells.values, shape[1]) / np.maximum(counts, 1)

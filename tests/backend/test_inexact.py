@@ -19,15 +19,15 @@ def value(case, scores):
 @each_weighting
 @pytest.mark.parametrize("k", [1, 8, 17, 64])
 @pytest.mark.parametrize("slack", [1e-2, 1e-5])
-def test_the_scores_are_within_the_slack_and_the_sums_are_theirs(slack, k, weighted, dtype):
+def test_the_scores_are_within_the_slack_and_the_sums_are_theirs(inexactness, k, weighted, dtype):
     case = ragged_case(k, dtype, weighted)
     best = twins.solve_rows(*case.problem)
-    scores, loss, products, totals = case.regression.rough_sums(
-        case.block, np.zeros_like(best), slack, with_totals=True
+    scores, loss, products, totals = case.regression.inexact_sums(
+        case.block, np.zeros_like(best), inexactness, with_totals=True
     )
     scores = scores.astype(np.float64)
     # The slack is an estimate, and no bound.
-    assert value(case, scores) <= value(case, best) * (1 + 3 * slack)
+    assert value(case, scores) <= value(case, best) * (1 + 3 * inexactness)
     twin_loss, twin_products, twin_sums = twins.sum_residuals(*case.data, case.design, scores)
     assert_close(loss, twin_loss, 10 * case.tolerance)
     assert_close(products, twin_products, 10 * case.tolerance)
@@ -37,23 +37,23 @@ def test_the_scores_are_within_the_slack_and_the_sums_are_theirs(slack, k, weigh
 def test_solved_rows_stay_solved():
     case = ragged_case(9, np.float64, True)
     best = twins.solve_rows(*case.problem)
-    scores, *_ = case.regression.rough_sums(case.block, best, 1e-2, with_totals=False)
+    scores, *_ = case.regression.inexact_sums(case.block, best, 1e-2, with_totals=False)
     assert_close(scores, best, 1e-10)
 
 
 @each_penalty
 def test_a_fit_by_rough_passes_ends_where_an_exact_one_does(penalty, monkeypatch):
     X, W = planted((400, 150), rank=8, noise=1.0)
-    calls, rough_sums = [], Regression.rough_sums
+    calls, inexact_sums = [], Regression.inexact_sums
 
     def counted(*arguments, **options):
         calls.append(1)
-        return rough_sums(*arguments, **options)
+        return inexact_sums(*arguments, **options)
 
     monkeypatch.setattr(Regression, "rough_sums", counted)
     monkeypatch.setattr(objective, "_LEAST_ROUGH_ENTRIES", 0)
-    rough = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
+    inexact = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
     assert calls
     monkeypatch.setattr(objective, "_LEAST_SLACK", np.inf)
     exact = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
-    assert rough.objective_ == pytest.approx(exact.objective_, rel=1e-4)
+    assert inexact.objective_ == pytest.approx(exact.objective_, rel=1e-4)

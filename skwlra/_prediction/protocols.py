@@ -1,0 +1,83 @@
+"""What a fitted model offers for any rows. The estimators' methods and the imputer use only this.
+
+A `weight_unit` turns the weights that a source stores into the user's: one number, or one for each
+column.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from skwlra._data.entries import Entries
+from skwlra._data.source import Source
+from skwlra._prediction.leave_one_out import Errors
+from skwlra._utils.typing import Array
+
+
+class RowModel(Protocol):
+    """A fitted model's answer to rows. It holds plain arrays, so it can be sent to workers."""
+
+    def transform(self, source: Source, weight_unit: float | Array) -> Any:
+        """Each row's scores, lazily if the source is lazy."""
+
+    def reconstruct(self, part: Source, weight_unit: float | Array) -> Array:
+        """The model's value for every cell of some rows in memory."""
+
+
+class PosteriorModel(RowModel, Protocol):
+    """A `RowModel` that also knows how uncertain it is. It models (x − `center`) / `scale`."""
+
+    @property
+    def center(self) -> Array: ...
+
+    @property
+    def scale(self) -> Array: ...
+
+    @property
+    def usual_weights(self) -> Array:
+        """Each column's mean training weight."""
+
+    def noise_variances(self, columns: Array, weights: Array | None) -> Array:
+        """Of new observations with these weights, or with the usual ones, for the scaled data."""
+
+    def explained_shares(self) -> Array:
+        """The share of each column's variance that it has in common with the rest of its row."""
+
+    def working(self, part: Source, weight_unit: float | Array) -> Source:
+        """The Gaussian entries that stand for the rows, with their limits and outliers."""
+
+    def errors_of(self, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+        """The function that predicts each entry from the rest of its row."""
+
+    def moments(self, part: Source, weight_unit: float | Array) -> tuple[Array, Array]:
+        """The mean and the variance of a new observation of every cell."""
+
+    def coordinates(self, part: Source, weight_unit: float | Array) -> Array:
+        """Scores whose distances are those of the rows' scaled signals."""
+
+    def draw(
+        self,
+        part: Source,
+        weight_unit: float | Array,
+        bounds: list[Array] | None,
+        rng: np.random.Generator,
+    ) -> Array:
+        """A new observation of every cell, within any `bounds` of the columns."""
+
+
+class Learner(Protocol):
+    """Fits further posteriors, for an estimator that compares or mixes several."""
+
+    @property
+    def holes_are_random(self) -> bool:
+        """Whether a hole says nothing of its value."""
+
+    def fit(self, source: Source, most_rank: int, max_iter: int, tol: float) -> PosteriorModel:
+        """A Gaussian model with column offsets. `vars` gives its state as plain arrays."""
+
+    def refit(self, source: Source, tol: float) -> PosteriorModel:
+        """A model with the settings of the fitted estimator, to no less than `tol`."""
+
+    def restored(self, state: dict[str, Any]) -> PosteriorModel:
+        """The model of which that is the state."""
