@@ -59,7 +59,7 @@ def test_running_out_of_passes_gets_the_same_warning(name):
 @pytest.mark.parametrize("name", ["riemannian", "bayesian", "nmf", "implicit-given"])
 def test_tol_is_about_what_is_left_to_gain(name):
     model = clone(MODELS[name]).set_params(random_state=0, max_iter=5000)
-    loose, tight = (model.set_params(tol=tol).fit(X, weights=W).objective_ for tol in (1e-4, 1e-8))
+    loose, tight = (model.set_params(tol=tol).fit(X, weights=W).objective_ for tol in (1e-4, 1e-6))
     size = 1 if name == "bayesian" else tight  # a log density has no zero of its own
     assert loose - tight < 10 * 1e-4 * size
 

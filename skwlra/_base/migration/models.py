@@ -25,6 +25,9 @@ def from_format_2(state: State) -> State:
 def posterior(old: State) -> State:
     """Its error bars had no calibration, and its draws came from Cholesky factors."""
     new = {name: value for name, value in old.items() if name != "reach"}
+    if tails := (old.get("likelihood") or {}).get("tails"):
+        tails = {"dof": tails["freedom"], "row_shape": tails["row_shape"]}
+        new["likelihood"] = old["likelihood"] | {"tails": tails}
     return (
         {"likelihood": None}
         | new

@@ -66,6 +66,9 @@ def survey(
     tasks = (delayed(judge)(laws, seed, estimator) for seed in seeds)
     for done, found in enumerate(Parallel(jobs, return_as="generator")(tasks), start=1):
         results += found
+        for result in found:  # a long run may be interrupted
+            if result.faults:
+                print(result.law, result.describe("; ".join(result.faults)), file=sys.stderr)
         if done % 25 == 0:
             broken = sum(bool(result.faults) for result in results)
             print(f"{done} of {len(seeds)} problems, {broken} failures", file=sys.stderr)
