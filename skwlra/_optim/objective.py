@@ -192,8 +192,8 @@ class Objective:
         if inexactness or not self.loss.is_squared:  # reweighting always gains from a start
             if guesses is None and not self.source.is_lazy:
                 guesses = np.zeros((n_rows, regression.size), self.source.dtype)
-            inexact = inexactness, guesses, self.offsets.fits_columns
-            sums = (batch or self.source).sum(_inexact_pass, regression, whitening, *inexact)
+            settings = inexactness, guesses, self.offsets.fits_columns
+            sums = (batch or self.source).sum(_inexact_pass, regression, whitening, *settings)
         else:
             sums = (batch or self.source).sum(_exact_pass, regression, whitening)
         share = 1.0 if batch is None else batch.shape[0] / n_rows

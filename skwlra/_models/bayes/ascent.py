@@ -12,7 +12,7 @@ from skwlra._models.bayes.components import (
     keep_components,
     reliabilities,
     with_features,
-    without_single_column_components,
+    without_single_row_components,
 )
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.refactoring import refactorings
@@ -35,7 +35,7 @@ _MOST_MOMENTUM = 0.9
 _CALM = 3e-4
 # The pattern of entries is tried sooner, since it may save components that would be dropped.
 _READY, _PATTERN_SWEEPS = 3e-3, 4
-_DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _SINGLE_COLUMN_SWEEPS = 3, 8, 8, 12
+_DROPPING_SWEEPS, _ADDING_SWEEPS, _REFACTORING_SWEEPS, _SINGLE_ROW_SWEEPS = 3, 8, 8, 12
 
 
 def _first_rank(data: Data) -> int:
@@ -119,7 +119,7 @@ class _RankAdaptiveAscent(_Ascent):
     def _jump(self, settled: bool) -> bool:
         moves = (
             self._use_pattern,
-            self._drop_single_column_components,
+            self._drop_single_row_components,
             self._refactor,
             self._drop,
             self._add,
@@ -166,14 +166,14 @@ class _RankAdaptiveAscent(_Ascent):
         self._may_use_pattern = False
         return self._try(with_features(self.state, self._data.pattern_groups()), _PATTERN_SWEEPS)
 
-    def _drop_single_column_components(self, settled: bool) -> bool:
+    def _drop_single_row_components(self, settled: bool) -> bool:
         if self._examined_rank == self.state.rank or not (settled or self.gain <= _CALM):
             return False
         self._examined_rank, fewer = (
             self.state.rank,
-            without_single_column_components(self._data, self.state),
+            without_single_row_components(self._data, self.state),
         )
-        return fewer is not None and self._try(fewer, _SINGLE_COLUMN_SWEEPS)
+        return fewer is not None and self._try(fewer, _SINGLE_ROW_SWEEPS)
 
     def _refactor(self, settled: bool) -> bool:
         if self.state.row_side or self.state.column_side:  # it knows only the plain model

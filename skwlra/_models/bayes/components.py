@@ -29,7 +29,7 @@ _FIRST_PRECISION = 10.0
 # every component. So the start is first refined under level weights.
 _LEVEL_SWEEPS = 5
 # A row with this leverage has a component to itself.
-_OWNER = 0.8
+_SOLE_LEVERAGE = 0.8
 
 
 def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
@@ -178,24 +178,26 @@ def keep_components(data: Data, state: State, kept: int) -> State:
     )
 
 
-def _owners(
+def _high_leverage_rows(
     part: Source, problem: UncertainRegression, likelihood: Likelihood, inverse: Array
 ) -> tuple[int, Array]:
     """How many rows own a component, by the `inverse` of all rows' scatter, and the others'."""
     working = source_of(likelihood.settled(problem, part.entries).applied_to(part.entries))
     means = problem.solve(working, covariances=False).lines.means - problem.prior_mean
     scores = means[:, : problem.rank]
-    others = means[np.sum((scores @ inverse) * scores, axis=1) <= _OWNER]
+    others = means[np.sum((scores @ inverse) * scores, axis=1) <= _SOLE_LEVERAGE]
     return len(means) - len(others), others.T @ others
 
 
-def without_single_column_components(data: Data, state: State) -> State | None:
+def without_single_row_components(data: Data, state: State) -> State | None:
     """Under Student's noise, without the components that only copy the noise of a single row."""
     if not (state.likelihood and state.likelihood.tails and state.rank):
         return None
     n_rows, rank = data.rows.shape[0], state.rank
     inverse = np.linalg.pinv(n_rows * state.row_scatter[:rank, :rank], hermitian=True)
-    sums = data.rows.sum_parts(_owners, row_problem(data, state), state.likelihood, inverse)
+    sums = data.rows.sum_parts(
+        _high_leverage_rows, row_problem(data, state), state.likelihood, inverse
+    )
     count, scatter = int(sums[0]), sums[1] / n_rows
     if not 0 < count <= min(rank, n_rows // 4):
         return None

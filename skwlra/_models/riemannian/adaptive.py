@@ -136,9 +136,9 @@ def adaptive(
     if latest is current and not is_estimate:
         point, expected = _step(objective, rule, current, metric)
     while True:
-        inexact = current.inexactness and progress.inexactness(current, expected)
+        allowed = current.inexactness and progress.inexactness(current, expected)
         trial = objective.evaluate(
-            point, latest, measure=progress.wants_leverages, inexactness=inexact
+            point, latest, measure=progress.wants_leverages, inexactness=allowed
         )
         if is_estimate:
             is_estimate, at_start = False, point is current.point

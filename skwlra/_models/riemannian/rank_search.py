@@ -55,8 +55,8 @@ class RankSearch:
             return lams, min(lams, key=lambda lam: pooled(lam).hidden.mean())
         below = [other for other in self._tried if other < rank]
         first = self._tried[max(below)][1] if below else None
-        inexact = coarse_path(self._trials, self._scales, rank, first).best_of_path()
-        path = LamPath(self._trials, self._folds, self._scales, rank).walk(inexact, is_local=True)
+        coarse = coarse_path(self._trials, self._scales, rank, first).best_of_path()
+        path = LamPath(self._trials, self._folds, self._scales, rank).walk(coarse, is_local=True)
         best = path.best()
         values = sorted({*path.lams, best, *[0.0] * self._unpenalised}, reverse=True)
         return {lam: float(lam * problem.lam_unit) for lam in values}, best
