@@ -20,9 +20,8 @@ from skwlra._base.warnings import usual_limits, warn_unless_converged
 from skwlra._data.entries import Entries, find_keys
 from skwlra._data.input import is_lazy, read_cells, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
-from skwlra._models.bayes.ascent import ascend
+from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.calibration import calibrate
-from skwlra._models.bayes.conclusion import conclude
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
@@ -30,6 +29,7 @@ from skwlra._models.bayes.learner import BayesLearner
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
+from skwlra._models.bayes.summary import summarize
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.pattern import stored_pattern
@@ -245,14 +245,14 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             )
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
-            state = ascend(data, bound, monitor, rng, bar)
+            state = maximize_elbo(data, bound, monitor, rng, bar)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
-            found = conclude(source, data, state, rank or max(state.rank, 1))
+            found = summarize(source, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)
         with np.errstate(over="ignore"):
             noise_variance = posterior.scale**2 / posterior.weight_factors
-        self._adopt(
+        self._set_fitted(
             X,
             found.factors,
             monitor,

@@ -9,13 +9,14 @@ from sklearn.utils import Tags
 from skwlra._base.estimator import LowRankModel, loaded_rows
 from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
+from skwlra._base.state import training_state
 from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.input import is_lazy, read_cells, read_sample_weight, refuse_lazy
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Source
 from skwlra._models.implicit.confidence import Confidence, positive
 from skwlra._models.implicit.descent import Spectrum, TighteningProgress, descend, model_of
 from skwlra._models.implicit.model import ClickModel
-from skwlra._models.implicit.neighbours import Neighbours, co_counts, head_of, regress
+from skwlra._models.implicit.neighbours import Neighbours, co_counts, popular_columns, regress
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.popularity import Popularity
 from skwlra._models.implicit.scoring import Recommender
@@ -36,10 +37,6 @@ from skwlra._utils.typing import Array, Seed
 
 # Below this tolerance a fit needs float64.
 _PRECISE = 1e-6
-
-
-def _weight_sums(block: Block) -> tuple[Array]:
-    return (block.own_entries.column_sums(block.own_entries.user_weights()),)
 
 
 class ImplicitWLRA(RankingMixin, LowRankModel):
@@ -201,7 +198,7 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
             progress = TighteningProgress(max_iter, tol, shown_on(bar, "fitting", max_iter))
             at = descend(objective, start, progress)
             model = model_of(at.point.V, lam, confidence, source.dtype)
-            self._adopt_fit(X, source, counts, model, tuned, progress)
+            self._set_fit(X, source, counts, model, tuned, progress)
         warn_unless_converged(self, progress)
         return self
 
@@ -210,7 +207,7 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
         """The objective accounts for the cells that are not stored, so they are not read."""
         return "missing"
 
-    def _adopt_fit(
+    def _set_fit(
         self,
         X: Any,
         source: Source,
@@ -219,32 +216,26 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
         tuned: Tuned | None,
         progress: Progress,
     ) -> None:
-        neighbours, mean_weights = None, None
+        neighbours = None
         if tuned and tuned.blend:
-            head = head_of(counts)
+            head = popular_columns(counts)
             neighbours = vars(
                 Neighbours(head, regress(co_counts(counts, head), tuned.blend[0]), tuned.blend[1])
             )
-        if source.is_weighted:
-            [sums], sizes = counts.sum(_weight_sums), counts.column_counts
-            mean_weights = np.where(
-                sizes > 0, sums / np.maximum(sizes, 1), sums.sum() / counts.size
-            )
         scores, popularity = model.transform(source, source.weight_unit), Popularity.of(counts)
         if tuned and self.n_components == self.lam == self.confidence == "auto":
-            popularity = popularity.up_to(np.asarray((scores**2).sum(axis=1) ** 0.5))
+            popularity = popularity.scaled_to_rows(np.asarray((scores**2).sum(axis=1) ** 0.5))
         zeros = np.zeros(source.shape[1], source.dtype)
         loadings = Loadings(model.components, zeros, zeros + 1, len(model.components))
-        self._adopt(
+        self._set_fitted(
             X,
             Factors(loadings, scores, model.singular_values),
             progress,
             {
-                "mean_weights": mean_weights,
-                "usual_weight": 1.0 if mean_weights is None else float(np.median(mean_weights)),
+                **training_state(counts),
                 "neighbours": neighbours,
                 "popularity": vars(popularity),
-                "pattern": vars(Pattern.of(counts)),
+                "pattern": vars(Pattern.of(counts)),  # even of Dask, for the neighbours
             },
             singular_values_=model.singular_values,
             lam_=model.lam,

@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -105,7 +105,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         The fitted linear model. Its columns are those of X without free text and identifiers. An
         unordered category has an indicator for all levels but the most common, and a blended model
         has one for all levels from the 17th on. In a table with limits, a log-normal column is
-        replaced by its logarithms.
+        replaced by its logarithms. Its error bars are calibrated only with `sample_posterior`.
     mixture_weight_ : float
         The share of the fills that does not come from `estimator_`.
     indicator_features_ : ndarray of int
@@ -177,7 +177,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             )
         self._check_sampling(estimator)
         estimator = clone(estimator).set_output(transform="default")
-        if estimator.random_state is None:
+        if estimator.get_params().get("random_state", 0) is None:
             estimator.set_params(random_state=self.random_state)
         return estimator
 
@@ -274,16 +274,15 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         data = (
             screened(source, encoding, learner) if blends else Screened(source, source, None, None)
         )
-        ranges = Ranges.of(data.values, faint_is_missing=bool(learner) and not blends)
+        ranges = Ranges.of(data.values, low_values_missing=bool(learner) and not blends)
         layout = Layout.learnt(categories, ranges, most, columns_of(X))
         expanded = (
             data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled
         )
         if self.estimator is None and encoding.is_nominal.any():
             model.set_params(tol=INDICATOR_TOL)  # indicators are far from Gaussian anyway
-        if learner:
-            model._calibrates = bool(self.sample_posterior)  # only draws use the error bars
-        fit_model(model, expanded)
+        with _calibrating(model, bool(self.sample_posterior)):  # only draws use the error bars
+            fit_model(model, expanded)
         if blends:
             posterior: Any = model._row_model
             learner = model._learner()  # now with what the fit has decided
@@ -450,6 +449,16 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         names = super().get_feature_names_out(input_features)
         indicators = [f"missingindicator_{name}" for name in names[self.indicator_features_]]
         return np.array([*names[self._state["kept_features"]], *indicators], dtype=object)
+
+
+@contextmanager
+def _calibrating(model: Any, wanted: bool) -> Iterator[None]:
+    """Tell a `BayesianWLRA`, for one fit, whether to check its error bars on hidden entries."""
+    model._calibrates = wanted
+    try:
+        yield
+    finally:
+        del model._calibrates
 
 
 def _can_blend(learner: Learner | None) -> bool:

@@ -198,17 +198,17 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         ):
             warn_if_unconnected(source)
             result = fit(source, settings, rng, bar)
-        self._adopt_fit(X, result, settings)
+        self._set_fit(X, result, settings)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
         warn_unless_converged(self, result.descent.monitor, remedy)
         return self
 
-    def _adopt_fit(self, X: Any, result: NMFFit, settings: NMFSettings) -> None:
+    def _set_fit(self, X: Any, result: NMFFit, settings: NMFSettings) -> None:
         model, measured, descent = result.model, result.measured, result.descent
         source, history = descent.problem.source, descent.monitor.history()
         objectives = history["objective"] / source.size * measured.unit**2
         expected = result.expected_chi2 * np.maximum(measured.counts, 1) / source.size
-        self._adopt(
+        self._set_fitted(
             X,
             Factors(model.loadings, result.contributions, result.sizes),
             descent.monitor,

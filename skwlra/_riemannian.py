@@ -264,7 +264,7 @@ class RiemannianWLRA(RiemannianModel):
         self : RiemannianWLRA
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
-        settings = check_settings(self.get_params(deep=False))
+        settings = check_settings(vars(self))
         return self._fit(X, y, weights, settings, check_checkpoint(checkpoint, settings))
 
     def _fit(self, X: Any, y: Any, weights: Any, settings: Settings, file: Any) -> Self:
@@ -275,7 +275,7 @@ class RiemannianWLRA(RiemannianModel):
         ):
             earlier = self._earlier_fit(source.shape[1]) if settings.warm_start else None
             result = fit(source, settings, earlier, rng, bar, file)
-            self._adopt_fit(X, result, settings)
+            self._set_fit(X, result, settings)
         return self
 
     @available_if(_can_stream)
@@ -315,7 +315,7 @@ class RiemannianWLRA(RiemannianModel):
         >>> model.n_samples_seen_, int(model.components_.argmax())
         (1000, 1)
         """
-        settings = check_settings(self.get_params(deep=False))
+        settings = check_settings(vars(self))
         settings = replace(settings, first_batch=True)
         refuse_lazy(X, "X")
         refuse_lazy(weights, "weights")
@@ -329,9 +329,9 @@ class RiemannianWLRA(RiemannianModel):
                 return self
             stream, factors, progress = stream.advance(self._row_model, batch, weight_unit)
             if result := stream.refit(batch, settings, self.random_state):
-                self._adopt_fit(None, result, settings, stream)
+                self._set_fit(None, result, settings, stream)
                 return self
-        self._adopt_solved(
+        self._set_solved(
             None,
             factors,
             progress,

@@ -156,7 +156,7 @@ class RiemannianWLRACV(RiemannianModel):
         ranks = _candidates("n_components", self.n_components, check_integer)
         lams = _candidates("lam", self.lam, partial(check_number, zero=True))
         extremes = {"n_components": ranks[-1] if ranks else 1, "lam": lams[0] if lams else "auto"}
-        parameters = self.get_params(deep=False) | extremes | {"warm_start": False}
+        parameters = vars(self) | extremes | {"warm_start": False}
         settings = check_settings(parameters)
         cv, rng = check_cv(self.cv), make_generator(self.random_state)
         with (
@@ -173,9 +173,7 @@ class RiemannianWLRACV(RiemannianModel):
             settings = replace(settings, rank=choice.rank)
             chosen = replace(settings, lam=choice.lam)
             result = fit(source, chosen, None, make_generator(self.random_state), bar)
-            self._adopt_fit(
-                X, result, settings, cv_results_=choice.results, best_index_=choice.index
-            )
+            self._set_fit(X, result, settings, cv_results_=choice.results, best_index_=choice.index)
         return self
 
 

@@ -64,7 +64,7 @@ class NonnegativeRegression(Regression):
             return None
         return _ZeroFilled(self.scaling, self.design, self.ridge, self._padded_design)
 
-    def _values(self, block: Block) -> Any:
+    def _value_matrix(self, block: Block) -> Any:
         return block.own_entries.values.reshape(len(block.rows), -1)
 
     def _column_squares(self, values: Any) -> Array:
@@ -73,7 +73,7 @@ class NonnegativeRegression(Regression):
     def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
         if self._is_plain(block):
             weight, factors = self.scaling[0, WEIGHT], self.scaling[:, FACTOR]
-            values = self._values(block)
+            values = self._value_matrix(block)
             gram = pack(weight * self.design.T @ self.design)[None]
             sides = values @ (self.design * (weight * factors)[:, None])
             squares = weight * self._column_squares(values) @ factors**2
@@ -100,7 +100,7 @@ class NonnegativeRegression(Regression):
         value = self._solve(block, scores, inexact)
         if self._is_plain(block):
             factors, weights = self.scaling[:, [FACTOR]], self.scaling[:, [WEIGHT]]
-            sides = weights * factors * (self._values(block).T @ scores)
+            sides = weights * factors * (self._value_matrix(block).T @ scores)
             return Alternated(scores, value, weights * pack(scores.T @ scores), sides)
         parts = (
             UncertainDesign.certain(scores[span]).column_sums(
@@ -136,7 +136,7 @@ class _ZeroFilled(NonnegativeRegression):
     def _is_plain(self, block: Block) -> bool:
         return True
 
-    def _values(self, block: Block) -> Any:
+    def _value_matrix(self, block: Block) -> Any:
         entries = block.own_entries
         return csr_array((entries.values, entries.indices, entries.indptr), entries.shape)
 

@@ -39,7 +39,7 @@ class _RowsNotKeptError(AttributeError, ValueError):
 class LowRankModel(
     StoredMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
 ):
-    """A fitted matrix of low rank. A subclass adds `_row_model`, and a `fit` that `_adopt`s."""
+    """A fitted matrix of low rank. A subclass adds `fit` and `_row_model`."""
 
     # Requested by default: a model that silently lost its weights would be wrong.
     __metadata_request__fit: ClassVar = {"weights": True}
@@ -98,7 +98,7 @@ class LowRankModel(
         # A lazy array refers to files and workers, and a pickle has to outlive those.
         return {name: value for name, value in super().__getstate__().items() if not is_lazy(value)}
 
-    def _adopt(
+    def _set_fitted(
         self,
         X: Any,
         factors: Factors,

@@ -90,7 +90,7 @@ class RankingMixin:
         if not (stored := self._state["pattern"]) or not hasattr(self, "embedding_"):
             raise ValueError(
                 "This model does not hold its training rows, so it cannot take their positions: it "
-                "comes from partial_fit, a Dask array or an earlier release. Pass the rows "
+                "comes from partial_fit, a Dask array or skwlra 0.1.0. Pass the rows "
                 "themselves, as in recommend(X[rows])."
             )
         positions = read_positions(rows, "rows", self.n_samples_seen_)

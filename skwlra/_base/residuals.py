@@ -77,7 +77,7 @@ class ResidualsMixin(ABC):
                 shares = read_sample_weight(sample_weight, source.shape[0], X)
             cap = left_out.robust_cap(source) if self._state["is_robust"] else np.inf
             sums = source.stack_parts(2, left_out.sums, cap)
-            error, mass = np.asarray((sums * (shares / shares.max())[:, None]).sum(axis=0))
+            error, mass = np.asarray((sums * shares[:, None]).sum(axis=0))
         if mass == 0:
             raise ValueError(
                 "X has no observed entry in a row with a positive sample_weight, so there is "

@@ -2,6 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
+from skwlra._data.source import Block, Source
+from skwlra._prediction.pattern import stored_pattern
+from skwlra._utils.typing import Array
+
 # Raise it, and add a step to `migrate`, whenever the layout of any estimator's state changes.
 FORMAT = 3
 
@@ -17,3 +23,17 @@ COMMON_STATE: dict[str, Any] = {
     "limits": None,  # one of each column's detection limits, or NaN
     "pattern": None,  # the fields of a `Pattern`, for `recommend`
 }
+
+
+def _weight_sums(block: Block) -> tuple[Array]:
+    return (block.own_entries.column_sums(block.own_entries.user_weights()),)
+
+
+def training_state(source: Source) -> dict[str, Any]:
+    """The keys of `COMMON_STATE` that follow from the training data, at the cost of a pass."""
+    state: dict[str, Any] = {"pattern": stored_pattern(source)}
+    if source.is_weighted:
+        [sums], counts = source.sum(_weight_sums), source.column_counts
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / source.size)
+        state |= {"mean_weights": means, "usual_weight": float(np.median(means))}
+    return state

@@ -31,15 +31,15 @@ def _checked(scores: Array) -> Array:
 
 @dataclass(frozen=True)
 class RidgeModel:
-    """Everything that rows are solved against. The first three fields are fitted attributes."""
+    """The `RowModel` of orthonormal components. The first three fields are fitted attributes."""
 
     components: Array
     mean: Array
     scale: Array
-    unit: float
+    unit: float  # rows are solved as (x − mean) / (scale·unit), which is of size one
     ridge: Array  # infinite for a component that the penalty removed
     row_ridge: float | None  # None without row offsets
-    weight_factors: Array
+    weight_factors: Array  # turn each column's weights into the ones beside which `ridge` counts
     loss: Loss
 
     @property
@@ -110,7 +110,7 @@ class RidgeModel:
         return self.in_data_units(regression.solve(block))
 
     def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
-        """For `LeftOut`. `noise` is the variance of √w·r, in the solvers' units."""
+        """For `LeaveOneOut`. `noise` is the variance of √w·r, in the solvers' units."""
         regression = self.regression(weight_unit, np.dtype(np.float64))
         units = self.scale.astype(np.float64) * self.unit
 

@@ -12,11 +12,11 @@ from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
+from skwlra._base.state import training_state
 from skwlra._data.output import as_dense
 from skwlra._optim.losses import Squared
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.loadings import Factors
-from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from tests.helpers import planted
 
@@ -36,9 +36,8 @@ def ridge_model(components):
 
 
 class FilledSVD(ResidualsMixin, RankingMixin, LowRankModel):
-    def __init__(self, n_components=2, *, absent=None, n_jobs=None, random_state=None):
-        self.n_components, self.absent = n_components, absent
-        self.n_jobs, self.random_state = n_jobs, random_state
+    def __init__(self, n_components=2, *, absent=None, n_jobs=None):
+        self.n_components, self.absent, self.n_jobs = n_components, absent, n_jobs
 
     def fit(self, X, y=None, *, weights=None):
         rank, monitor = self.n_components, Monitor(max_iter=1, tol=0.0)
@@ -51,7 +50,7 @@ class FilledSVD(ResidualsMixin, RankingMixin, LowRankModel):
             model = ridge_model(axes[:rank])
             scores = model.transform(source, source.weight_unit)
             factors = Factors(model.loadings, scores, np.linalg.norm(scores, axis=0))
-            self._adopt(X, factors, monitor, {"noise": noise, "pattern": stored_pattern(source)})
+            self._set_fitted(X, factors, monitor, {"noise": noise} | training_state(source))
         return self
 
     @property

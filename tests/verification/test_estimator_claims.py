@@ -14,7 +14,6 @@ from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._data import standardization
 from skwlra._data.opening import source_of
 from skwlra._models.bayes import sweep
-from skwlra._models.bayes.conclusion import posterior_of
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.likelihood import limits
 from skwlra._models.bayes.likelihood.tails import Tails
@@ -22,6 +21,7 @@ from skwlra._models.bayes.noise import column_noise
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.prior import fit_prior
 from skwlra._models.bayes.side.features import Features
+from skwlra._models.bayes.summary import posterior_of
 from skwlra._models.implicit.confidence import Confidence
 from skwlra._models.riemannian import adaptive
 from skwlra._models.riemannian.batches import EqualBatches, GrowingBatches

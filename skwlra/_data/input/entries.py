@@ -141,6 +141,7 @@ def _check_weights(strip: Strip, weights: Array, labels: Labels) -> float:
 
 
 def _store_weights(weights: Array, exponent: int, out: Array) -> None:
+    """Write weights·2^−exponent to `out`, and never a zero."""
     # What overflows here is stored again in a better unit.
     with np.errstate(over="ignore", under="ignore"):
         out[:] = np.ldexp(weights.astype(np.float64), -exponent) if exponent else weights

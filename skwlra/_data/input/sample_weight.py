@@ -34,4 +34,4 @@ def read_sample_weight(sample_weight: Any, n_rows: int, X: Any = None) -> Array:
         )
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some row a positive weight.")
-    return weights
+    return weights / weights.max()  # so that no sum of them overflows

@@ -44,7 +44,7 @@ def _first_rank(data: Data) -> int:
     return min(wanted, _MOST_AT_FIRST, _MOST_UNKNOWNS * size // (m + n))
 
 
-def ascend(
+def maximize_elbo(
     data: Data, most_rank: int, monitor: Monitor, rng: np.random.Generator, bar: ProgressBar
 ) -> State:
     """The best state that is found. The history has a row for each sweep, even an undone one."""

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.source import Source
-from skwlra._models.bayes.ascent import ascend
-from skwlra._models.bayes.conclusion import posterior_of
+from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.data import Data, prepare
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.summary import posterior_of
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 
@@ -40,4 +40,6 @@ class BayesLearner:
 
 
 def _fitted(data: Data, rank: int, monitor: Monitor) -> Posterior:
-    return posterior_of(data, ascend(data, rank, monitor, np.random.default_rng(0), ProgressBar(0)))
+    return posterior_of(
+        data, maximize_elbo(data, rank, monitor, np.random.default_rng(0), ProgressBar(0))
+    )

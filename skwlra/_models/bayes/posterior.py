@@ -53,7 +53,7 @@ class Posterior:
     side: dict[str, Any] | None = None  # the fields of a `RowSide`
     calibration: tuple[float, ...] = (1.0, 1.0)  # the fields of a `Calibration`
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
-    symmetric_draws: bool = True  # whether draws use symmetric roots of covariances, or Cholesky's
+    symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
     @property
     def _columns(self) -> Gaussians:
@@ -146,7 +146,7 @@ class Posterior:
     def errors_of(
         self, weight_unit: float | Array, ordinary: tuple[Array, Array] | None = None
     ) -> Callable[[Entries], Errors]:
-        """For `LeftOut`. The deviations leave out a row's own level, so that a noisy row shows."""
+        """For `LeaveOneOut`. The deviations omit a row's own level, so that a noisy row shows."""
         common, likelihood = self._problem(weight_unit), Likelihood.of(self.likelihood)
         design = common.design()
 

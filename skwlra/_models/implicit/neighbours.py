@@ -21,7 +21,7 @@ _DENSE = 0.02
 _SINGLE_CONDITION = 1e4
 
 
-def head_of(source: Source) -> Array:
+def popular_columns(source: Source) -> Array:
     counts = source.column_counts
     popular = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
     return np.sort(popular[counts[popular] > 0])

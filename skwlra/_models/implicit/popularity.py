@@ -27,7 +27,7 @@ class Popularity:
         shares = counts.column_counts / counts.size
         return cls(shares, float(np.linalg.norm(shares)))
 
-    def up_to(self, lengths: Array) -> "Popularity":
+    def scaled_to_rows(self, lengths: Array) -> "Popularity":
         """It tops a row up to nearly the shortest of the training rows' predictions."""
         known = lengths[lengths > 0]
         length = max(float(np.quantile(known, _SHORTEST)) if len(known) else 0.0, self.length)

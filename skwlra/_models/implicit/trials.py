@@ -11,7 +11,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.source import Source
 from skwlra._models.implicit.confidence import Confidence
 from skwlra._models.implicit.descent import Spectrum, axes, descend, model_of
-from skwlra._models.implicit.neighbours import Neighbours, co_counts, head_of, regress
+from skwlra._models.implicit.neighbours import Neighbours, co_counts, popular_columns, regress
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.popularity import Popularity
 from skwlra._models.implicit.scoring import scorer_of
@@ -96,7 +96,7 @@ class RankingFold:
 
     @cached_property
     def _head(self) -> Array:
-        return head_of(self._train)
+        return popular_columns(self._train)
 
     @cached_property
     def _co_counts(self) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from skwlra._data.source import Block, Source
 from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, count_range
 from skwlra._models.implicit.descent import Spectrum, axes
-from skwlra._models.implicit.neighbours import head_of
+from skwlra._models.implicit.neighbours import popular_columns
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.trials import Candidate, RankingFold, Setting, n_alive
 from skwlra._optim.solvers.progress import shown_on
@@ -190,7 +190,7 @@ class Tuner:
 
     def _blended(self, best: Candidate) -> Candidate:
         # The noise in a column's co-counts, which grows with the columns that predict it.
-        ridge = 2 * float(np.sqrt(self._counts.column_counts[head_of(self._counts)].sum()))
+        ridge = 2 * float(np.sqrt(self._counts.column_counts[popular_columns(self._counts)].sum()))
         even = self._along(
             best._replace(share=_SHARES[0], ridge=ridge),
             lambda candidate, sign: candidate._replace(ridge=candidate.ridge / 2**sign),

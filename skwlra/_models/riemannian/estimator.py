@@ -81,7 +81,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
         scales = self.scale_.astype(np.float64) * unit
         return TrustedRange.of_components(source, centers, scales, variances)
 
-    def _adopt_solved(
+    def _set_solved(
         self,
         X: Any,
         factors: SolvedFactors,
@@ -98,7 +98,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
             "is_robust": not model.loss.is_squared,
             "usual_weight": 1 / float(np.median(model.weight_factors)),
         }
-        self._adopt(
+        self._set_fitted(
             X,
             factors,
             progress,
@@ -178,7 +178,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
                 warn_if_unconnected(source)
             yield source
 
-    def _adopt_fit(
+    def _set_fit(
         self,
         X: Any,
         result: Fit,
@@ -191,7 +191,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
         weighted = (
             self._state["mean_weights"] is not None if before else objective.source.is_weighted
         )
-        self._adopt_solved(
+        self._set_solved(
             X,
             replace(result.factors, scores=None) if settings.first_batch else result.factors,
             progress,

@@ -201,7 +201,11 @@ class Ensemble:
     def _extrapolation(
         self, entries: Entries, linear: Array, posterior: PosteriorModel, weight_unit: float | Array
     ) -> Array:
-        """Normal scores end at the training range. The linear model says what lying beyond adds."""
+        """What entries beyond the training range add to the fills of models on normal scores.
+
+        Those scores end at the range. So this is the linear fill less that from clipped entries,
+        times each column's weight on such models, times its `linear_merit`.
+        """
         of_scores = sum(
             (each.weight for each in self.members if each.on_normal_scores), self.effect_weights
         )

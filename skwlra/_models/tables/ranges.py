@@ -56,7 +56,7 @@ class Ranges:
     is_binary: Array
 
     @classmethod
-    def of(cls, source: Source, *, faint_is_missing: bool) -> "Ranges":
+    def of(cls, source: Source, *, low_values_missing: bool) -> "Ranges":
         minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(_extremes))
         least, counts = -minus_least, source.column_counts
         spans, known = np.where(least < greatest, greatest - least, 1.0), counts >= _LEAST_ENTRIES
@@ -64,7 +64,7 @@ class Ranges:
         stds = spans * np.sqrt(np.maximum(squares - means**2, 0))
         found = source.sum(_near_ends, np.stack([least, greatest]), _NEAR * stds)
         at_ends, near_ends = np.split(np.array(found), 2)
-        varies, exact = known & (least < greatest), (limited <= 0) & (not faint_is_missing)
+        varies, exact = known & (least < greatest), (limited <= 0) & (not low_values_missing)
         floor, ceiling = exact & (near_ends >= np.maximum(PILE * counts, _LEAST_PILE))
         is_binary = varies & exact & (at_ends.sum(axis=0) == counts) & (counts >= 2 * _LEAST_PILE)
         is_whole = known & exact & (fraction == 0)

@@ -18,7 +18,9 @@ from skwlra._data.input import read_sample_weight
     ],
 )
 def test_weights_become_float64(sample_weight, expected):
-    assert_array_equal(read_sample_weight(sample_weight, 2), np.array(expected), strict=True)
+    assert_array_equal(
+        read_sample_weight(sample_weight, 2), np.array(expected) / max(expected), strict=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def _chi_squared(block: Block, offsets: Array, scores: Array, design: Array) -> 
     return (float(np.sum((np.sqrt(entries.user_weights()) * errors) ** 2)),)
 
 
-def _summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
+def _part_summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
     """The R of the rows' factors, the weighted residual without and with the components, χ², the
     number of rows, the limited cells, and whether any of all `n_rows` is outlying."""
     inferred, rank = posterior.infer(part, part.weight_unit, covariances=False), posterior.rank
@@ -194,7 +194,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
     )
 
 
-class Conclusion(NamedTuple):
+class FitSummary(NamedTuple):
     posterior: Posterior
     factors: Factors
     explained_variance_ratio: Array
@@ -204,13 +204,13 @@ class Conclusion(NamedTuple):
     limited: LimitedCells
 
 
-def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion:
+def summarize(source: Source, data: Data, state: State, width: int) -> FitSummary:
     """With `width` components, for all of X."""
     posterior, dtype, unit = posterior_of(data, state), source.dtype, data.standardization.unit
     if data.features[0] is not None:
         source = posterior.with_features(source, data.features[0])
     n_rows = data.rows.shape[0]
-    summaries = source.map_parts(_summary, posterior, unit, n_rows)
+    summaries = source.map_parts(_part_summary, posterior, unit, n_rows)
     triangles, losses, chi2, *by_part, outlying = zip(*summaries, strict=True)
     if any(outlying):
         sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
@@ -247,7 +247,7 @@ def conclude(source: Source, data: Data, state: State, width: int) -> Conclusion
         source, posterior.center, posterior.scale, posterior.explained_shares()
     )
     limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
-    return Conclusion(
+    return FitSummary(
         replace(posterior, trusted_range=vars(trusted_range)),
         factors,
         shares.astype(dtype),
