@@ -1,4 +1,8 @@
-"""numba's cache of compiled code, made to outlive damaged files and a full disk."""
+"""numba's cache of compiled code, made to outlive damaged files and a full disk.
+
+numba has no public way to replace its cache, so this rests on its private classes. `pyproject.toml`
+therefore bounds numba's version, and `tests/utils/test_compile_cache.py` checks each name in use.
+"""
 
 import pickle
 import zlib

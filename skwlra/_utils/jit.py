@@ -1,4 +1,4 @@
-"""The one way in which kernels are compiled."""
+"""The decorators that compile all numba kernels, with the same options and one cache on disk."""
 
 import hashlib
 from collections.abc import Callable

@@ -1,7 +1,9 @@
-"""The cache of compiled code heals itself."""
+"""The cache of compiled code heals itself, and numba still has what it rests on."""
 
 import errno
+import inspect
 import os
+from unittest import mock
 
 import numba
 import pytest
@@ -29,6 +31,43 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     return tmp_path
+
+
+CHANGED = (
+    f"numba {numba.__version__} has changed the private cache interface that "
+    "skwlra/_utils/compile_cache.py and jit.py use. Adapt them before raising numba's upper bound "
+    "in pyproject.toml"
+)
+
+
+@pytest.mark.parametrize(
+    ("path", "parameters"),
+    [
+        ("_cache.__init__", ["py_func"]),
+        ("_cache.save_overload", ["sig", "data"]),
+        ("_cache._cache_file.flush", []),
+        ("_cache._cache_file.load", ["key"]),
+        ("_cache._cache_file.save", ["key", "data"]),
+    ],
+)
+def test_numba_has_the_private_methods_in_use(folder, path, parameters):
+    found = numba.njit(cache=True)(new_kernel().py_func)
+    for name in path.split("."):
+        assert hasattr(found, name), f"{CHANGED}: a dispatcher has no {path}."
+        found = getattr(found, name)
+    signature = inspect.signature(found)
+    assert list(signature.parameters) == parameters, f"{CHANGED}: {path} takes {signature}."
+
+
+def test_numba_saves_and_loads_through_the_replaced_cache(folder):
+    """Setting an attribute that numba no longer reads would raise nothing."""
+    first, second = new_kernel(), new_kernel()
+    for halved, method in (first, "save"), (second, "load"):
+        files = halved._cache._cache_file
+        with mock.patch.object(files, method, wraps=getattr(files, method)) as spy:
+            halved(3)
+        assert spy.called, f"{CHANGED}: _cache._cache_file.{method} is not called."
+    assert second.stats.cache_hits, f"{CHANGED}: saved code is not loaded."
 
 
 DAMAGE = {
