@@ -10,7 +10,7 @@ from skwlra._backend.clusters import Cells
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
-from skwlra._models.tables.mixture import nearest, partition
+from skwlra._models.tables.kmeans import nearest, partition
 from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
 

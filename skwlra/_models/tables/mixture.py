@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._backend.clusters import Cells, Clusters
+from skwlra._models.tables.kmeans import nearest, partition
 from skwlra._utils.typing import Array
 
 # In rows, what the pooled covariance counts for in a cluster's: so many, and so many a column.
@@ -15,26 +16,10 @@ _PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN = 2.0, 0.5
 # Added to a cluster's variances. Without the second, clusters would form around single levels.
 _FLOOR, _LEVEL_FLOOR = 1e-3, 0.2
 # EM that stops early fills as well as EM that has converged.
-_STEPS, _MORE_STEPS, _LLOYD_STEPS, _BOOTSTRAP_STEPS = 10, 4, 5, 12
+_STEPS, _MORE_STEPS, _BOOTSTRAP_STEPS = 10, 4, 12
 _MANY_COLUMNS = 50
 # The gain in log density for each cell.
 _SETTLED = 3e-5
-
-
-def partition(points: Array, count: int, rng: np.random.Generator) -> Array:
-    """The centres after a few steps of k-means. Rough ones differ more, which helps."""
-    centers = points[rng.choice(len(points), count, replace=False)]
-    for _ in range(_LLOYD_STEPS):
-        members = nearest(points, centers) == np.arange(count)[:, None]
-        sizes = members.sum(axis=1, keepdims=True)
-        centers = np.where(sizes > 0, members @ points / np.maximum(sizes, 1), centers)
-    return centers
-
-
-def nearest(points: Array, centers: Array) -> Array:
-    distances = np.sum(centers**2, axis=1) - 2 * points @ centers.T
-    # Whole-number tables have exact ties, which rounding must not decide.
-    return np.argmax(distances <= distances.min(axis=1, keepdims=True) + 1e-8, axis=1)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
-"""The user's features of rows or columns, as a matrix of numbers of about unit size."""
+"""Side information on rows or columns as a design matrix.
+
+Numbers are standardised, and unordered categories are one-hot encoded.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
+from sklearn.preprocessing import OneHotEncoder
 
-from skwlra._data.categories import Categories
+from skwlra._data.categories import FOREIGN, Categories
 from skwlra._data.input import column_labels, read_features, unlisted
 from skwlra._data.input.columns import columns_of
 from skwlra._data.source import Source
@@ -81,12 +85,13 @@ class FeatureReader:
         parts = [
             np.clip(np.nan_to_num((numbers - self.centers) * self.factors), -_FARTHEST, _FARTHEST)
         ]
-        for at, levels in categories.levels.items():
-            if at not in categories.ordered:
-                parts[0][:, at] = 0
-                rows = np.flatnonzero(numbers[:, at] >= 0)
-                cells = np.full(len(rows), np.sqrt(2)), (rows, numbers[rows, at].astype(int))
-                parts.append(csr_array(cells, (length, len(levels))))
+        if nominal := [at for at in categories.levels if at not in categories.ordered]:
+            parts[0][:, nominal] = 0
+            known = [np.arange(len(categories.levels[at])) for at in nominal]
+            encoder = OneHotEncoder(categories=known, handle_unknown="ignore")
+            codes = np.floor(np.nan_to_num(numbers[:, nominal], nan=FOREIGN))
+            indicators = encoder.set_output(transform="default").fit_transform(codes)
+            parts.append(np.sqrt(2) * csr_array(indicators))
         parts.append(np.ones((length, 1)))
         # Indicators stay sparse, since a category may have any number of levels.
         return hstack(parts, format="csr") if any(map(issparse, parts)) else np.hstack(parts)
