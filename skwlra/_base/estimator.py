@@ -15,9 +15,9 @@ from skwlra._base.migration import StoredMixin
 from skwlra._base.reading import check_absent, feature_attributes
 from skwlra._base.state import COMMON_STATE
 from skwlra._base.warnings import MissingWeightsWarning, warn_if_limits_are_unmarked
+from skwlra._data.input import check_column_order, column_labels
 from skwlra._data.input.absent import has_absent_cells
 from skwlra._data.input.cells import read_cells
-from skwlra._data.input.frames import check_column_order, column_labels
 from skwlra._data.input.matrix import is_lazy
 from skwlra._data.opening import open_source
 from skwlra._data.source import Source

@@ -1,6 +1,8 @@
-"""A frame's columns of labels as numbers, and back.
+"""Ordinal encoding of a frame's categorical columns, and decoding after imputation.
 
-Each label becomes its position among the column's *levels*. The frame is then read like any other.
+Each label becomes its position among the column's *levels*, and a date becomes seconds. The frame
+is then read like any other. Unlike `OrdinalEncoder`, this takes labels of mixed types, keeps the
+order of an ordered category, and leaves identifiers and free text out.
 """
 
 import math
@@ -9,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._data.input.columns import Columns, Labelled
+from skwlra._data.imputed import with_labels, with_values
+from skwlra._data.input.columns import Column, Columns, Labelled
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -29,7 +32,7 @@ def _number(label: Any) -> float:
 
 def _labelled(columns: Columns, at: int, marker: float | None) -> Labelled:
     """A label that spells the `marker` is a hole."""
-    column = columns.labelled(at)
+    column = columns[at].labelled()
     if marker is None:
         return column
     is_hole = np.array([*(_number(label) == marker for label in column.labels), True])
@@ -71,7 +74,7 @@ class Categories:
         found, names = cls({}, [], []), list(columns.frame.columns) if columns else []
         for at, name in enumerate(names):
             assert columns is not None
-            if (kind := columns.kind(at)) not in ("real", "whole"):
+            if (kind := columns[at].kind) not in ("real", "whole"):
                 column = _labelled(columns, at, marker) if kind == "labels" else None
                 if column and (levels := _levels(column, name, argument)):
                     found.levels[at] = levels
@@ -101,8 +104,8 @@ class Categories:
                 f"{argument} must be a DataFrame, as in fit, where column {min(self.positions)} "
                 f"held no numbers. Got {type(X).__name__}."
             )
-        numbers = {at: np.where(columns.holes(at), np.nan, FOREIGN) for at in self.skipped}
-        numbers |= {at: columns.seconds(at) for at in self.dates}
+        numbers = {at: np.where(columns[at].holes, np.nan, FOREIGN) for at in self.skipped}
+        numbers |= {at: columns[at].seconds() for at in self.dates}
         for at, levels in self.levels.items():
             column = _labelled(columns, at, marker)
             places = {label: place for place, label in enumerate(levels)}
@@ -111,16 +114,16 @@ class Categories:
         fraction = 0.25 if marker is not None and marker % 1 == 0.5 else 0.5
         return columns.with_numbers({at: codes + fraction for at, codes in numbers.items()})
 
-    def decoded(self, columns: Columns, at: int, holes: Array, filled: Array) -> Any:
-        """One column of the frame, with the `filled` values or codes in its holes."""
+    def decoded(self, column: Column, holes: Array, filled: Array) -> Any:
+        """The native series, with the `filled` values or codes in its holes."""
+        if (at := column.at) in self.skipped:
+            if column.holes.any():
+                warn_caller(
+                    f"Column {column.frame.columns[at]!r} keeps its holes. Dates, free text, "
+                    "identifiers and columns that had no label in fit cannot be filled.",
+                    UserWarning,
+                )
+            return column.series
         if at in self.levels:
-            return columns.with_labels(at, holes, self.levels[at], filled[holes].astype(np.int64))
-        if at not in self.skipped:
-            return columns.with_values(at, holes, filled)
-        if columns.holes(at).any():
-            warn_caller(
-                f"Column {columns.frame.columns[at]!r} keeps its holes. Dates, free text, "
-                "identifiers and columns that had no label in fit cannot be filled.",
-                UserWarning,
-            )
-        return columns.unchanged(at)
+            return with_labels(column, holes, self.levels[at], filled[holes].astype(np.int64))
+        return with_values(column, holes, filled[holes])

@@ -1,11 +1,12 @@
 """Reading what users pass. Nothing outside this package looks at their types."""
 
 from skwlra._data.input.absent import has_absent_cells
+from skwlra._data.input.alignment import check_column_order
 from skwlra._data.input.bounds import read_bounds
 from skwlra._data.input.cells import read_cells, read_positions
 from skwlra._data.input.entries import nothing_observed, read_entries
 from skwlra._data.input.features import read_features, unlisted
-from skwlra._data.input.frames import axis_labels, check_column_order, column_labels
+from skwlra._data.input.labels import axis_labels, column_labels
 from skwlra._data.input.limits import read_masks
 from skwlra._data.input.marker import read_marker
 from skwlra._data.input.matrix import (

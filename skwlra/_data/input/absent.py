@@ -1,12 +1,13 @@
 """Sparse input whose absent cells are zeros."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_dataframe
 from scipy.sparse import csr_array, issparse
 
+from skwlra._data.input.dtypes import leaves_out
 from skwlra._data.input.frames import unwrap_frame
 from skwlra._data.input.matrix import Matrix, is_lazy, read_data
 from skwlra._utils.memory import check_result_fits
@@ -17,11 +18,8 @@ def has_absent_cells(X: Any) -> bool:
 
     A sparse frame with a fill value other than NaN does say.
     """
-    if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
-        return X.size > 0 and all(
-            isinstance(dtype, pandas.SparseDtype) and pandas.isna(dtype.fill_value)
-            for dtype in X.dtypes
-        )
+    if is_pandas_dataframe(X):
+        return X.size > 0 and all(leaves_out(dtype, np.nan) for dtype in X.dtypes)
     return issparse(getattr(X, "_meta", None) if is_lazy(X) else X)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from skwlra._data.input.frames import check_paired, frame_axes
+from skwlra._data.input.alignment import check_paired
+from skwlra._data.input.labels import frame_axes
 from skwlra._data.input.matrix import read_data, refuse_lazy
 
 

@@ -1,11 +1,14 @@
-"""The names by which errors point at an argument and its cells."""
+"""The row and column labels of frames, by which error messages point at a cell."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from narwhals.stable.v2.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 
-_AXES = ("row", "column")
+from skwlra._data.input.dtypes import is_frame
+
+AXES = ("row", "column")
 
 
 @dataclass(frozen=True)
@@ -21,38 +24,34 @@ class Labels:
 
     def position(self, axis: int, index: int) -> str:
         label = "" if self.axes[axis] is None else f" ({self.label(axis, index)!r})"
-        return f"{_AXES[axis]} {index + self.origin[axis]}{label}"
+        return f"{AXES[axis]} {index + self.origin[axis]}{label}"
 
     def label(self, axis: int, index: int) -> Any:
         label = self.axes[axis][index]
         return label.item() if isinstance(label, np.number) else label
 
 
-def check_same_labels(X: Labels, weights: Labels) -> None:
-    """Refuse frames that pandas would align differently than their positions do."""
-    for axis, (expected, found) in enumerate(zip(X.axes, weights.axes, strict=True)):
-        # A lone row or column of weights serves all of X's, whatever it is called.
-        if expected is None or found is None or len(found) == 1:
-            continue
-        if (index := first_difference(expected, found)) is not None:
-            raise ValueError(
-                f"The {_AXES[axis]} labels of {weights.name} differ from those of {X.name}: "
-                f"{_AXES[axis]} {index} is {weights.label(axis, index)!r} in {weights.name} "
-                f"and {X.label(axis, index)!r} in {X.name}. Give both the same labels in the "
-                f"same order, or pass {weights.name}.to_numpy() to pair them by position."
-            )
-
-
-def first_difference(expected: Any, found: Any) -> int | None:
-    """The first position at which two sequences of labels of one length differ."""
-    if hasattr(expected, "equals") and expected.equals(found):
+def column_labels(data: Any) -> list[str] | None:
+    """A frame's column labels as text, or None for anything else."""
+    if not is_frame(data):
         return None
-    pairs = enumerate(zip(expected, found, strict=True))
-    return next((index for index, pair in pairs if not _is_same_label(*pair)), None)
+    is_arrow = hasattr(type(data), "column_names")
+    return list(map(str, data.column_names if is_arrow else data.columns))
 
 
-def _is_same_label(left: Any, right: Any) -> bool:
-    try:
-        return left is right or bool(left == right) or bool(left != left and right != right)
-    except TypeError:  # pandas.NA has no truth value
-        return False
+def frame_axes(data: Any) -> tuple[Any, Any]:
+    """The row and column labels of a frame or a Series as they are, and None where it has none."""
+    if is_pandas_dataframe(data) or is_pandas_series(data):
+        return data.index, data.columns if data.ndim == 2 else None
+    names = column_labels(data)
+    return None, None if names is None else np.array(names, dtype=object)
+
+
+def axis_labels(data: Any) -> tuple[Any, Any]:
+    """The same, with None for labels that only count from zero."""
+    rows, columns = (None if is_default_index(axis) else axis for axis in frame_axes(data))
+    return rows, columns
+
+
+def is_default_index(axis: Any) -> bool:
+    return hasattr(axis, "equals") and axis.equals(get_pandas().RangeIndex(len(axis)))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_polars_lazyframe
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from skwlra._data.input.alignment import check_same_labels
 from skwlra._data.input.dense import as_array, read_dense
 from skwlra._data.input.frames import unwrap_frame
-from skwlra._data.input.labels import Labels, check_same_labels
+from skwlra._data.input.labels import Labels
 from skwlra._data.input.sparse import read_sparse
 from skwlra._utils.memory import check_shape_fits
 
@@ -96,7 +98,7 @@ def refuse_lazy(data: Any, name: str, where: str = "here") -> None:
             "loaded whole. The estimators take Dask arrays in fit, transform and score. "
             f"If it fits in memory, pass {name}.compute()."
         )
-    if (polars := sys.modules.get("polars")) and isinstance(data, polars.LazyFrame):
+    if is_polars_lazyframe(data):
         raise ValueError(f"{name} is a polars LazyFrame. Pass {name}.collect().")
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from skwlra._data.input.alignment import check_paired
 from skwlra._data.input.dense import REAL_KINDS, as_array, read_objects
-from skwlra._data.input.frames import check_paired, frame_axes
+from skwlra._data.input.labels import frame_axes
 from skwlra._utils.typing import Array
 
 

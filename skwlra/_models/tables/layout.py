@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.categories import Categories
-from skwlra._data.input.columns import Columns, in_other_form
+from skwlra._data.imputed import in_fitted_type, joined
+from skwlra._data.input.columns import Columns
+from skwlra._data.input.dtypes import kind_of
 from skwlra._data.source import Source
 from skwlra._models.tables.draws import OneHotGroup
 from skwlra._models.tables.encoding import Encoding
@@ -20,8 +22,8 @@ def _typed_whole(columns: Columns | None, count: int, *, objects: bool = True) -
     """A few served objects may be whole by chance, so only those of the training rows count."""
     if columns is None:
         return np.zeros(count, bool)
-    counted = (objects or columns.type_of(at) != "object" for at in range(count))
-    return np.array([own and columns.kind(at) == "whole" for at, own in enumerate(counted)])
+    kinds = (columns[at].kind for at in range(count)) if objects else map(kind_of, columns.dtypes)
+    return np.array([kind == "whole" for kind in kinds])
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,15 @@ class Layout:
         ranges = replace(
             ranges, is_rounded=ranges.is_rounded | typed, is_whole=ranges.is_whole | typed
         )
-        types = {columns.library: list(map(columns.type_of, range(count)))} if columns else {}
+        types = (
+            {columns.library: [columns[at].stored_type for at in range(count)]} if columns else {}
+        )
         return cls(categories, ranges, most_indicators, types)
 
     def passing(self, columns: Columns, empty: Array) -> "Layout":
         """With those columns passed through that were `empty` in fit, and now hold no numbers."""
         known = self.categories
-        more = [at for at in map(int, empty) if columns.kind(at) not in ("real", "whole")]
+        more = [at for at in map(int, empty) if columns[at].kind not in ("real", "whole")]
         skipped = sorted({*known.skipped, *more})
         layout = replace(self, categories=replace(known, skipped=skipped))
         vars(layout)["encoding"] = self.encoding  # the model's columns stay as they are
@@ -112,14 +116,10 @@ class Layout:
     ) -> Any:
         """The filled frame, or for another library's output an array of objects."""
         filled, holes = filler.completed(source), holes_of(source.entries)
-        decode = self.categories.decoded
-        arrays = [decode(columns, at, holes[:, at], filled[:, at]) for at in filler.kept]
-        if types := self.types.get(columns.library):
-            arrays = [
-                columns.in_type(at, array, types[at])
-                for at, array in zip(filler.kept, arrays, strict=True)
-            ]
+        arrays, types = [], self.types.get(columns.library)
+        for at in filler.kept:
+            column = columns[at]
+            array = self.categories.decoded(column, holes[:, at], filled[:, at])
+            arrays.append(in_fitted_type(column, array, types[at]) if types else array)
         arrays += [holes[:, at].astype(filled.dtype) for at in filler.indicated]
-        if library == columns.library:
-            return columns.joined(arrays, names)
-        return in_other_form([columns.as_objects(array) for array in arrays], names, library)
+        return joined(columns, arrays, names, library)

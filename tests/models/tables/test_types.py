@@ -105,3 +105,24 @@ def test_the_marker_is_a_hole_among_labels(labels):
     filled = imputer(missing_values=-9).fit_transform(frame)["c"].cat.codes
     assert set(filled) == {0, 1}
     assert np.mean(filled == (x > 0)) > 0.9
+
+
+@pytest.mark.parametrize("names", [[1, 0], [(1, 2), (1, 3)]], ids=["numbers", "tuples"])
+def test_repeated_row_labels_and_column_labels_that_are_no_text_are_taken(names):
+    frame = pd.DataFrame({"x": x, "word": WORDS}, index=np.arange(80) // 2)
+    filled = imputer().fit_transform(frame.set_axis(names, axis=1))
+    pd.testing.assert_frame_equal(
+        filled.set_axis(frame.columns, axis=1), imputer().fit_transform(frame)
+    )
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_nan_is_a_hole_in_a_served_column_of_labels(library):
+    model = imputer(library.__name__).fit(library.DataFrame({"x": x, "word": WORDS}))
+    assert model.transform(library.DataFrame({"x": [2.0], "word": [np.nan]}))["word"][0] == "up"
+
+
+def test_numbered_levels_stay_numbers_beside_served_text():
+    model = imputer().fit(pd.DataFrame({"x": x, "c": pd.Categorical(np.where(x > 0, 7, 8))}))
+    filled = model.transform(pd.DataFrame({"x": [2.0, 2.0], "c": ["new", None]}))
+    assert filled["c"].tolist() == ["new", 7]
