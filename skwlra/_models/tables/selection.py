@@ -117,7 +117,7 @@ class _Stacking:
         for kind, own in zip(self.kinds, weights.T, strict=True):
             members = [each for trial in self.trials for each in trial.members[kind]]
             members = members if kind.name == "mixture" else members[:1]
-            if own.any():
+            if members and own.any():
                 share = own / len(members)
                 weighted += [WeightedMember(share, kind.on_normal_scores, each) for each in members]
 
