@@ -51,7 +51,7 @@ CHANGED = (
     ],
 )
 def test_numba_has_the_private_methods_in_use(folder, path, parameters):
-    found = numba.njit(cache=True)(new_kernel().py_func)
+    found = numba.njit(cache=True)(lambda: None)
     for name in path.split("."):
         assert hasattr(found, name), f"{CHANGED}: a dispatcher has no {path}."
         found = getattr(found, name)
