@@ -102,5 +102,5 @@ def _sizes(measured: Measured, centered: bool, needs: Array) -> Array:
     # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
     shrunk = np.minimum(precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(dof, 1)))
     sizes = sizes * (shrunk / sizes) ** needs
-    # A constant column has one more entry, of the usual size.
-    return np.where(usable, sizes, np.median(sizes[usable]) / np.sqrt(1 + dof))
+    # A constant column gets the mean deviation that one more entry of the usual size would give.
+    return np.where(usable, sizes, np.median(sizes[usable]) / (1 + dof))

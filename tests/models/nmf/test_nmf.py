@@ -23,6 +23,8 @@ from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
 from verification.benchmarks.suites.sources import matched, planted_sources
 
 X, W, G, F = planted_sources(150, 14, 3, seed=0)
+# At full rank all entries are fitted exactly, and the faint term of the gaps falls very slowly.
+MAY_NOT_CONVERGE = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def nmf(rank=3, **parameters):
@@ -163,7 +165,7 @@ def test_the_form_of_the_input_does_not_matter(form):
 
 
 @pytest.mark.parametrize("case", DEGENERATE)
-@pytest.mark.parametrize("lam", [0, 0.1, "auto"])
+@pytest.mark.parametrize("lam", [0, 0.1, pytest.param("auto", marks=MAY_NOT_CONVERGE)])
 def test_degenerate_data_gives_finite_factors(case, lam):
     data, rank = DEGENERATE[case](np.abs(X[:20, :6]))
     fitted = nmf(rank, lam=lam).fit(data)

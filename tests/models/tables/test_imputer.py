@@ -237,7 +237,7 @@ def test_draws_are_seeded_and_go_on_after_a_pickle():
 def test_bounded_draws_are_like_the_free_draws_that_fall_inside():
     data = planted((600, 4), 1, noise=2)[0]
     sampler, rows = imputer(sample_posterior=True).fit(data), np.full((6000, 4), np.nan)
-    free = sampler.transform(rows)[:, 0]
+    free = pickle.loads(pickle.dumps(sampler)).transform(rows)[:, 0]  # from the same replicate
     sampler.set_params(min_value=[0, 1e4, 3, 1e300], max_value=[4, np.inf, 3, np.inf])
     inside, in_the_tail, fixed, beyond = sampler.transform(rows).T
     assert 0 < inside.min() < inside.max() < 4
