@@ -153,8 +153,9 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
     __metadata_request__transform: ClassVar = _OF_ROWS
     __metadata_request__score: ClassVar = _OF_ROWS
 
-    # An estimator that wraps this one, and asks for no error bar, may turn it off.
-    _calibrates = True
+    # The imputer turns these off during its fit, if it needs no error bar, and if some columns are
+    # indicators, which have no unit in common with the others.
+    _calibrates = _has_related_columns = True
 
     def __init__(
         self,
@@ -241,7 +242,13 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
                 for axis, features in enumerate((row_features, column_features))
             )
             data = prepare(
-                source, center, noise, robust=robust, low=low, features=(of_rows, of_columns)
+                source,
+                center,
+                noise,
+                robust=robust,
+                low=low,
+                related=self._has_related_columns,
+                features=(of_rows, of_columns),
             )
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
@@ -301,6 +308,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             noise=getattr(self, "noise_", self.noise),
             is_robust=self.loss == "student",
             holes_are_random=self.missingness == "random",
+            related=self._has_related_columns,
             max_iter=self.max_iter,
             tol=self.tol,
         )

@@ -236,7 +236,8 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
             check_absent(estimator, X, source, inside=self)
-            state, weight = self._fit_models(estimator, source, categories, X, n_clusters, rng)
+            with _told_of_table(estimator, categories, draws=bool(self.sample_posterior)):
+                state, weight = self._fit_models(estimator, source, categories, X, n_clusters, rng)
         has_holes = _exact_counts(source) < source.shape[0]
         state |= {
             "format": FORMAT,
@@ -281,8 +282,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         )
         if self.estimator is None and encoding.is_nominal.any():
             model.set_params(tol=INDICATOR_TOL)  # indicators are far from Gaussian anyway
-        with _calibrating(model, bool(self.sample_posterior)):  # only draws use the error bars
-            fit_model(model, expanded)
+        fit_model(model, expanded)
         if blends:
             posterior: Any = model._row_model
             learner = model._learner()  # now with what the fit has decided
@@ -452,13 +452,14 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
 
 
 @contextmanager
-def _calibrating(model: Any, wanted: bool) -> Iterator[None]:
-    """Tell a `BayesianWLRA`, for one fit, whether to check its error bars on hidden entries."""
-    model._calibrates = wanted
+def _told_of_table(model: Any, categories: Categories, *, draws: bool) -> Iterator[None]:
+    """For one fit, tell a `BayesianWLRA` what its matrix does not show."""
+    model._calibrates = draws  # nothing else uses the error bars
+    model._has_related_columns = not categories.positions
     try:
         yield
     finally:
-        del model._calibrates
+        del model._calibrates, model._has_related_columns
 
 
 def _can_blend(learner: Learner | None) -> bool:

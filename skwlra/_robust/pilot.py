@@ -12,7 +12,7 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._robust.scale import NoiseScale
 from skwlra._robust.weights import WEIGHT_CAP, levelled
-from skwlra._robust.winsorizing import winsorized_columns, winsorized_residuals
+from skwlra._robust.winsorizing import median_deviations, winsorized_columns, winsorized_residuals
 from skwlra._utils.typing import Array
 
 # A round can divide the variance by about 30, so these reach the rounding error of float64.
@@ -86,4 +86,5 @@ def without_outliers(source: Source, model_of: Callable[[Source], PilotModel]) -
     if level is not source:
         best = _anneal(model, source, scale, strength, best.fit.state, best.variance)
     deviations = np.sqrt(np.maximum(best.by_column, best.variance))
+    deviations = np.maximum(deviations, median_deviations(source, best.fit.regression))
     return source.transformed(winsorized_residuals, best.fit.regression, deviations)

@@ -63,6 +63,19 @@ def warn_if_mostly_tied(source: Source) -> None:
         )
 
 
+def median_deviations(source: Source, regression: Any) -> Array:
+    """Each long column's deviation of √w·r, by its median, and zero for a short one.
+
+    A robust fit may ignore a column that is far larger than the rest. Most of a column is not wild.
+    """
+    entries = sampled_entries(source)
+    values, weights = standardized(entries, regression.scaling)
+    scores = regression.solve(Block.of(entries), TRIAL_INEXACTNESS)
+    sizes = np.sqrt(weights) * np.abs(values - in_cells(entries, scores, regression.design))
+    medians, counts = column_medians(entries.indices, sizes, entries.n_columns)
+    return np.where(counts < _FEW, 0.0, medians * _WIDTH / _WILD)
+
+
 def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
     """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
     scores = regression.solve(Block.of(entries), TRIAL_INEXACTNESS)

@@ -109,9 +109,13 @@ def prepare(
     *,
     robust: bool = False,
     low: bool = False,
+    related: bool = True,
     features: tuple[Any, Any] = (None, None),
 ) -> Data:
-    """`robust` asks for Student's noise, and `low` for gaps that low values cause."""
+    """`robust` asks for Student's noise, and `low` for gaps that low values cause.
+
+    Columns that are not `related` are known to have no common unit.
+    """
     seen = source.column_counts > 0
     missing = 1 - source.column_counts[seen] / source.shape[0]
     source = _with_all_gaps(source, robust) if low else source
@@ -132,6 +136,7 @@ def prepare(
         one_unit=noise == "common" or center == "both",  # a row's offset is in one unit
         explained=features[1] is not None,
         truncated=low,
+        related=related,
     )
     likelihood = None
     if robust or low or source.has_limits:

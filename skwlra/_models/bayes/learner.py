@@ -24,14 +24,16 @@ class BayesLearner:
     noise: str
     is_robust: bool
     holes_are_random: bool
+    related: bool
     max_iter: int
     tol: float
 
     def fit(self, source: Source, most_rank: int, max_iter: int, tol: float) -> Posterior:
-        return _fitted(prepare(source, "columns", "auto"), most_rank, Monitor(max_iter, tol))
+        data = prepare(source, "columns", "auto", related=self.related)
+        return _fitted(data, most_rank, Monitor(max_iter, tol))
 
     def refit(self, source: Source, tol: float) -> Posterior:
-        data = prepare(source, self.center, self.noise, robust=self.is_robust)
+        data = prepare(source, self.center, self.noise, robust=self.is_robust, related=self.related)
         monitor = Monitor(self.max_iter, max(self.tol, tol))
         return _fitted(data, most_rank(self.rank, source), monitor)
 

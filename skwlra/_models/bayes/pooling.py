@@ -55,14 +55,16 @@ def borrowing(
     one_unit: bool,
     explained: bool,
     truncated: bool,
+    related: bool,
 ) -> Borrowing:
     """For columns of those effective `counts`.
 
     Even long columns borrow if the user has said that they are in `one_unit`, if their levels are
     `explained` by features, or if dropout has `truncated` them, so that their own values mislead.
+    Otherwise none borrows unless the columns may be `related`, by a common unit and origin.
     """
-    pooling = 1.0 if one_unit or explained or truncated else float(_need(counts.mean()))
-    needs = np.maximum(_need(counts), pooling)
+    pooling = 1.0 if one_unit or explained or truncated else float(related * _need(counts.mean()))
+    needs = np.maximum(related * _need(counts), pooling)
     scale = measured.scale if one_unit else _sizes(measured, centered, needs)
     if truncated:
         logs = np.log(scale / np.median(scale))

@@ -38,7 +38,8 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     places = np.outer([0, 0.5, _BULK], np.maximum(counts - 1, 0)).astype(int)
     step, middle, bulk = np.take_along_axis(ordered, places, axis=0)
     # Quantiles of few values are uncertain, and are about half as efficient as a variance.
-    widening = stdtrit(np.maximum(counts - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
+    n_values = np.sum(~np.isnan(distances), axis=0)
+    widening = stdtrit(np.maximum(n_values - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
     with np.errstate(over="ignore", invalid="ignore"):
         radii = (bulk + step) * np.maximum(bulk / middle, _NORMAL_RATIO) * widening
     return np.where(counts > 1, radii, np.inf), counts

@@ -190,3 +190,13 @@ def test_what_needs_the_squared_loss_says_so():
         RiemannianWLRA(loss="huber", solver="entrywise").fit(X)
     with pytest.raises(ValueError, match="check_fit judges the squared loss"):
         check_fit(wlra(loss="huber").fit(X), X)
+
+
+@pytest.mark.parametrize("make", [RiemannianWLRA, WeightedNMF])
+def test_a_column_in_a_large_unit_is_not_taken_for_outliers(make):
+    rng = np.random.default_rng(0)
+    truth = rng.exponential(size=(200, 2)) @ rng.uniform(0.2, 1, (2, 15))
+    units, gaps = np.where(np.arange(15) == 3, 1000, 1), rng.random(truth.shape) < 0.2
+    X = np.where(gaps, np.nan, rng.normal(truth, 0.05) * units)
+    errors = fitted_matrix(make(2, loss="student", random_state=0).fit(X)) / units - truth
+    assert np.sqrt(np.mean(errors[:, 3] ** 2)) < 0.3 * truth[:, 3].std()

@@ -121,3 +121,23 @@ def test_a_served_date_may_be_text(library):
     model = imputer(library.__name__, n_clusters=1).fit(frame)
     filled = model.transform(library.DataFrame([{"day": "2021-03-11", "level": None}]))
     assert filled["level"][0] == pytest.approx(1, abs=0.05)
+
+
+def test_indicators_do_not_tie_a_short_table_to_its_units():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=20)
+    numbers = rng.normal(rng.normal(size=(3, 4))[labels], 0.5)
+    numbers[rng.random(numbers.shape) < 0.2] = np.nan
+
+    def filled(unit):
+        frame = pd.DataFrame(numbers * unit, columns=list("abcd")).assign(kind=labels.astype(str))
+        return WLRAImputer(random_state=0).fit_transform(frame)[:, :4].astype(float) / unit
+
+    np.testing.assert_allclose(filled(1e4), filled(1.0), atol=1e-3)
+
+
+def test_a_typo_among_a_few_ratings_informs_no_other_cell():
+    rng = np.random.default_rng(0)
+    X = rng.choice([3.0, 3, 4], (22, 6))
+    X[14:, 5], X[7, 5] = np.nan, 45
+    assert WLRAImputer(random_state=0).fit_transform(X)[14:, 5].max() <= 4
