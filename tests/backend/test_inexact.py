@@ -18,15 +18,17 @@ def value(case, scores):
 @each_dtype
 @each_weighting
 @pytest.mark.parametrize("k", [1, 8, 17, 64])
-@pytest.mark.parametrize("slack", [1e-2, 1e-5])
-def test_the_scores_are_within_the_slack_and_the_sums_are_theirs(inexactness, k, weighted, dtype):
+@pytest.mark.parametrize("inexactness", [1e-2, 1e-5])
+def test_the_scores_are_within_the_inexactness_and_the_sums_are_theirs(
+    inexactness, k, weighted, dtype
+):
     case = ragged_case(k, dtype, weighted)
     best = twins.solve_rows(*case.problem)
     scores, loss, products, totals = case.regression.inexact_sums(
         case.block, np.zeros_like(best), inexactness, with_totals=True
     )
     scores = scores.astype(np.float64)
-    # The slack is an estimate, and no bound.
+    # The inexactness is an estimate, and no bound.
     assert value(case, scores) <= value(case, best) * (1 + 3 * inexactness)
     twin_loss, twin_products, twin_sums = twins.sum_residuals(*case.data, case.design, scores)
     assert_close(loss, twin_loss, 10 * case.tolerance)
@@ -42,7 +44,7 @@ def test_solved_rows_stay_solved():
 
 
 @each_penalty
-def test_a_fit_by_rough_passes_ends_where_an_exact_one_does(penalty, monkeypatch):
+def test_a_fit_by_inexact_passes_ends_where_an_exact_one_does(penalty, monkeypatch):
     X, W = planted((400, 150), rank=8, noise=1.0)
     calls, inexact_sums = [], Regression.inexact_sums
 
@@ -50,7 +52,7 @@ def test_a_fit_by_rough_passes_ends_where_an_exact_one_does(penalty, monkeypatch
         calls.append(1)
         return inexact_sums(*arguments, **options)
 
-    monkeypatch.setattr(Regression, "rough_sums", counted)
+    monkeypatch.setattr(Regression, "inexact_sums", counted)
     monkeypatch.setattr(objective, "_LEAST_ROUGH_ENTRIES", 0)
     inexact = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
     assert calls

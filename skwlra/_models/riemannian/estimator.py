@@ -94,7 +94,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
         model = factors.model
         state = state | stream.state | {name: getattr(model, name) for name in _STORED_OF_MODEL}
         state |= {
-            "loss": (stream.settings["loss"], model.loss.scale),
+            "loss": [stream.settings["loss"], model.loss.scale],
             "is_robust": not model.loss.is_squared,
             "usual_weight": 1 / float(np.median(model.weight_factors)),
         }

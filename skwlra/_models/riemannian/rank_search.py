@@ -61,8 +61,8 @@ class RankSearch:
         values = sorted({*path.lams, best, *[0.0] * self._unpenalised}, reverse=True)
         return {lam: float(lam * problem.lam_unit) for lam in values}, best
 
-    def _simplest(self) -> int:
-        return self._search.simplest(sorted(self._tried), negligible=NEGLIGIBLE)
+    def _simplest(self, tolerance: float = 1.0) -> int:
+        return self._search.simplest(sorted(self._tried), tolerance, negligible=NEGLIGIBLE)
 
     def try_ranks(self, ranks: list[int]) -> None:
         for rank in ranks:
@@ -73,7 +73,8 @@ class RankSearch:
         ladder = [rank for rank in LADDER if rank < most] + [most]
         for rung, rank in enumerate(ladder):
             self.try_ranks([rank])
-            if rung - ladder.index(self._simplest()) >= 2:
+            # Gains that are each within a standard error may add up to a clear one.
+            if rung - ladder.index(self._simplest(tolerance=0.0)) >= 2:
                 break
         while True:
             best, ranks = self._simplest(), sorted(self._tried)
