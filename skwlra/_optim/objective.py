@@ -22,7 +22,7 @@ from skwlra._utils.typing import Array
 # Conjugate gradients pay down to this inexactness, and from this many unknowns in a row. They
 # pay for fewer unknowns if rows are long, and if their last scores are at hand to start from.
 _LEAST_INEXACTNESS, _LEAST_COLD_SIZE, _LEAST_WARM_SIZE = 1e-7, 24, 8
-_LONG_ROW, _LEAST_ROUGH_ENTRIES = 48, 50_000
+_LONG_ROW, _LEAST_INEXACT_ENTRIES = 48, 50_000
 # In variances of the noise, for each entry.
 _MOST_ORDINARY = 10.0
 
@@ -155,7 +155,7 @@ class Objective:
             return True
         if inexactness < _LEAST_INEXACTNESS or not regression.ridge.all():
             return False
-        long_rows = source.size >= max(_LEAST_ROUGH_ENTRIES, _LONG_ROW * source.shape[0])
+        long_rows = source.size >= max(_LEAST_INEXACT_ENTRIES, _LONG_ROW * source.shape[0])
         warm = long_rows and size >= _LEAST_WARM_SIZE and not source.is_lazy
         return warm or size >= _LEAST_COLD_SIZE
 

@@ -53,9 +53,9 @@ def test_a_fit_by_inexact_passes_ends_where_an_exact_one_does(penalty, monkeypat
         return inexact_sums(*arguments, **options)
 
     monkeypatch.setattr(Regression, "inexact_sums", counted)
-    monkeypatch.setattr(objective, "_LEAST_ROUGH_ENTRIES", 0)
+    monkeypatch.setattr(objective, "_LEAST_INEXACT_ENTRIES", 0)
     inexact = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
     assert calls
-    monkeypatch.setattr(objective, "_LEAST_SLACK", np.inf)
+    monkeypatch.setattr(objective, "_LEAST_INEXACTNESS", np.inf)
     exact = wlra(8, penalty=penalty, tol=1e-6).fit(X, weights=W)
     assert inexact.objective_ == pytest.approx(exact.objective_, rel=1e-4)

@@ -48,7 +48,7 @@ def _riemannian(state: State, private: State) -> None:
     stream = private["stream"]
     private |= {
         "is_robust": "loss" in private,
-        "loss": private.get("loss", ("squared", 1.0)),
+        "loss": private.get("loss"),
         "has_row_offsets": private["row_ridge"] is not None,
         "usual_weight": 1 / float(np.median(private["weight_factors"])),
         "stream": {"spread": None}

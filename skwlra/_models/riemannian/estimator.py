@@ -45,7 +45,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
     @property
     def _row_model(self) -> RidgeModel:
         stored = {name: self._state[name] for name in _STORED_OF_MODEL}
-        name, scale = self._state["loss"]
+        name, scale = self._state["loss"] or ("squared", 1.0)
         loss = LOSSES[name](scale)
         model = RidgeModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
         if (known := self._state["short_rows"]) is None:
@@ -94,7 +94,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
         model = factors.model
         state = state | stream.state | {name: getattr(model, name) for name in _STORED_OF_MODEL}
         state |= {
-            "loss": [stream.settings["loss"], model.loss.scale],
+            "loss": None if model.loss.is_squared else (stream.settings["loss"], model.loss.scale),
             "is_robust": not model.loss.is_squared,
             "usual_weight": 1 / float(np.median(model.weight_factors)),
         }
