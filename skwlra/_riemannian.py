@@ -264,7 +264,7 @@ class RiemannianWLRA(RiemannianModel):
         self : RiemannianWLRA
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
-        settings = check_settings(vars(self))
+        settings = check_settings(dict(vars(self)))
         return self._fit(X, y, weights, settings, check_checkpoint(checkpoint, settings))
 
     def _fit(self, X: Any, y: Any, weights: Any, settings: Settings, file: Any) -> Self:
@@ -315,7 +315,7 @@ class RiemannianWLRA(RiemannianModel):
         >>> model.n_samples_seen_, int(model.components_.argmax())
         (1000, 1)
         """
-        settings = check_settings(vars(self))
+        settings = check_settings(dict(vars(self)))
         settings = replace(settings, first_batch=True)
         refuse_lazy(X, "X")
         refuse_lazy(weights, "weights")

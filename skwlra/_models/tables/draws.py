@@ -161,7 +161,7 @@ def _redraw_outside(
     outside = holes & ((draws < lows) | (draws > highs))
     if not outside.any():
         return
-    rows, (_, j) = outside.any(axis=1), np.nonzero(outside)
+    rows, (_, j) = np.flatnonzero(outside.any(axis=1)), np.nonzero(outside)
     means, variances = member.predict(cells.take(rows), variances=True)
     assert variances is not None
     means, stds = means[outside[rows]], np.sqrt(np.maximum(variances[outside[rows]], 1e-12))
