@@ -9,8 +9,7 @@ from scipy.sparse import csr_array
 from skwlra import RiemannianWLRA
 from skwlra._data.entries import Entries
 from verification.benchmarks import __main__ as command
-from verification.benchmarks._data import Problem, generated_stars, ratings, star_sets
-from verification.benchmarks._libmf import libmf_sgd, recosystem_version
+from verification.benchmarks._data import generated_stars, ratings, star_sets
 from verification.benchmarks._objective import Factors
 from verification.benchmarks._options import Options
 from verification.benchmarks._peak import pass_work
@@ -85,11 +84,10 @@ def test_only_the_chosen_sizes_are_made(options):
 
 def test_absent_peers_are_skipped(options, monkeypatch):
     monkeypatch.setattr(peers, "find_spec", lambda name: None)
-    monkeypatch.setenv("PATH", str(options.output))
     command.main(["peers", "--quick", "--output", str(options.output)])
     results = saved("peers", options)
     assert results["tables"] == []
-    assert [reason.split(":")[0] for reason in results["skipped"]] == ["implicit", "LIBMF"]
+    assert [reason.split(":")[0] for reason in results["skipped"]] == ["ml100k", "LIBMF", "irspack"]
 
 
 def test_held_ratings_and_training_ratings_make_up_the_whole():
@@ -100,17 +98,20 @@ def test_held_ratings_and_training_ratings_make_up_the_whole():
     assert_array_equal((training.X + held).toarray(), problem.X.toarray())
 
 
-def test_libmf_returns_factors_of_the_matrix(options):
-    if recosystem_version() is None:
-        pytest.skip("needs R with recosystem")
-    rng = np.random.default_rng(0)
-    A = rng.uniform(0.5, 1.6, (300, 2)) @ rng.uniform(0.5, 1.6, (2, 100))
-    A[:, [3, -1]] = 0  # columns without entries
-    problem = Problem("test", csr_array(A.astype(np.float32)))
-    _, factors = libmf_sgd(problem, options, 10)
-    residuals = (A - factors.left @ factors.right.T)[A > 0]
-    assert np.mean(residuals**2) < 0.2 * problem.X.data.var()
-    assert_array_equal(peers.predict(factors, ([0, 0], [3, 99]), 2.5), [2.5, 2.5])
+def test_a_line_that_libmf_has_not_seen_gets_the_mean():
+    factors = Factors(np.array([[1.0, 2.0]]), np.array([[np.nan, np.nan], [0.5, 0.25]]))
+    assert_array_equal(peers.predict(factors, ([0, 0], [0, 1]), 2.5), [2.5, 3.5])
+
+
+def test_a_race_times_only_fits_that_reach_the_target(monkeypatch):
+    monkeypatch.setattr(peers, "timed", lambda fit: (float(np.prod(fit())), None))
+
+    def race(target):
+        return peers.seconds_to(
+            target, lambda *both: both, [8, 16], lambda at: 1 / at[0] + 1 / at[1]
+        )
+
+    assert [race(0.4), race(0.15), race(0.1)] == [8 * 4, 16 * 12, None]
 
 
 def test_the_work_of_a_pass_is_counted_as_documented():

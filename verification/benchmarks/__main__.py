@@ -40,6 +40,9 @@ def _parse(arguments: Sequence[str] | None) -> tuple[list[str], Options]:
         "--data", type=Path, metavar="FOLDER", help="real data as .npz files (default: skip them)"
     )
     parser.add_argument(
+        "--libmf", type=Path, metavar="FOLDER", help="LIBMF's source, which peers builds with g++"
+    )
+    parser.add_argument(
         "--sizes",
         type=_sizes,
         default=(),
@@ -47,7 +50,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[list[str], Options]:
         help=f"numbers of ratings for sparse, peers, curves and scale: any of {','.join(SIZES)}",
     )
     parser.add_argument(
-        "--threads", type=int, help="for both sides (default: 1, and also 2 in sparse and peers)"
+        "--threads", type=int, help="for both sides (default: 1, also 2 in sparse, and 2 in peers)"
     )
     parser.add_argument("--seed", type=int, default=0, help="seeds data and fits (default: 0)")
     parser.add_argument(
@@ -78,6 +81,7 @@ def _parse(arguments: Sequence[str] | None) -> tuple[list[str], Options]:
         given.quick,
         given.sizes,
         threads_given=given.threads is not None,
+        libmf=given.libmf and given.libmf.expanduser(),
     )
     return list(dict.fromkeys(given.suites or NAMES)), options
 

@@ -21,6 +21,7 @@ class Options:
     quick: bool
     sizes: tuple[str, ...] = ()  # keys of SIZES; without any, each suite has its own
     threads_given: bool = False
+    libmf: Path | None = None  # the folder of its source
 
     def thread_counts(self, usual: tuple[int, ...] = (1, 2)) -> tuple[int, ...]:
         """For a suite that tries several, unless the command names one."""

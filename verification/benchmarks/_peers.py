@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from scipy.sparse import coo_matrix, csr_matrix
+from scipy.sparse import coo_matrix
 from sklearn.utils import check_array
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
@@ -19,7 +19,6 @@ from verification.benchmarks._objective import Factors
 from verification.benchmarks._options import Options
 from verification.benchmarks._timing import timed
 
-IMPLICIT_SWEEPS = 15  # its default
 _WARM_UP_ENTRIES = 10**5
 
 
@@ -88,23 +87,6 @@ def cmfrec_als(
     with threadpool_limits(1, user_api="blas"):  # its threads would compete with cmfrec's own
         fit(sample, None if weights is None else weights[few], 1)
         return timed(lambda: fit(X, weights, sweeps))
-
-
-def implicit_als(problem: Problem, options: Options, rank: int) -> float:
-    """The seconds of a default fit, which takes stars as confidence that a cell is 1 and not 0."""
-    from implicit.cpu.als import AlternatingLeastSquares
-
-    X = csr_matrix(problem.X)
-
-    def fit(sweeps: int) -> Factors:
-        model = AlternatingLeastSquares(
-            rank, iterations=sweeps, num_threads=options.threads, random_state=options.seed
-        )
-        model.fit(X, show_progress=False)
-        return Factors(model.user_factors, model.item_factors)
-
-    with threadpool_limits(1, user_api="blas"):  # as implicit asks
-        return _warm_and_time(fit, IMPLICIT_SWEEPS)[0]
 
 
 def _check_array(array: Array, force_all_finite: bool = True) -> Array:

@@ -11,7 +11,17 @@ from typing import Any
 
 from verification.benchmarks._options import Options
 
-_PACKAGES = ("skwlra", "numpy", "scipy", "numba", "cmfrec", "implicit", "wpca", "pymanopt")
+_PACKAGES = (
+    "skwlra",
+    "numpy",
+    "scipy",
+    "numba",
+    "cmfrec",
+    "implicit",
+    "irspack",
+    "wpca",
+    "pymanopt",
+)
 
 
 def describe_machine() -> dict[str, Any]:
