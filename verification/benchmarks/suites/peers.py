@@ -120,8 +120,8 @@ def _race_ratings(library: Any, problem: Problem, options: Options, report: Repo
         peer = best_of((partial(libmf.fit, rank, *setting) for setting in grid), error)
         auto_seconds, auto = timed(partial(ours, "auto", rank))
         seconds = seconds_to(peer.loss, partial(ours, auto.lam_), ranks, error)
-        untuned = error(auto), auto_seconds / peer.seconds
-        untuned += error(bayesian), bayesian_seconds / peer.seconds
+        untuned = [error(auto), auto_seconds / peer.seconds]
+        untuned += [error(bayesian), bayesian_seconds / peer.seconds]
         report.row(problem.name, rank, *peer, seconds, seconds and peer.seconds / seconds, *untuned)
 
 
