@@ -53,10 +53,10 @@ def test_table(run):
         assert float(filled) > 0 if given == "NaN" else float(filled) == float(given)
 
     mean, knn, ours = (numbers_after(f"{n}Imputer", output) for n in ("Simple", "KNN", "WLRA"))
-    error, error_spread, accuracy, accuracy_spread = ours
+    error, _, accuracy, accuracy_spread = ours
     assert max(error, knn[0]) < 0.85 * mean[0]
-    # The example calls these two a draw.
-    assert error == pytest.approx(knn[0], abs=max(error_spread, knn[1]))
+    # The example calls ours a little closer, and the accuracy a draw.
+    assert error < knn[0]
     assert accuracy == pytest.approx(knn[2], abs=max(accuracy_spread, knn[3]))
 
 

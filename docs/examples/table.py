@@ -61,8 +61,9 @@ by_imputer = results.groupby("imputer", sort=False)
 print(by_imputer.agg(["mean", "std"]).round(3).to_string())
 
 # %%
-# ``WLRAImputer`` and ``KNNImputer`` both fill the holes better than the column mean does. Between
-# those two it is a draw, since they differ by less than one fold differs from another.
+# ``WLRAImputer`` and ``KNNImputer`` both fill the holes better than the column mean does. The
+# first comes a little closer. In accuracy it is a draw, since the two differ by less than one fold
+# differs from another.
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
 titles = {

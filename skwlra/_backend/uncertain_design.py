@@ -18,6 +18,8 @@ from skwlra._utils.typing import Array
 FLOAT64 = np.dtype(np.float64)
 # From this share of observed cells on, a matrix product beats visiting the entries.
 _DENSE = 0.15
+# More than rounding leaves of a term that is taken off a sum, so that the rest stays definite.
+_SUBTRACTION_ERROR = 100 * np.finfo(float).eps
 
 
 class Sums(NamedTuple):
@@ -108,12 +110,14 @@ class UncertainDesign:
         heaviest, length = np.zeros(len(lengths), np.int64), packed_length(self.size)
         heaviest[lengths > 0] = np.lexsort((weights, rows))[entries.indptr[1:][lengths > 0] - 1]
         stored[heaviest[lengths > 0]] = 0
+        diagonal = np.cumsum(np.arange(1, self.size + 1)) - 1
         for part, rest in self.short_sums(Block.of(replace(entries, weights=stored)), scaling):
             positions = np.arange(*entries.indptr[[part.start, part.stop]])
             for span in spans(len(positions), length):
                 own = positions[span]
                 heavy, local = heaviest[rows[own]], rows[own] - part.start
                 second, first = rest.second[local, :length], rest.first[local]
+                second[:, diagonal] *= 1 + _SUBTRACTION_ERROR
                 for at, sign in ((own, -1.0), (heavy, 1.0)):
                     signed = (sign * (own != heavy) * weights[at])[:, None]
                     second += signed * self.second[columns[at]]

@@ -48,21 +48,22 @@ class Monitor:
         """After a jump, such as to another rank, earlier gains say nothing of later ones."""
         self._costs = self._costs[-1:]
 
-    def extrapolated_gain(self) -> float:
+    def extrapolated_gain(self, rounding: float = 0.0) -> float:
         """What further passes would gain, if their gains went on shrinking as they have.
 
         This is Aitken's extrapolation. It is made over quarters of the passes, which evens out
         momentum and rejected steps, and over eighths, which notices sooner that a descent has
         slowed, and the larger counts. It is infinite until there are three passes. Gains that
-        hardly shrink are taken to go on for as many passes as there have been.
+        hardly shrink are taken to go on for as many passes as there have been, unless they are
+        within `rounding`.
         """
         if len(self._costs) < 3:
             return math.inf
-        return max(self._aitken(max(len(self._costs) // parts, 1)) for parts in (4, 8))
+        return max(self._aitken(max(len(self._costs) // parts, 1), rounding) for parts in (4, 8))
 
-    def _aitken(self, window: int) -> float:
+    def _aitken(self, window: int, rounding: float) -> float:
         first, middle, last = self._costs[-1 - 2 * window :: window]
-        earlier, later = abs(first - middle), abs(middle - last)
+        earlier, later = abs(first - middle), max(abs(middle - last) - rounding, 0.0)
         windows = later / (earlier - later) if later < earlier else math.inf
         return later * min(windows, len(self._costs) / window)
 

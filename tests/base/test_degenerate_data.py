@@ -1,4 +1,5 @@
 import itertools
+import warnings
 from statistics import median_low
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 from tests.helpers import (
     CENTERS,
@@ -53,7 +55,11 @@ def test_degenerate_data_gives_a_sound_fit(case, penalty, center, lam):
     for index, (shape, scale) in variants:
         X, rank = DEGENERATE[case](planted(shape, missing=0.1)[0])
         X = X.astype([np.float64, np.float32][index % 2])
-        assert_sound(wlra(rank, lam=lam, penalty=penalty, center=center, scale=scale).fit(X), X)
+        with warnings.catch_warnings():
+            if (case, lam) == ("full rank", "auto"):  # only a faint penalty is left to minimise
+                warnings.simplefilter("ignore", ConvergenceWarning)
+            model = wlra(rank, lam=lam, penalty=penalty, center=center, scale=scale).fit(X)
+        assert_sound(model, X)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -75,8 +75,8 @@ def entries_left_in(f, problem, entries, design):
     return standardized(entries, problem.scaling)[0] - predictions
 
 
-def uncapped(f, posterior, *args):
-    return f(replace(posterior, weight_caps=np.inf * posterior.weight_caps), *args)
+def uncapped(f, posterior, *args, **options):
+    return f(replace(posterior, weight_caps=np.inf * posterior.weight_caps), *args, **options)
 
 
 def certain_columns(f, data, state, *rest):
@@ -288,7 +288,7 @@ FAULTS = {
     "confidence is a tenth too high": (Plant(Confidence.of, times(1.1)), "implicit-stationary"),
     "coefficients are half price": (Plant(Features.log_determinant, times(0.5)), "features-bound"),
     "bounded solves stop short": (
-        Plant(solve_nonnegative, lambda f, g, b, r, z, **_: f(g, b, r + 0.01, z, rough=True)),
+        Plant(solve_nonnegative, lambda f, g, b, r, z, **_: f(g, b, r + 0.01, z, inexact=True)),
         "nmf-kkt nmf-rows",
     ),
 }

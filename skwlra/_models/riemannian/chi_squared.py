@@ -5,17 +5,18 @@ import numpy as np
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
+from skwlra._optim.losses.base import Loss
+from skwlra._optim.losses.squared import Squared
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 
-def residual_squares(block: Block, regression: Regression) -> tuple[Array]:
-    """Each column's Σ w·r², in the solvers' units."""
+def residual_squares(block: Block, regression: Regression, loss: Loss) -> tuple[Array]:
+    """Each column's Σ w·r², in the solvers' units, with the working weights of a `loss`."""
     entries, scores = block.own_entries, regression.solve(block)
     values, weights = standardized(entries, regression.scaling)
-    return (
-        entries.column_sums(weights * (values - in_cells(entries, scores, regression.design)) ** 2),
-    )
+    squares = weights * (values - in_cells(entries, scores, regression.design)) ** 2
+    return (entries.column_sums(squares * loss.factors(squares)),)
 
 
 @np.errstate(over="ignore")
@@ -32,5 +33,5 @@ def chi_squared(
     factors = to_chi_squared(model)
     if model.loss.is_squared and np.allclose(factors, factors[0], np.finfo(source.dtype).eps, 0):
         return float(loss * factors[0]) if loss else 0.0
-    [squares] = source.sum(residual_squares, model.regression(weight_unit, source.dtype))
+    [squares] = source.sum(residual_squares, model.regression(weight_unit, source.dtype), Squared())
     return float(squares[squares > 0] @ factors[squares > 0])

@@ -14,8 +14,8 @@ from skwlra._utils.typing import Array
 
 # About equal steps in the logarithm.
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-# Below this, errors are what the trial fits' tolerance leaves of exact data, and all tie.
-_EXACT = 1e-12
+# Below this, errors all tie. It is the squared bias that a start's last stage leaves in exact data.
+_EXACT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class RankSearch:
     def _losses(self, fold: int, rank: int) -> Array:
         if rank not in self._tried:
             self._tried[rank] = self._try(rank)
-        return np.maximum(self._trials.fold_errors(fold, rank, self._tried[rank][1]).hidden, _EXACT)
+        losses = self._trials.fold_errors(fold, rank, self._tried[rank][1]).hidden
+        return losses if losses.mean() > _EXACT else np.full_like(losses, _EXACT)
 
     def _try(self, rank: int) -> tuple[dict[float, float], float]:
         problem, pooled = self._trials.problem, partial(self._trials.pooled, self._folds, rank)

@@ -18,7 +18,6 @@ from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
-from skwlra._optim.losses import Squared
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
@@ -33,21 +32,22 @@ def column_noises(
 
     `variances` are the columns' whole ones. Without what a PCA has `explained` of them, the
     residuals are summed over a sample of rows. A row's scores absorb the leverage's share of an
-    entry's noise, and a column's loadings some of its entries. One more entry of the whole
-    variance keeps a column that is fitted exactly from passing for one without noise.
+    entry's noise, and a column's loadings some of its entries. One more entry, of the
+    variance of the column's mean, keeps a column that is fitted exactly from passing for one
+    without noise.
     """
     if explained is None:
         source = source.some_rows(_SAMPLED_ROWS)
-        squares_model = replace(model, loss=Squared())
-        [squares] = source.sum(
-            residual_squares, squares_model.regression(source.weight_unit, source.dtype)
-        )
+        regression = model.regression(source.weight_unit, source.dtype)
+        [squares] = source.sum(residual_squares, regression, model.loss)
     else:
         squares = np.maximum(variances - explained, 0.0) * source.column_counts
     eps = np.finfo(source.dtype).eps
     remainders = np.maximum(1 - np.sum(model.components.astype(np.float64) ** 2, axis=0), eps**0.5)
     degrees = np.maximum(source.column_counts - len(model.components), 1)
-    noises = np.minimum((squares / remainders + remainders * variances) / degrees, variances)
+    noises = np.minimum(
+        (squares / remainders + remainders * variances / degrees) / degrees, variances
+    )
     # A constant column says nothing of the scores, whatever its weight.
     return np.where(variances > 0, np.maximum(noises, eps * variances), 1.0)
 
@@ -78,7 +78,7 @@ class ShortRowModel(RidgeModel):
         totals = np.maximum(totals, np.finfo(float).eps)
         signals = totals / (1 + self.components**2 @ self.noises / self.density / totals)
         # In this unit a robust loss keeps its scale, and the ridge is comparable with lam.
-        unit = float(np.median(self.noises))
+        unit = float(np.median(self.noises)) if self.loss.is_squared else self.loss.scale**2
         model = replace(
             self,
             ridge=np.maximum(unit / signals, self.ridge),

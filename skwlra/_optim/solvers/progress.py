@@ -39,7 +39,7 @@ class Progress(Monitor):
         """An `inexact` fit, such as a trial, may end on rows that are solved only to `tol`."""
         self._final_inexactness = tol if inexact else _FINAL_INEXACTNESS * tol
         super().__init__(max_iter, tol)
-        self._listener = listener
+        self._listener, self._least_value = listener, math.inf
         self._lowest, self._stalled, self._inexactness = math.inf, 0, FIRST_INEXACTNESS
 
     @property
@@ -76,12 +76,16 @@ class Progress(Monitor):
         """
         decrease = min(decrease, at.value)
         noise = objective.noise(at.value) + _EXACT * objective.standardization.n_observed
-        unseen = self._lowest * 0.9 <= decrease <= noise
+        # Rounding also makes the prediction jump about, so one within the noise is enough.
+        has_fallen, self._least_value = (
+            at.value < self._least_value - noise,
+            min(self._least_value, at.value),
+        )
+        is_small = decrease <= noise or (self._lowest <= noise and not has_fallen)
+        unseen = is_small and self._lowest * 0.9 <= decrease
         self._stalled = self._stalled + 1 if unseen else 0
         self._lowest = min(self._lowest, decrease)
-        left = max(
-            decrease, min(self.extrapolated_gain() - noise, decrease * (self.n_iter - 1) ** 2)
-        )
+        left = max(decrease, min(self.extrapolated_gain(noise), decrease * (self.n_iter - 1) ** 2))
         self.stop_if_below(left, objective.ordinary_part(at.value), objective.rounding_floor)
         if self.converged:
             self._inexactness = min(self._inexactness, self._final_inexactness)

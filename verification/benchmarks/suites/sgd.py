@@ -60,7 +60,7 @@ def _counted(fit: Callable[[], Any], n_entries: int) -> tuple[float, float, Any]
         return fit()
 
     with ExitStack() as stack:
-        for name in ("solve", "rough_sums", "power_step"):
+        for name in ("solve", "inexact_sums", "power_step"):
             stack.enter_context(patch.object(Regression, name, counting(getattr(Regression, name))))
         seconds, result = timed(once)
     return float(sum(reads) / n_entries), seconds, result
