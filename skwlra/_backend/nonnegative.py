@@ -54,10 +54,16 @@ class NonnegativeRegression(Regression):
         return UncertainDesign.certain(self.design)
 
     def _is_plain(self, block: Block) -> bool:
-        """Whether all rows have one Gram matrix, as in unweighted NMF."""
-        entries = block.entries
-        complete = entries.weights is None and entries.size == entries.shape[0] * entries.shape[1]
-        return complete and np.ptp(self.scaling[:, WEIGHT]) == 0
+        """Whether all rows have one Gram matrix, as they do if all cells have the same weight."""
+        entries, weights = block.entries, block.entries.weights
+        if entries.size < entries.shape[0] * entries.shape[1] or np.ptp(self.scaling[:, WEIGHT]):
+            return False
+        return weights is None or bool(weights[0] == weights[-1] and np.ptp(weights) == 0)
+
+    def _weight(self, block: Block) -> float:
+        """That of every cell of a plain block."""
+        weights = block.entries.weights
+        return self.scaling[0, WEIGHT] * (1.0 if weights is None else float(weights[0]))
 
     def for_nonzeros(self) -> Regression | None:
         if type(self) is not NonnegativeRegression or np.ptp(self.scaling[:, WEIGHT]):
@@ -72,7 +78,7 @@ class NonnegativeRegression(Regression):
 
     def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
         if self._is_plain(block):
-            weight, factors = self.scaling[0, WEIGHT], self.scaling[:, FACTOR]
+            weight, factors = self._weight(block), self.scaling[:, FACTOR]
             values = self._value_matrix(block)
             gram = pack(weight * self.design.T @ self.design)[None]
             sides = values @ (self.design * (weight * factors)[:, None])
@@ -99,7 +105,10 @@ class NonnegativeRegression(Regression):
         scores = guess.astype(np.float64)
         value = self._solve(block, scores, inexact)
         if self._is_plain(block):
-            factors, weights = self.scaling[:, [FACTOR]], self.scaling[:, [WEIGHT]]
+            factors, weights = (
+                self.scaling[:, [FACTOR]],
+                np.full((len(self.design), 1), self._weight(block)),
+            )
             sides = weights * factors * (self._value_matrix(block).T @ scores)
             return Alternated(scores, value, weights * pack(scores.T @ scores), sides)
         parts = (

@@ -267,3 +267,10 @@ def test_a_few_nearly_exact_entries_do_not_stall_the_fit():
     rng = np.random.default_rng(0)
     sigma = np.where(rng.random(W.shape) < 0.03, 1e-4, 1) / np.sqrt(W)
     assert nmf(max_iter=300).fit(rng.normal(G @ F, sigma), weights=sigma**-2).reduced_chi2_ < 1.3
+
+
+def test_equal_weights_take_the_same_path_as_none():
+    whole = G @ F + np.random.default_rng(0).random(X.shape)
+    plain, weighted = (nmf(tol=1e-3).fit(whole, weights=w) for w in (None, np.full(X.shape, 4.0)))
+    assert weighted.n_iter_ == plain.n_iter_
+    assert_close(weighted.components_, plain.components_, 1e-6)

@@ -140,7 +140,7 @@ def _race_clicks(problem: Problem, options: Options, report: Report) -> None:
         return -ndcg(np.argsort(-scores, axis=1)[:, :_LIST], hidden)
 
     def irspack(rank: int, alpha: float, reg: float) -> Any:
-        settings = {"train_epochs": _IRSPACK_EPOCHS, "n_threads": options.threads}
+        settings: dict[str, Any] = {"train_epochs": _IRSPACK_EPOCHS, "n_threads": options.threads}
         with redirect_stdout(StringIO()):  # its progress bar
             return IALSRecommender(matrix, rank, alpha0=alpha, reg=reg, **settings).learn()
 
