@@ -227,15 +227,17 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
             popularity = popularity.scaled_to_rows(np.asarray((scores**2).sum(axis=1) ** 0.5))
         zeros = np.zeros(source.shape[1], source.dtype)
         loadings = Loadings(model.components, zeros, zeros + 1, len(model.components))
+        common = training_state(counts)
+        if counts.is_lazy:  # the neighbours need the pattern even of a Dask array
+            common["pattern"] = vars(Pattern.of(counts))
         self._set_fitted(
             X,
             Factors(loadings, scores, model.singular_values),
             progress,
             {
-                **training_state(counts),
+                **common,
                 "neighbours": neighbours,
                 "popularity": vars(popularity),
-                "pattern": vars(Pattern.of(counts)),  # even of Dask, for the neighbours
             },
             singular_values_=model.singular_values,
             lam_=model.lam,
