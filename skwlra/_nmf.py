@@ -215,7 +215,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
             {
                 "is_robust": not model.loss.is_squared,
                 "mean_weights": measured.mean_weights if source.is_weighted else None,
-                "usual_weight": 1 / float(model.weight_factors[0]),
+                "usual_weight": 1 / float(measured.weight_factors[0]),
                 "pattern": stored_pattern(source),
                 **{name: getattr(model, name) for name in ("unit", "ridge", "weight_factors")},
                 "loss": (settings.loss, model.loss.scale),

@@ -108,7 +108,9 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
     """With contributions that average one, and the factor of the largest sum first."""
     lengths, source = np.sum(profiles**2, axis=0), problem.source
     ridge = problem.lam / np.where(lengths > 0, lengths, 1.0)
-    unit, others = measured.unit, (measured.weight_factors, problem.loss, problem.prior)
+    # A column's only entry does not show how it varies with its row.
+    varies = problem.prior is None or source.filled_shape[0] == 1 or measured.counts != 1
+    unit, others = measured.unit, (measured.weight_factors * varies, problem.loss, problem.prior)
     model = NonnegativeModel.of(profiles.T * unit, unit, ridge, *others)
     regression = model.regression(source.weight_unit, source.dtype)
     totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0][0]

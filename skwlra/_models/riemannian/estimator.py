@@ -55,6 +55,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
             **vars(model),
             familiar=FamiliarRows(**known["familiar"]),
             noises=known["noises"],
+            counts=known["counts"],
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
         )
@@ -226,6 +227,7 @@ def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
         explained = squares @ model.components**2 / source.shape[0]
     return {
         "familiar": vars(FamiliarRows.of(source, measured.weight_factors)),
+        "counts": measured.counts,
         "noises": column_noises(model, source, variances, explained),
     }
 

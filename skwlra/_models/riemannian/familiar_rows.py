@@ -50,7 +50,8 @@ def _rows_by_count(block: Block) -> tuple[Array]:
 
 
 def _keys_below(block: Block, count: int) -> Array:
-    return np.unique(_pattern_keys(block.entries.take_rows(block.rows[block.lengths < count])))
+    lengths = block.lengths
+    return _pattern_keys(block.entries.take_rows(block.rows[(lengths > 0) & (lengths < count)]))
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,14 @@ class FamiliarRows:
         if source.size < source.shape[0] * count:
             rows = np.cumsum(source.sum(_rows_by_count)[0][1:])
             count = 1 + int(np.searchsorted(rows, _RARE * rows[-1]))
-            patterns = np.unique(np.concatenate(list(source.map(_keys_below, count))))
+            keys = np.concatenate(list(source.map(_keys_below, source.shape[1])))
+            patterns, repeats = np.unique(keys, return_counts=True)
+            # The share of rows with a pattern of their own is the chance that the next row brings
+            # a new one (Good, 1953). Where that is rare too, a new pattern is foreign at any count.
+            if np.sum(repeats == 1) <= _RARE * rows[-1]:
+                count = source.shape[1]
+            else:
+                patterns = np.unique(np.concatenate(list(source.map(_keys_below, count))))
         return cls(count, patterns, min(source.map(_least_evenness, column_weights)))
 
     def covers(self, entries: Entries, column_weights: Array) -> Array:

@@ -11,6 +11,7 @@ from skwlra._models.riemannian.checkpoint import Checkpoint
 from skwlra._models.riemannian.descent import Run, best_descent, descend
 from skwlra._models.riemannian.dominant_column import warn_if_one_column_rules
 from skwlra._models.riemannian.factors import SolvedFactors, factors
+from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.holdout_fits import HoldoutFits
 from skwlra._models.riemannian.lam_path import LamScales, settled_path
 from skwlra._models.riemannian.problem import Problem
@@ -22,6 +23,7 @@ from skwlra._models.riemannian.svd import can_decompose, solve_by_svd
 from skwlra._models.riemannian.variance_share import least_rank_fit
 from skwlra._optim.losses import LOSSES
 from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.penalties.base import LAM_STEP
 from skwlra._optim.point import Point
 from skwlra._optim.solvers.gauss_newton import check_size
 from skwlra._optim.solvers.progress import shown_on
@@ -169,6 +171,12 @@ def _fit_problem(
         lam, start, warm = _begin(problem, settings, earlier, rng, bar, checkpoint)
         checkpoint.lam, problem = lam, problem.with_lam(lam)
         run = best_descent(problem.solved, start, warm, settings, rng, bar, checkpoint)
+        fills = GapFills(problem)
+        # The whole descent may go further than the trials did, and meets other rows.
+        while settings.lam is None and lam > 0 and fills.are_too_large(problem.solved, run.end):
+            lam = checkpoint.lam = lam * LAM_STEP**2
+            problem, shown = problem.with_lam(lam), shown_on(bar, "fitting", settings.max_iter)
+            run = descend(problem.solved, start, settings, rng, shown, warm=warm)
         end = _on_rows(problem, run.end)
     if settings.is_robust:
         problem, run = _descend_robustly(problem, end, source, settings, rng, bar)

@@ -17,6 +17,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block
+from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
@@ -35,14 +36,16 @@ _USUAL_FOLDS = 5
 class FoldErrors(NamedTuple):
     """Mean squared errors of standardised entries."""
 
+    fills: float  # see `GapFills.unsupported`
     training: float
+    capped: float  # in the hidden entries, with each column's typical weight restored
     # Both for each group of rows, and scaled so that their mean is that of the hidden entries.
     hidden: Array
     as_weighted: Array  # under the user's own weights
 
     @classmethod
     def of(cls, numbers: Array) -> "FoldErrors":
-        return cls(float(numbers[0]), *np.split(numbers[1:], 2))
+        return cls(*numbers[:3].tolist(), *np.split(numbers[3:], 2))
 
     @property
     def numbers(self) -> Array:
@@ -58,13 +61,16 @@ class _Balance(NamedTuple):
         stored = 1.0 if problem.is_transposed else problem.measured.scaling[:, WEIGHT]
         return cls(problem.typical_weights / stored, problem.is_transposed)
 
+    def lines(self, entries: Entries, first_row: int) -> Array:
+        return entries.row_indices() + first_row if self.by_row else entries.indices
+
     def weights(self, entries: Entries, first_row: int) -> Array:
-        lines = entries.row_indices() + first_row if self.by_row else entries.indices
-        return np.minimum(entries.new_weights() / self.typical[lines], WEIGHT_CAP)
+        typical = self.typical[self.lines(entries, first_row)]
+        return np.minimum(entries.new_weights() / typical, WEIGHT_CAP)
 
 
 def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
-    """Σ w·r² for each field of `FoldErrors`, and Σ w."""
+    """Σ w·r² for each error of `FoldErrors`, and Σ w."""
     scores, hidden = regression.solve(block), block.hidden
     assert hidden is not None
 
@@ -75,12 +81,10 @@ def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Arra
 
     (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
     rows = hidden.row_indices() + block.first_row
-    sums = FoldErrors(
-        float(kept @ kept_squares),
-        grouped(rows, balanced * squares),
-        grouped(rows, weights * squares),
-    )
-    return sums.numbers, np.array([kept.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS])
+    capped = balanced * balance.typical[balance.lines(hidden, block.first_row)]
+    by_group = grouped(rows, balanced * squares), grouped(rows, weights * squares)
+    masses = kept.sum(), capped.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS
+    return np.hstack([kept @ kept_squares, capped @ squares, *by_group]), np.array(masses)
 
 
 # The fold's number, the rank, and the solvers' lam.
@@ -105,7 +109,7 @@ class HoldoutFits:
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
         self._starts: dict[tuple[int, int], Start] = {}
-        self._balance = _Balance.of(self.problem)
+        self._balance, self.fills = _Balance.of(self.problem), GapFills(self.problem)
 
     def numbers(self) -> Iterator[int]:
         """Those of all folds, which are drawn as they are first needed."""
@@ -140,8 +144,12 @@ class HoldoutFits:
         return next((key[2] for key in self.known if math.isclose(key[2], lam)), lam)
 
     def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> FoldErrors:
-        training, *by_group = zip(*(self.fold_errors(at, rank, lam) for at in numbers), strict=True)
-        return FoldErrors(float(np.mean(training)), *map(np.concatenate, by_group))
+        each = (self.fold_errors(at, rank, lam) for at in numbers)
+        fields = list(zip(*each, strict=True))
+        return FoldErrors(*np.mean(fields[:3], axis=1).tolist(), *map(np.concatenate, fields[3:]))
+
+    def n_hidden(self, numbers: Iterable[int]) -> int:
+        return sum(len(self._folds[number]) for number in numbers)
 
     def _fit_and_score(self, fold: Array, start: Start, lam: float) -> FoldErrors:
         solved = self.problem.solved
@@ -151,8 +159,11 @@ class HoldoutFits:
         sums, masses = objective.source.sum(
             _sums, objective.regression(fit.point)[0], self._balance
         )
-        errors = sums / np.maximum(np.repeat(masses, [1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny)
-        return FoldErrors.of(np.maximum(errors, self.floor))
+        errors = sums / np.maximum(
+            np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
+        )
+        fills = self.fills.unsupported(objective, fit.point)
+        return FoldErrors.of(np.append(fills, np.maximum(errors, self.floor)))
 
     @property
     def floor(self) -> float:

@@ -1,6 +1,5 @@
 """Choosing lam for one rank, by the errors on hidden entries along a path of values."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -67,9 +66,8 @@ class LamPath:
         )
         self.folds, self._fold_errors = folds, partial(trials.pooled, folds, rank)
         self._plain = trials.pooled(folds, rank, LARGEST_LAM)
-        source = trials.problem.solved.source
-        self._n_gaps = math.prod(source.filled_shape) - source.size
-        self._gap_share = self._n_gaps / (self._n_gaps + source.size)
+        self._n_gaps = trials.fills.n_gaps
+        self._gap_share = self._n_gaps / (self._n_gaps + trials.problem.solved.source.size)
         # A penalty that does more than shrink is meant to denoise the observed cells too. Their
         # error then only matters where one column could own the hidden error.
         if not self._penalty.only_shrinks and scales.evenness > SETTLED:
@@ -87,7 +85,12 @@ class LamPath:
         """Within sampling error: that of the hidden entries, or of a mean over the real gaps."""
         excess = Difference.of(fold_errors.as_weighted - self._plain.as_weighted)
         share = excess.mean / self._plain.as_weighted.mean()
-        return not excess.is_clear or self._n_gaps * share**2 <= 2
+        if excess.is_clear and self._n_gaps * share**2 > 2:
+            return False
+        # A few ruined rows are never clear, since they make their own standard error.
+        explained = 1 - fold_errors.capped / self._plain.capped
+        allowed = self._trials.fills.allowed(explained, self._trials.n_hidden(self.folds))
+        return fold_errors.fills <= allowed
 
     def walk(self, first: float | None, *, is_local: bool = False) -> "LamPath":
         """From `first`, down and then up, for as long as a better lam may lie that way.

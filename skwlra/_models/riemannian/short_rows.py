@@ -60,6 +60,7 @@ class ShortRowModel(RidgeModel):
     noises: Array  # from `column_noises`
     density: float
     variances: Array  # of the scores, in the solvers' units
+    counts: Array  # of each column's training entries
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
         longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
@@ -82,9 +83,17 @@ class ShortRowModel(RidgeModel):
         model = replace(
             self,
             ridge=np.maximum(unit / signals, self.ridge),
-            weight_factors=self.weight_factors * unit / self.noises,
+            weight_factors=self.weight_factors * unit / self.noises * self._certainties,
         )
         return model.regression(weight_unit, dtype)
+
+    @property
+    def _certainties(self) -> Array:
+        """A noise that is estimated with ν degrees of freedom leaves a variance of ν/(ν − 2) times
+        its own, which is that of Student's t. So a column with hardly any says nothing.
+        """
+        degrees = np.maximum(self.counts - len(self.components) - 1, 2)
+        return np.maximum(1 - 2 / degrees, np.finfo(float).eps)
 
     def _either_block(self, block: Block, usual: Regression, prior: Regression) -> Array:
         is_short = ~self.familiar.covers(block.own_entries, usual.scaling[:, WEIGHT])

@@ -163,3 +163,13 @@ def test_starts_end_early_only_where_they_agree():
     model = WeightedNMF(2, random_state=0).fit(blocks)
     assert len(model.start_chi2_) > 8
     assert model.chi2_ == pytest.approx(9 * (1 + 1.05**2 + 1.1**2), rel=1e-3)
+
+
+def test_a_column_of_one_entry_does_not_move_a_new_row():
+    rng = np.random.default_rng(0)
+    X = rng.random((60, 2)) @ rng.random((2, 6)) + 0.01 * rng.random((60, 6))
+    X[1:, 0] = np.nan
+    model, rows = WeightedNMF(2, random_state=0).fit(X), np.tile(X[0], (2, 1))
+    rows[1, 0] += 100
+    first, second = model.transform(rows)
+    np.testing.assert_allclose(first, second)

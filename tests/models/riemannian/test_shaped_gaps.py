@@ -9,6 +9,8 @@ from sklearn.decomposition import PCA
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
 from tests.helpers import assert_close, fitted_matrix
+from verification.claims.laws._draws import draw
+from verification.claims.laws._trial import Trial
 
 
 def rms(values):
@@ -122,3 +124,27 @@ def test_a_few_short_training_rows_keep_their_scores_and_leave_new_ones_protecte
         for each in (model, plain)
     )
     assert ours < theirs
+
+
+@pytest.mark.parametrize("seed", [317, 324, 10021, 42106])
+def test_short_lines_in_mixed_units_are_not_filled_with_noise(seed):
+    trial = Trial("RiemannianWLRA", draw(seed, "RiemannianWLRA"))
+    assert trial.gaps.errors(trial.base.answer).ratio < 1.2
+
+
+def test_lost_high_readings_are_filled_in_full():
+    truth = observed(np.ones((200, 12), bool), 2, seed=0)[0]
+    lost = truth - truth.mean(axis=0) > 1.8 * truth.std(axis=0)
+    model = RiemannianWLRA(2, random_state=0).fit(np.where(lost, np.nan, truth))
+    assert_allclose(fitted_matrix(model)[lost], truth[lost], atol=0.01)
+
+
+def test_a_column_of_two_close_entries_does_not_rule_a_new_row():
+    seen = np.random.default_rng(0).random((40, 10)) < 0.8
+    seen[2:, 0], seen[:2, 0] = False, True
+    _, X = observed(seen, 2, seed=1)
+    X[:2, 0] = 5.0, 5.001
+    model, row = RiemannianWLRA(2, random_state=0).fit(X), np.full((1, 10), np.nan)
+    row[0, 0] = 6.0
+    filled = model.inverse_transform(model.transform(row))[0]
+    assert np.all(np.abs(filled - np.nanmean(X, axis=0))[1:] < np.nanstd(X, axis=0)[1:])

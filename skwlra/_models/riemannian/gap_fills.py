@@ -1,0 +1,92 @@
+"""How large a fit's fills of the real gaps are, which is known without the gaps' values.
+
+Hidden entries are a poor sample of that. A row that is too short to hide an entry, or one of a few
+whose scores a small lam leaves to the noise, may have fills of any size.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.regression import Regression
+from skwlra._data.source import Block
+from skwlra._models.riemannian.problem import Problem
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.point import Point
+from skwlra._selection.search import SETTLED
+from skwlra._utils.typing import Array
+
+
+class GapFills:
+    """Sums of squares over the gaps of standardised data, at each column's typical weight."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, source = problem, problem.solved.source
+        self.n_gaps = math.prod(source.filled_shape) - source.size
+
+    def unsupported(self, objective: Objective, point: Point) -> float:
+        """What a fit to the solved matrix owes to a small lam, over the size of the gaps' values.
+
+        Those may be unusually large, as where the highest readings are lost. So fills that the
+        entries hold up against a strong ridge are taken at their word.
+        """
+        # This ridge halves the scores of a row of even entries.
+        strong = objective.density * np.linalg.norm(point.V, axis=0).max() ** 2
+        if objective.lam >= SETTLED * strong or not self.n_gaps or self._expected == 0:
+            return 0.0
+        supported = 2**2 * self._squares(replace(objective, lam=strong), point, 0 * point.offsets)
+        return max(self._squares(objective, point, point.offsets) - supported, 0.0) / self._expected
+
+    def allowed(self, explained: float = 1.0, n_hidden: float = np.inf) -> float:
+        """The most of that for a fit that has `explained` this share of some hidden entries.
+
+        A fill p of a value a beats zero if p² < 2·a·p. For well shrunk fills, a·p is that share.
+        """
+        return max(2 * explained + np.sqrt(2 / max(self.n_gaps, 1) + 2 / n_hidden), SETTLED)
+
+    def are_too_large(self, objective: Objective, fit: Evaluation) -> bool:
+        return self.unsupported(objective, fit.point) > self.allowed()
+
+    def _squares(self, objective: Objective, point: Point, offsets: Array) -> float:
+        roots, regression = np.sqrt(self._problem.typical_weights), objective.regression(point)[0]
+        by_row = self._problem.is_transposed
+        return float(objective.source.sum(_squared_fills, regression, offsets, roots, by_row)[0])
+
+    @cached_property
+    def _expected(self) -> float:
+        """A gap is as large as its column's entries, and larger in a row whose entries are."""
+        source, measured = self._problem.objective.source, self._problem.measured
+        squares = source.sum(_column_squares, measured.scaling)[0] / np.maximum(measured.counts, 1)
+        weights = self._problem.typical_weights
+        return float(source.sum(_expected_squares, measured.scaling, weights, squares)[0])
+
+
+def _squared_fills(
+    block: Block, regression: Regression, offsets: Array, roots: Array, by_row: bool
+) -> tuple[float]:
+    """The sum over all cells, less that over the entries."""
+    left = np.column_stack([regression.solve(block).astype(np.float64), block.lengths > 0])
+    right = np.column_stack([regression.design, offsets])
+    if by_row:
+        left *= roots[block.rows + block.first_row, None]
+    else:
+        right *= roots[:, None]
+    seen = in_cells(block.own_entries, left, right)
+    return (max(float(np.vdot(left.T @ left, right.T @ right) - seen @ seen), 0.0),)
+
+
+def _column_squares(block: Block, scaling: Array) -> tuple[Array]:
+    entries = block.own_entries
+    return (entries.column_sums(standardized(entries, scaling)[0] ** 2),)
+
+
+def _expected_squares(block: Block, scaling: Array, weights: Array, squares: Array) -> tuple[float]:
+    entries, lengths = block.own_entries, block.lengths
+    own, usual = standardized(entries, scaling)[0] ** 2, squares[entries.indices]
+    sizes = entries.row_sums(np.divide(own, usual, np.zeros(len(own)), where=usual > 0))
+    sizes = np.maximum(sizes, lengths) / np.maximum(lengths, 1)
+    in_gaps = weights @ squares - entries.row_sums(weights[entries.indices] * usual)
+    return (max(sizes @ in_gaps, 0.0),)
