@@ -150,14 +150,14 @@ class _RankAdaptiveAscent(_Ascent):
         state, shares = self.state, reliabilities(self.state)
         if state.rank == self._refused_rank and not settled:
             return False
-        count = int(np.sum(shares < _DYING))
-        if not count and (settled or self.gain <= _CALM):
-            count = int(shares.min(initial=1.0) < _DOUBTFUL)
-        if not count:
-            return False
-        if self._try(keep_components(self._data, state, state.rank - count), _DROPPING_SWEEPS):
-            return True
-        self._refused_rank = state.rank
+        counts = {int(np.sum(shares < _DYING))} - {0}
+        if not counts and (settled or self.gain <= _CALM) and shares.min(initial=1.0) < _DOUBTFUL:
+            # By bisection: the weaker half of the doubtful ones, or else the weakest alone.
+            counts = {max(int(np.sum(shares < _DOUBTFUL)) // 2, 1), 1}
+        for count in sorted(counts, reverse=True):
+            if self._try(keep_components(self._data, state, state.rank - count), _DROPPING_SWEEPS):
+                return True
+            self._refused_rank = state.rank
         return False
 
     def _use_pattern(self, settled: bool) -> bool:

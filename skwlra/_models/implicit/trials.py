@@ -70,6 +70,7 @@ class RankingFold:
         self._known, self._hidden = self._train.resampled(scored), hidden.take_rows(scored)
         self.factors: dict[Setting, Array] = {}  # V
         self.measures: dict[Setting, float] = {}
+        self._of_factors: dict[Setting, Array] = {}  # the losses without neighbours
         self._guesses: Array | None = None  # the rows' scores in the best fit
         self._latest: dict[str, tuple] = {}
 
@@ -82,17 +83,17 @@ class RankingFold:
 
     def __call__(self, candidate: Candidate) -> Array:
         """Minus each scored row's NDCG."""
-        setting, neighbours = candidate.setting, None
+        setting = candidate.setting
         if setting is None:
             empty = np.empty((0, self._train.shape[1]))
             return self._losses(np.empty((self._hidden.shape[0], 0)), empty, None)
         if setting not in self.factors:
             self._fit(setting)
-        if candidate.share:
-            ridge = candidate.ridge
-            fitted = self._remembered("neighbours", ridge, lambda: regress(self._co_counts, ridge))
-            neighbours = Neighbours(self._head, fitted, candidate.share)
-        return self._losses(*self._solved(setting), neighbours)
+        if not candidate.share:
+            return self._of_factors[setting]
+        ridge = candidate.ridge
+        fitted = self._remembered("neighbours", ridge, lambda: regress(self._co_counts, ridge))
+        return self._losses(*self._solved(setting), Neighbours(self._head, fitted, candidate.share))
 
     @cached_property
     def _head(self) -> Array:
@@ -128,7 +129,8 @@ class RankingFold:
         V, guesses = self._start(objective, setting.rank)
         at = descend(objective, V, Progress(_PASSES, _TOL, self._shown, inexact=True), guesses)
         self.factors[setting] = at.point.V
-        measure = -float(self._losses(*self._solved(setting), None).mean())
+        self._of_factors[setting] = self._losses(*self._solved(setting), None)
+        measure = -float(self._of_factors[setting].mean())
         if measure > max(self.measures.values(), default=-1.0):
             self._guesses = at.guesses
         self.measures[setting] = measure

@@ -120,6 +120,9 @@ class LamPath:
         hidden = np.array([each.hidden.mean() for each in fold_errors])
         if hidden[-1] > hidden[-2] * (1 + SETTLED):
             return False
+        rise = Difference.of(fold_errors[-1].hidden - fold_errors[-2].hidden)
+        if self._penalty.smooths and rise.is_clear:  # it has no poor minimum to blame for that
+            return False
         recent = 1 if is_local else 2
         earlier = hidden[:-recent].min(initial=np.inf)
         return bool(hidden[-recent:].min() < earlier * (1 - NEGLIGIBLE))
