@@ -1,0 +1,26 @@
+"""The Poisson likelihood of counts, whose rate is the exponential of the predictor."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from skwlra._optim.losses.likelihood import Likelihood
+from skwlra._utils.typing import Array
+
+
+class Poisson(Likelihood):
+    name, bounds, meaning = "poisson", (0.0, np.inf), "counts, which are never negative"
+
+    def link(self, means: Array) -> Array:
+        return np.log(means)
+
+    def means(self, predictors: Array) -> Array:
+        # Up to the root of the largest number, so that no sum of rates overflows.
+        largest = np.log(np.finfo(predictors.dtype).max) / 2
+        return np.exp(np.clip(predictors, -largest, largest))
+
+    def moments(self, predictors: Array) -> tuple[Array, Array, Array]:
+        rates = self.means(predictors)
+        return rates, rates, rates
+
+    def saturated(self, values: Array) -> Array:
+        return xlogy(values, values) - values
