@@ -15,6 +15,7 @@ from skwlra._models.riemannian.fit import fit
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
+from skwlra._optim.losses import LIKELIHOODS
 from skwlra._optim.penalties import PENALTIES
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
@@ -25,6 +26,8 @@ def _can_stream(model: "RiemannianWLRA") -> bool:
     others = [name for name in PENALTIES if name != "frobenius"]  # `fit` refuses unknown ones
     if model.solver == "entrywise" or model.penalty in others:
         raise AttributeError('partial_fit needs solver="adaptive" and penalty="frobenius".')
+    if model.loss in tuple(LIKELIHOODS):
+        raise AttributeError(f"partial_fit does not take loss={model.loss!r}. Use fit, with Dask.")
     return True
 
 
@@ -194,7 +197,7 @@ class RiemannianWLRA(RiemannianModel):
         *,
         lam: float | Literal["auto"] = "auto",
         penalty: Literal["frobenius", "nuclear"] = "frobenius",
-        loss: Literal["squared", "huber", "student"] = "squared",
+        loss: Literal["squared", "huber", "student", "poisson", "logistic"] = "squared",
         center: Literal["columns", "both"] | None = "columns",
         scale: Literal["std", "weights"] | None = None,
         whiten: bool = False,

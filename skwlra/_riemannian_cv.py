@@ -96,7 +96,7 @@ class RiemannianWLRACV(RiemannianModel):
         lam: float | Sequence[float] | Literal["auto"] = "auto",
         cv: int | EntrySplitter | Sequence[Any] | Literal["auto"] = "auto",
         penalty: Literal["frobenius", "nuclear"] = "frobenius",
-        loss: Literal["squared", "huber", "student"] = "squared",
+        loss: Literal["squared", "huber", "student", "poisson", "logistic"] = "squared",
         center: Literal["columns", "both"] | None = "columns",
         scale: Literal["std", "weights"] | None = None,
         whiten: bool = False,

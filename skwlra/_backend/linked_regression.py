@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from skwlra._backend.gaussians import triangle, unpack
+from skwlra._backend.cells import in_cells
+from skwlra._backend.gaussians import pack, triangle, unpack
 from skwlra._backend.regression import Regression
 from skwlra._backend.tiles import Tile, matrix_of, tiles_of
 from skwlra._data.entries import Entries
@@ -31,6 +32,8 @@ class Family(Protocol):
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]: ...
 
     def saturated(self, values: Array) -> Array: ...
+
+    def deviances(self, values: Array, predictors: Array) -> Array: ...
 
     def check(self, entries: Entries) -> None: ...
 
@@ -210,11 +213,26 @@ class LinkedRegression(Regression):
         factors = self.scaling[:, [WEIGHT]]
         return Solved(scores, loss, factors * products, factors * curvatures)
 
+    def roughly(self, block: Block) -> Array:
+        """Scores that two more of Newton's steps would make exact, since each squares the error."""
+        return self.solved(block, np.zeros((len(block.rows), self.size)), _EXACT**0.25).scores
+
     def solve(self, block: Block) -> Array:
-        scores = np.zeros((len(block.rows), self.size))
-        for inexactness in (_EXACT**0.25, 0.0):  # two steps of Newton's square it twice
-            scores = self.solved(block, scores, inexactness).scores
+        scores = self.solved(block, self.roughly(block), 0.0).scores
         return scores.astype(block.entries.dtype, copy=False)
+
+    def predictors(self, entries: Entries, scores: Array) -> Array:
+        return in_cells(entries, scores, self.design) + self.offsets[entries.indices]
+
+    def left_out_predictors(self, entries: Entries) -> Array:
+        """Each entry's, after one Newton step of its row without it (Pregibon, 1981)."""
+        predictors = self.predictors(entries, self.solve(Block.of(entries)))
+        _, means, variances = self.family.moments(predictors)
+        weights, pairs = entries.new_weights(), self._columns[_DOUBLE].pairs
+        inverses = self._inverses(matrix_of(entries, weights * variances) @ pairs)
+        reaches = weights * in_cells(entries, pack(inverses) * triangle(self.size)[2], pairs)
+        remainders = np.maximum(1 - reaches * variances, _EXACT)
+        return predictors - reaches * (entries.values - means) / remainders
 
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         losses, columns = np.zeros(self.size + 1), self._columns[_DOUBLE]

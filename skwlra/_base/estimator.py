@@ -64,7 +64,8 @@ class LowRankModel(
     @property
     def _absent(self) -> str | None:
         """How the cells are read that a sparse matrix does not store."""
-        return self.absent
+        counts = self.absent is None and getattr(self, "loss", None) == "poisson"
+        return "zero" if counts else self.absent
 
     def _whitened(self, scores: Any, *, undo: bool = False) -> Any:
         """Scores as `transform` returns them, or back again."""

@@ -36,6 +36,11 @@ class RankingMixin:
         """What the rows already have."""
         return source.without_zeros()
 
+    def _as_means(self: Any, lists: Lists) -> Lists:
+        columns, scores = lists
+        scores[columns >= 0] = self._loadings.response(scores[columns >= 0])
+        return lists
+
     def recommend(
         self: Any, rows: Any, n: int = 10, *, weights: Any = None, **arguments: Any
     ) -> Lists:
@@ -82,7 +87,8 @@ class RankingMixin:
                 scores, rank = self._row_model.transform(source, weight_unit), len(self.components_)
                 vectors = self._row_vectors(scores[:, :rank], scores[:, rank:].sum(axis=1))
                 seen = spans_of(self._interactions(source).entries)
-                return self._scorer(len(vectors)).best(vectors, seen, count, source.threads)
+                lists = self._scorer(len(vectors)).best(vectors, seen, count, source.threads)
+                return self._as_means(lists)
         if weights is not None or arguments:
             raise ValueError(
                 "weights and the like go with a matrix of rows, and not with positions."
@@ -103,7 +109,7 @@ class RankingMixin:
             lists = self._scorer(len(own)).best(
                 vectors, lambda span: pattern.rows(own[span]), count, threads
             )
-        return _shaped(lists, positions.shape)
+        return _shaped(self._as_means(lists), positions.shape)
 
     def similar_columns(self: Any, columns: ArrayLike, n: int = 10) -> Lists:
         """The other columns whose factors point most nearly the same way as each column's own.

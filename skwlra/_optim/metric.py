@@ -42,6 +42,8 @@ class Metric:
         offset_curvature = 2 * (mass + np.sqrt(n_batches * square_mass)) + 2 * offsets.column_ridge
         self._offset_inverse = 1 / np.where(offset_curvature > 0, offset_curvature, np.inf)
 
+        self._block_inverses = None if at.blocks is None else self._inverted(at)
+
         # Some moves leave the fitted matrix as it is, so that only the penalties resist them.
         self._point, self._factor = at.point, at.point.V.astype(dtype) @ self._axes
         self._shift_stretch: Array | None = None
@@ -50,6 +52,28 @@ class Metric:
             self._model_shifts(self._factor, offset_curvature)
         if on_factor:
             self._model_balance(self._factor, densities)
+
+    def _inverted(self, at: Evaluation) -> Array:
+        """The columns' own Hessian blocks in V and μ, with the penalties'."""
+        assert at.blocks is not None
+        offsets, (on_scores, on_factor) = self._objective.offsets, self._objective.penalty.curvature
+        blocks, diagonal = at.blocks.copy(), np.arange(len(at.gram) + 1)
+        blocks[:, :-1, :-1] += on_scores * at.gram + on_factor * np.eye(len(at.gram))
+        blocks[:, -1, -1] += offsets.column_ridge
+        if not offsets.fits_columns:
+            blocks[:, -1, :-1] = blocks[:, :-1, -1] = 0
+        # They may have been summed in single precision.
+        noise = len(diagonal) * np.finfo(np.float32).eps
+        blocks[:, diagonal, diagonal] *= 1 + noise
+        blocks[:, diagonal, diagonal] += _LEAST_CURVATURE[4]
+        return np.linalg.inv(2 * blocks)
+
+    def _column_steps(self, gradient: Point, rotated: Array) -> tuple[Array, Array]:
+        """Each column's own step in the rotated V, and in its offset."""
+        if self._block_inverses is None:
+            return rotated * self._inverse, gradient.offsets * self._offset_inverse
+        step = Point(np.einsum("jab,jb->ja", self._block_inverses, gradient.stacked))
+        return self._rotated(step), step.offsets
 
     def _model_shifts(self, factor: Array, offset_curvature: Array) -> None:
         """μ takes over the mean of the row offsets, or of the scores."""
@@ -80,11 +104,11 @@ class Metric:
         # The gauge directions must be the point's own, or stretching them would amplify the rest.
         factor = self._factor if point is self._point else self._rotated(point)
         rotated = self._rotated(gradient)
-        step = rotated * self._inverse
+        step, offsets = self._column_steps(gradient, rotated)
         if self._balance_stretch is not None:
             inner = factor.T @ rotated
             step += factor @ ((inner + inner.T) / 2 * self._balance_stretch).astype(factor.dtype)
-        offsets = self._solve_offsets(factor, gradient.offsets).astype(gradient.offsets.dtype)
+        offsets = self._shifted(offsets, factor, gradient.offsets).astype(gradient.offsets.dtype)
         result = Point.of(step @ self._axes.T, offsets)
         return self._objective.projection(point, result) if tangent else result
 
@@ -92,8 +116,7 @@ class Metric:
         """Its V on the axes of ZᵀZ."""
         return point.V.astype(self._axes.dtype, copy=False) @ self._axes
 
-    def _solve_offsets(self, factor: Array, gradient: Array) -> Array:
-        result = gradient * self._offset_inverse
+    def _shifted(self, result: Array, factor: Array, gradient: Array) -> Array:
         if self._shift_stretch is not None:
             shifts = self._objective.offsets.design(factor)
             result += shifts @ (gradient @ shifts * self._shift_stretch)
@@ -102,11 +125,14 @@ class Metric:
     def squared_norm(self, gradient: Point) -> float:
         """gradient·solve(gradient) at the model's own point, at half the cost."""
         rotated = self._rotated(gradient)
-        total = float(np.vdot(rotated, rotated * self._inverse))
+        step, offsets = self._column_steps(gradient, rotated)
+        total = float(np.vdot(rotated, step))
         if self._balance_stretch is not None:
             inner = self._factor.T @ rotated
             total += np.sum(((inner + inner.T) / 2).astype(np.float64) ** 2 * self._balance_stretch)
-        return float(total + gradient.offsets @ self._solve_offsets(self._factor, gradient.offsets))
+        return float(
+            total + gradient.offsets @ self._shifted(offsets, self._factor, gradient.offsets)
+        )
 
     def predicted_decrease(self, at: Evaluation) -> float:
         """How much the model expects a full step from its own point to gain."""

@@ -39,6 +39,7 @@ class Evaluation:
     # The share by which its value may be too high, since the rows were solved inexactly.
     inexactness: float = 0.0
     guesses: Array | None = None  # the rows' latest scores, which each inexact pass overwrites
+    blocks: Array | None = None  # each column's Σ w·(z, 1)(z, 1)ᵀ, where leverages would not do
 
 
 def gram_and_leverages(scores: Array, whitening: Array | None) -> tuple[Array, Array]:
@@ -104,6 +105,11 @@ class Objective:
     def density(self) -> float:
         """The share of the cells that are observed."""
         return self.standardization.n_observed / (self.source.shape[0] * self.source.shape[1])
+
+    @property
+    def mean_weight(self) -> float:
+        """Of all cells, in the rows' least-squares problems."""
+        return self.density
 
     @cached_property
     def _epsilon(self) -> float:
@@ -198,7 +204,17 @@ class Objective:
             sums = (batch or self.source).sum(_exact_pass, regression, whitening)
         share = 1.0 if batch is None else batch.shape[0] / n_rows
         loss, products, columns, full_gram, leverage = sums
+        found = self._value_gradient_and_gram(
+            point, lengths, share, loss, products, columns[0], full_gram
+        )
+        leverage_sums = self._leverage_sums(columns[1:], leverage, earlier)
+        return Evaluation(point, *found, leverage_sums, inexactness, guesses)
 
+    def _value_gradient_and_gram(
+        self, point: Point, lengths: Array, share: float, *sums: Array
+    ) -> tuple[float, Point, Array]:
+        """From the loss, each column's Σ w·r·z and Σ w·r, and ZᵀZ, over a `share` of the rows."""
+        (loss, products, totals, full_gram), rank = sums, point.rank
         gram = full_gram[-rank:, -rank:] / np.outer(lengths, lengths * share)
         value = loss / share + self.penalty.value(point.V, gram)
         value += self.offsets.penalty(point.offsets, full_gram / share)
@@ -206,10 +222,9 @@ class Objective:
         products *= -2 / share / lengths
         gradient = Point.of(
             self.penalty.gradient(point.V, products),
-            self.offsets.gradient(point.offsets, -2 / share * columns[0]),
+            self.offsets.gradient(point.offsets, -2 / share * totals),
         )
-        leverage_sums = self._leverage_sums(columns[1:], leverage, earlier)
-        return Evaluation(point, float(value), gradient, gram, leverage_sums, inexactness, guesses)
+        return float(value), gradient, gram
 
     def _leverage_sums(self, sums: Array, leverage: float, earlier: Evaluation | None) -> Array:
         """From a pass's sums by column, and the total of its rows' leverages."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._backend.kernels.offsets import offset_sweep
+from skwlra._backend.regression import Regression
 from skwlra._data.scaling import with_offsets
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Standardization
@@ -46,6 +47,10 @@ class Offsets:
     def for_nonzeros(self) -> "Offsets | None":
         """Row offsets are found from every cell."""
         return self if self.direction is None else None
+
+    def residuals_of(self, regression: Regression) -> Regression:
+        """The regression whose `power_step` takes these offsets from the values."""
+        return regression
 
     def design(self, V: Array) -> Array:
         return V if self.direction is None else np.column_stack([self.direction, V])

@@ -37,6 +37,7 @@ def leading_subspace(
     for step in range(_POWER_STEPS):
         basis = quick_qr(products)[0] if step else products / np.linalg.norm(products, axis=0)
         regression = Regression.of(scaling, factors * basis, np.zeros(width), source.dtype)
+        regression = offsets.residuals_of(regression)
         products = factors * source.sum(_power_block, regression, offsets, *caps)[0]
     vectors, squares, _ = thin_svd(products)
     return vectors[:, :rank], np.sqrt(squares[:rank])

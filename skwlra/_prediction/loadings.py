@@ -1,5 +1,6 @@
 """From scores back to values in the data's units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ class Loadings:
     mean: Array
     scale: Array
     width: int  # of the scores, with any row offset
+    response: Callable[[Array], Array] = np.asarray  # from the matrix of low rank to the means
 
     def check_width(self, shape: tuple[int, ...]) -> None:
         if shape[1:] != (self.width,):
@@ -43,7 +45,7 @@ class Loadings:
         rows += self.mean
         if self.width > rank:
             rows += scores[:, rank:]
-        return rows.astype(scores.dtype, copy=False)
+        return self.response(rows).astype(scores.dtype, copy=False)
 
     def cells(self, embedding: Array, row_offsets: Array, rows: Array, cols: Array) -> Array:
         values = np.empty(rows.size, embedding.dtype)
@@ -52,7 +54,7 @@ class Loadings:
             i, j = rows.flat[part], cols.flat[part]
             products = np.einsum("cl,cl->c", embedding[i], self.components.T[j])
             values[part] = self.mean[j] + row_offsets[i] + products * self.scale[j]
-        return values.reshape(rows.shape)
+        return self.response(values).reshape(rows.shape)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class RidgeModel:
     @property
     def loadings(self) -> Loadings:
         width = len(self.components) + (self.row_ridge is not None)
-        return Loadings(self.components, self.mean, self.scale, width)
+        return Loadings(self.components, self.mean, self.scale, width, self.loss.means)
 
     def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         """The problem of rows whose stored weights, times `weight_unit`, are the user's."""

@@ -31,7 +31,7 @@ def chi_squared(
 ) -> float:
     """The solvers' squared `loss` saves a pass, unless the columns were scaled differently."""
     factors = to_chi_squared(model)
-    if model.loss.is_squared and np.allclose(factors, factors[0], np.finfo(source.dtype).eps, 0):
+    if not model.loss.is_robust and np.allclose(factors, factors[0], np.finfo(source.dtype).eps, 0):
         return float(loss * factors[0]) if loss else 0.0
     [squares] = source.sum(residual_squares, model.regression(weight_unit, source.dtype), Squared())
     return float(squares[squares > 0] @ factors[squares > 0])

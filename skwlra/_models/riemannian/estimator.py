@@ -24,9 +24,11 @@ from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.short_rows import ShortRowModel, column_noises
 from skwlra._models.riemannian.stream import Stream
-from skwlra._optim.losses import LOSSES
+from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
 from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.linked_rows import LinkedModel
+from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.trusted_range import TrustedRange
@@ -46,8 +48,9 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
     def _row_model(self) -> RidgeModel:
         stored = {name: self._state[name] for name in _STORED_OF_MODEL}
         name, scale = self._state["loss"] or ("squared", 1.0)
-        loss = LOSSES[name](scale)
-        model = RidgeModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        loss = loss_named(name, scale)
+        kind: Any = LinkedModel if isinstance(loss, Likelihood) else RidgeModel
+        model = kind(self.components_, self.mean_, self.scale_, loss=loss, **stored)
         if (known := self._state["short_rows"]) is None:
             return model
         stream = self._state["stream"]
@@ -59,6 +62,10 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
         )
+
+    @property
+    def _loadings(self) -> Loadings:
+        return self._row_model.loadings
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
@@ -96,7 +103,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
         state = state | stream.state | {name: getattr(model, name) for name in _STORED_OF_MODEL}
         state |= {
             "loss": None if model.loss.is_squared else (stream.settings["loss"], model.loss.scale),
-            "is_robust": not model.loss.is_squared,
+            "is_robust": model.loss.is_robust,
             "usual_weight": 1 / float(np.median(model.weight_factors)),
         }
         self._set_fitted(
@@ -216,7 +223,7 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
 def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
     """None unless lam was chosen for these rows, and may be too small for shorter ones."""
     objective = result.problem.objective
-    if settings.lam is not None or not objective.penalty_type.only_shrinks:
+    if settings.lam is not None or settings.likelihood or not objective.penalty_type.only_shrinks:
         return None
     source, measured, model = objective.source, result.problem.measured, result.factors.model
     sizes = measured.sizes / measured.scale / measured.unit

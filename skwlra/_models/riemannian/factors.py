@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, skips_zeros
 from skwlra._models.riemannian.chi_squared import chi_squared
+from skwlra._optim.losses import Likelihood
 from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.point import Point
 from skwlra._optim.start import Start
@@ -122,7 +123,8 @@ def _order_by_gain(gains: Array, rounding: float) -> Array:
 
 def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
     axes = Start.at(objective, at)
-    if objective.lam == 0 and objective.offsets.fits_columns:
+    is_free = objective.offsets.fits_columns and not isinstance(objective.loss, Likelihood)
+    if objective.lam == 0 and is_free:
         axes = _center_scores(objective, axes)
         axes = Start.at(objective, objective.evaluate(Point.of(axes.basis, axes.offsets)))
 

@@ -35,7 +35,8 @@ class GapFills:
         """
         # This ridge halves the scores of a row of even entries.
         strong = objective.density * np.linalg.norm(point.V, axis=0).max() ** 2
-        if objective.lam >= SETTLED * strong or not self.n_gaps or self._expected == 0:
+        is_weak = objective.lam < SETTLED * strong and objective.loss.is_squared
+        if not (is_weak and self.n_gaps and self._expected):
             return 0.0
         supported = 2**2 * self._squares(replace(objective, lam=strong), point, 0 * point.offsets)
         return max(self._squares(objective, point, point.offsets) - supported, 0.0) / self._expected

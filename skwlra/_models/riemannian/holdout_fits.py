@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
@@ -71,20 +72,49 @@ class _Balance(NamedTuple):
 
 def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
     """Σ w·r² for each error of `FoldErrors`, and Σ w."""
-    scores, hidden = regression.solve(block), block.hidden
+    scores, kept = regression.solve(block), balance.weights(block.entries, block.first_row)
+
+    def squares(entries: Entries) -> Array:
+        values = standardized(entries, regression.scaling)[0]
+        return (values - in_cells(entries, scores, regression.design)) ** 2
+
+    training = float(kept @ squares(block.entries)), float(kept.sum())
+    return _with_hidden(training, block, squares, regression.scaling, balance)
+
+
+def _deviance_sums(
+    block: Block, regression: LinkedRegression, balance: _Balance, guesses: Array | None
+) -> tuple[Array, Array]:
+    """The same under a likelihood. The training deviance has the user's own weights."""
+    guess = regression.roughly(block) if guesses is None else guesses[block.rows + block.first_row]
+    found = regression.solved(block, guess, _TOL)
+
+    def squares(entries: Entries) -> Array:
+        predictors = regression.predictors(entries, found.scores)
+        return regression.family.deviances(entries.values, predictors)
+
+    training = found.loss, block.entries.size
+    return _with_hidden(training, block, squares, regression.scaling, balance)
+
+
+def _with_hidden(
+    training: tuple[float, float],
+    block: Block,
+    squares_of: Callable[[Entries], Array],
+    scaling: Array,
+    balance: _Balance,
+) -> tuple[Array, Array]:
+    hidden = block.hidden
     assert hidden is not None
-
-    def errors(entries: Entries) -> tuple[Array, Array, Array]:
-        values, weights = standardized(entries, regression.scaling)
-        squares = (values - in_cells(entries, scores, regression.design)) ** 2
-        return squares, weights, balance.weights(entries, block.first_row)
-
-    (kept_squares, _, kept), (squares, weights, balanced) = errors(block.entries), errors(hidden)
-    rows = hidden.row_indices() + block.first_row
+    squares, weights = squares_of(hidden), standardized(hidden, scaling)[1]
+    rows, balanced = (
+        hidden.row_indices() + block.first_row,
+        balance.weights(hidden, block.first_row),
+    )
     capped = balanced * balance.typical[balance.lines(hidden, block.first_row)]
     by_group = grouped(rows, balanced * squares), grouped(rows, weights * squares)
-    masses = kept.sum(), capped.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS
-    return np.hstack([kept @ kept_squares, capped @ squares, *by_group]), np.array(masses)
+    masses = training[1], capped.sum(), balanced.sum() / N_GROUPS, weights.sum() / N_GROUPS
+    return np.hstack([training[0], capped @ squares, *by_group]), np.array(masses)
 
 
 # The fold's number, the rank, and the solvers' lam.
@@ -156,9 +186,11 @@ class HoldoutFits:
         objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
         fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
-        sums, masses = objective.source.sum(
-            _sums, objective.regression(fit.point)[0], self._balance
-        )
+        arguments = objective.regression(fit.point)[0], self._balance
+        if objective.loss.is_squared:
+            sums, masses = objective.source.sum(_sums, *arguments)
+        else:
+            sums, masses = objective.source.sum(_deviance_sums, *arguments, fit.guesses)
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
         )

@@ -31,7 +31,7 @@ class LamScales:
     def of(cls, problem: Problem) -> "LamScales":
         solved, measured, rng = problem.solved, problem.measured, np.random.default_rng(0)
         largest = partial(largest_singular_value, solved, problem.solved_offsets, rng)
-        natural = solved.penalty_type.natural_lam(solved.density, largest)
+        natural = solved.penalty_type.natural_lam(solved.mean_weight, largest)
         seen = measured.counts > 0
         weights, sizes = problem.typical_weights[seen], (measured.sizes / measured.scale)[seen]
         weight = float(np.exp(np.average(np.log(weights), weights=measured.counts[seen])))
@@ -68,9 +68,10 @@ class LamPath:
         self._plain = trials.pooled(folds, rank, LARGEST_LAM)
         self._n_gaps = trials.fills.n_gaps
         self._gap_share = self._n_gaps / (self._n_gaps + trials.problem.solved.source.size)
-        # A penalty that does more than shrink is meant to denoise the observed cells too. Their
-        # error then only matters where one column could own the hidden error.
-        if not self._penalty.only_shrinks and scales.evenness > SETTLED:
+        # A likelihood, or a penalty that does more than shrink, is meant to denoise the observed
+        # cells too. Their error then only matters where one column could own the hidden error.
+        denoises = not (self._penalty.only_shrinks and trials.problem.solved.loss.is_squared)
+        if denoises and scales.evenness > SETTLED:
             self._gap_share = 1.0
         self.lams: list[float] = []
 

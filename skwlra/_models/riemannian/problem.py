@@ -9,6 +9,7 @@ from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.riemannian.settings import Settings
+from skwlra._optim.linked import LinkedObjective
 from skwlra._optim.losses import Squared
 from skwlra._optim.objective import Objective
 from skwlra._optim.offsets import fit_offsets
@@ -31,6 +32,10 @@ class Problem:
 
     @classmethod
     def of(cls, source: Source, settings: Settings, caps: Array | None = None) -> "Problem":
+        if settings.likelihood:
+            penalty = PENALTIES[settings.penalty]
+            linked = LinkedObjective.of(source, settings.likelihood, settings.center, penalty)
+            return cls(linked, linked.standardization, False, np.zeros(source.shape[1]))
         measured = standardize(source, settings.center, settings.scale, caps)
         offsets, column_offsets = fit_offsets(source, measured, settings.center)
         objective = Objective(
@@ -58,7 +63,7 @@ class Problem:
     def is_pca(self) -> bool:
         """Whether an SVD solves it at lam = 0."""
         objective = self.objective
-        plain = not objective.offsets.row_ridges
+        plain = objective.loss.is_squared and not objective.offsets.row_ridges
         return plain and objective.density == 1 and self.measured.equal_weights
 
     @property

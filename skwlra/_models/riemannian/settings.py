@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from skwlra._optim.losses import LOSSES
+from skwlra._optim.losses import LIKELIHOODS, LOSSES, Likelihood, loss_named
 from skwlra._optim.penalties import PENALTIES
 from skwlra._utils.checks import (
     check_choice,
@@ -43,7 +43,11 @@ class Settings:
 
     @property
     def is_robust(self) -> bool:
-        return not LOSSES[self.loss].is_squared
+        return loss_named(self.loss).is_robust
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        return LIKELIHOODS.get(self.loss)
 
     @property
     def polishes_rows(self) -> bool:
@@ -70,7 +74,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         share=None if isinstance(size, int) else size or 1.0,
         lam=check(check_number, "lam", zero=True, auto=True),
         penalty=check(check_choice, "penalty", tuple(PENALTIES)),
-        loss=check(check_choice, "loss", tuple(LOSSES)),
+        loss=check(check_choice, "loss", (*LOSSES, *LIKELIHOODS)),
         center=check(check_choice, "center", (None, "columns", "both")),
         scale=check(check_choice, "scale", (None, "std", "weights")),
         solver=solver,
@@ -90,9 +94,15 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
             'solver="entrywise" needs penalty="frobenius" and lam > 0, got '
             f'penalty={settings.penalty!r} and lam={parameters["lam"]!r}. Use solver="adaptive".'
         )
-    if solver == "entrywise" and settings.is_robust:
+    if solver == "entrywise" and settings.loss != "squared":
         raise ValueError(
             f'solver="entrywise" needs loss="squared", got {settings.loss!r}. '
             'Use solver="adaptive".'
+        )
+    if settings.likelihood and (settings.scale or settings.polish == "gauss-newton"):
+        name = "scale" if settings.scale else "polish"
+        raise ValueError(
+            f"loss={settings.loss!r} does not take {name}={parameters[name]!r}. Leave {name} at "
+            "its default."
         )
     return settings

@@ -43,6 +43,8 @@ def _needs_continuation(problem: Problem, settings: Settings) -> bool:
         return False
     objective = problem.objective
     smooth = objective.penalty_type.smooths and settings.lam != 0 and problem.measured.equal_weights
+    # A likelihood is flat far out, so it would follow the stages' weak penalties to no purpose.
+    smooth |= not objective.loss.is_squared
     return not smooth or persistence(objective.source) > 1 / 2
 
 
@@ -52,7 +54,7 @@ class Starter:
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
         self._problem, self._capped, self._rng = problem, problem, rng
         source, measured = problem.objective.source, problem.measured
-        if not measured.equal_weights:
+        if not measured.equal_weights and problem.objective.loss.is_squared:
             caps = WEIGHT_CAP * problem.typical_weights / measured.scaling[:, WEIGHT]
             self._capped = Problem.of(source, settings, caps)
         self._continues = _needs_continuation(problem, settings)

@@ -15,3 +15,7 @@ LOSSES: dict[str, type[Loss]] = {
 }
 # Those under which the matrix of low rank is that of log rates or log odds.
 LIKELIHOODS: dict[str, Likelihood] = {each.name: each for each in (Poisson(), Logistic())}
+
+
+def loss_named(name: str, scale: float = 1.0) -> Loss:
+    return LIKELIHOODS.get(name) or LOSSES[name](scale)

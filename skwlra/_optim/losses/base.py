@@ -16,6 +16,7 @@ class Loss(ABC):
     scale: float = 1.0  # the deviation of √w·r among the good entries, in the solvers' units
 
     is_squared: ClassVar = False
+    is_robust: ClassVar = True
 
     @abstractmethod
     def values(self, squares: Array) -> Array:
@@ -24,6 +25,10 @@ class Loss(ABC):
     @abstractmethod
     def factors(self, squares: Array) -> Array:
         """Its derivative. Weights times these give a squared loss that bounds it from above."""
+
+    def means(self, predictors: Array) -> Array:
+        """What the fitted matrix says of the values."""
+        return predictors
 
     def applied_to(self, regression: Regression) -> Regression:
         """The rows' regressions under this loss."""

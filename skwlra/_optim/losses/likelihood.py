@@ -20,6 +20,7 @@ class Likelihood(Loss):
     loss. Functions of η and of means keep their argument's precision.
     """
 
+    is_robust = False
     name: ClassVar[str]
     bounds: ClassVar[tuple[float, float]]  # of the values
     meaning: ClassVar[str]  # of those, for messages

@@ -8,7 +8,7 @@ from skwlra._utils.typing import Array
 
 
 class Squared(Loss):
-    is_squared = True
+    is_squared, is_robust = True, False
 
     def values(self, squares: Array) -> Array:
         return squares

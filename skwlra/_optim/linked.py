@@ -1,0 +1,150 @@
+"""The objective under a likelihood, where the offsets and P add up to log rates or log odds."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.gaussians import unpack
+from skwlra._backend.linked_regression import LinkedRegression
+from skwlra._backend.regression import Regression
+from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._data.standardization import Measured, standardize
+from skwlra._optim.losses import Likelihood
+from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.offsets import Offsets, offset_direction
+from skwlra._optim.penalties import Penalty
+from skwlra._optim.point import Point
+from skwlra._utils.typing import Array
+
+# A prior deviation of 2.5 keeps the offset of a unanimous or empty line finite, and moves no other
+# (Gelman, Jakulin, Pittau and Su, Annals of Applied Statistics 2, 2008).
+_OFFSET_RIDGE = 2.5**-2
+
+
+@dataclass(frozen=True)
+class LinkedMeasured(Measured):
+    """The centres are predictors, and the masses are those of the working weights there."""
+
+    is_even: bool
+
+    @property
+    def equal_weights(self) -> bool:
+        return self.is_even
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkedOffsets(Offsets):
+    """Their penalty is row_ridge·‖b‖² + column_ridge·‖μ‖²."""
+
+    loss: Likelihood
+    with_zeros: bool = False
+
+    def for_nonzeros(self) -> Offsets:
+        return replace(self, with_zeros=True)
+
+    def residuals_of(self, regression: Regression) -> Regression:
+        return LinkedRegression.around(regression, self.loss, self.with_zeros)
+
+    def penalty(self, column_offsets: Array, gram: Array) -> float:
+        return self.row_ridge * gram[0, 0] + self.column_ridge * (column_offsets @ column_offsets)
+
+    def gradient(self, column_offsets: Array, loss_gradient: Array) -> Array:
+        return (loss_gradient + 2 * self.column_ridge * column_offsets) * self.fits_columns
+
+    def of_rows(self, block: Block, scaling: Array) -> tuple[Array, Array]:
+        if self.direction is None:
+            return super().of_rows(block, scaling)
+        design, ridge = self.direction[:, None], np.array(self.row_ridges)
+        regression = self.residuals_of(Regression.of(scaling, design, ridge, block.entries.dtype))
+        assert isinstance(regression, LinkedRegression)
+        return regression.roughly(block)[:, 0], self.direction
+
+
+@skips_zeros()
+def _pass(
+    block: Block,
+    regression: LinkedRegression,
+    inexactness: float,
+    guesses: Array | None,
+    measure: bool,
+) -> tuple:
+    rows = block.rows + block.first_row
+    guess = np.zeros((len(rows), regression.size)) if guesses is None else guesses[rows]
+    scores, *sums = regression.solved(block, guess, inexactness, with_curvatures=measure)
+    if guesses is not None:
+        guesses[rows] = scores
+    return *sums, scores.T @ scores
+
+
+@dataclass(frozen=True)
+class LinkedObjective(Objective):
+    """A column's working weights follow the rows' scores, so it gets a curvature of its own."""
+
+    standardization: LinkedMeasured
+
+    @classmethod
+    def of(
+        cls, source: Source, loss: Likelihood, center: str | None, penalty: type[Penalty]
+    ) -> "LinkedObjective":
+        """With lam = 0."""
+        loss.check_all(source)
+        plain, ones = standardize(source, "columns", None), np.ones(source.shape[1])
+        # Each mean counts one more entry: half a success for the whole, and the whole for a column.
+        mass = plain.masses[0]
+        overall = (mass @ plain.center + 1 / 2) / (mass.sum() + 1)
+        centers = loss.link((mass * plain.center + overall) / (mass + 1))
+        variances, centers = loss.moments(centers)[2], centers * (center is not None)
+        changes: dict[str, Any] = {
+            "center": centers,
+            "unit": 1.0,
+            "sizes": ones,
+            "scaling": make_scaling(centers, 1.0, plain.scaling[:, WEIGHT]),
+            "masses": plain.masses * [variances, variances**2],
+        }
+        known = {field.name: getattr(plain, field.name) for field in fields(plain)}
+        measured = LinkedMeasured(**known | changes, is_even=plain.equal_weights)
+        offsets = LinkedOffsets(center is not None, column_ridge=_OFFSET_RIDGE, loss=loss)
+        if center == "both":  # a row offset acts through o_j² = 1/n
+            direction = offset_direction(ones)[0]
+            offsets = replace(offsets, direction=direction, row_ridge=_OFFSET_RIDGE / len(ones))
+        return cls(source, measured, loss, offsets, penalty, 0.0)
+
+    @property
+    def mean_weight(self) -> float:
+        return float(self.standardization.masses[0].sum() / np.prod(self.source.shape, dtype=float))
+
+    def ordinary_part(self, value: float) -> float:
+        return value
+
+    def evaluate(
+        self,
+        point: Point,
+        earlier: Evaluation | None = None,
+        *,
+        measure: bool = False,
+        batch: Source | None = None,
+        expected: Array | None = None,
+        inexactness: float = 0.0,
+    ) -> Evaluation:
+        (regression, lengths), n_rows = self.regression(point), self.source.shape[0]
+        guesses = None if earlier is None else earlier.guesses
+        if guesses is None and self.source.is_local:
+            guesses = np.zeros((n_rows, regression.size))
+        measure = measure or earlier is None
+        loss, products, packed, gram = (batch or self.source).sum(
+            _pass, regression, inexactness, guesses, measure
+        )
+        share = 1.0 if batch is None else batch.shape[0] / n_rows
+        sums = loss, products[:, :-1], products[:, -1], gram
+        found = self._value_gradient_and_gram(point, lengths, share, *sums)
+        if earlier is not None and not measure:
+            return Evaluation(
+                point, *found, earlier.leverage_sums, inexactness, guesses, earlier.blocks
+            )
+        own, units = slice(-point.rank - 1, None), np.append(lengths, 1.0)
+        blocks = unpack(packed, regression.size + 1)[:, own, own] / np.outer(units, units * share)
+        means = blocks[:, -1, -1] / n_rows
+        leverage_sums = np.stack([means, means**2 / n_rows])
+        return Evaluation(point, *found, leverage_sums, inexactness, guesses, blocks)
