@@ -31,19 +31,21 @@ class TrustedRange:
 
     @classmethod
     def of(cls, source: Source, centers: Array, scales: Array, explained_shares: Array) -> Self:
-        """From the training entries. The model's `scales` stand in where those hardly vary."""
-        seen = source.column_counts > 0
-        deviations = reduce(np.maximum, source.map(_deviations, centers), scales.astype(np.float64))
-        return cls(centers, _FARTHEST * deviations * seen, explained_shares * seen)
+        """From the training entries. The model's `scales` stand in where those hardly vary.
+
+        What a model explains of such a column comes from its prior, and it can explain any single
+        entry by chance. So neither counts in the explained shares.
+        """
+        deviations, radii, sums = _spreads(source, centers, scales)
+        single = (deviations / scales) ** 2 / np.maximum(sums, 1.0)
+        return cls(centers, radii, explained_shares * (deviations > scales) * (1 - single))
 
     @classmethod
     def of_components(cls, source: Source, centers: Array, scales: Array, variances: Array) -> Self:
         """For a model that explains those `variances` of the scaled columns."""
-        [sums] = source.sum(_square_sums, centers, scales)
-        explained_shares = np.minimum(variances * source.column_counts, sums) / np.where(
-            sums > 0, sums, 1.0
-        )
-        return cls.of(source, centers, scales, explained_shares)
+        _, radii, sums = _spreads(source, centers, scales)
+        explained = np.minimum(variances * source.column_counts, sums)
+        return cls(centers, radii, explained / np.where(sums > 0, sums, 1.0))
 
     def covers(self, entries: Entries) -> Array:
         """Which entries count. Far ones do if most of their row agrees that it is far out."""
@@ -61,6 +63,13 @@ class TrustedRange:
         """The entries that count."""
         covered = self.covers(entries)
         return entries if covered.all() else entries.at(np.flatnonzero(covered))
+
+
+def _spreads(source: Source, centers: Array, scales: Array) -> tuple[Array, Array, Array]:
+    """Each column's greatest deviation, its radius, and its scaled sum of squares."""
+    deviations = reduce(np.maximum, source.map(_deviations, centers))
+    radii = _FARTHEST * np.maximum(deviations, scales) * (source.column_counts > 0)
+    return deviations, radii, source.sum(_square_sums, centers, scales)[0]
 
 
 def _deviations(block: Block, centers: Array) -> Array:

@@ -65,7 +65,7 @@ def borrowing(
     """
     pooling = 1.0 if one_unit or explained or truncated else float(related * _need(counts.mean()))
     needs = np.maximum(related * _need(counts), pooling)
-    scale = measured.scale if one_unit else _sizes(measured, centered, needs)
+    scale = measured.scale if one_unit else _sizes(measured, centered, needs, related)
     if truncated:
         logs = np.log(scale / np.median(scale))
         scale = scale * np.exp(-logs * _garrote(logs, np.log(_TRUNCATION) ** 2))
@@ -92,17 +92,27 @@ def _garrote(deviations: Array, squared_limits: Array | float) -> Array:
     return squared_limits / np.maximum(deviations**2, squared_limits)
 
 
-def _sizes(measured: Measured, centered: bool, needs: Array) -> Array:
+def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> Array:
     """Each column's own, shrunk towards the others' under a Gamma prior that they teach."""
     dof = np.maximum(measured.counts - centered, 0)
     sizes = np.maximum(measured.sizes / measured.unit, 1e-120)
     usable = (dof > 0) & (measured.sizes > 0)
     if not usable.any():
         return np.ones_like(sizes)
-    squares = np.where(usable, measured.counts * sizes**2, 0.0)
-    precisions = column_noise(dof * usable, squares, np.zeros_like(sizes), None).precisions
+    known = dof * usable, np.where(usable, measured.counts * sizes**2, 0.0)
+    precisions = column_noise(*known, np.zeros_like(sizes), None).precisions
     # The prior's tail is too light for units far apart, so shrink only as far as chance explains.
     shrunk = np.minimum(precisions**-0.5, 2 * sizes * _GREATEST_ODDS ** (1 / np.maximum(dof, 1)))
     sizes = sizes * (shrunk / sizes) ** needs
-    # A constant column gets the mean deviation that one more entry of the usual size would give.
-    return np.where(usable, sizes, np.median(sizes[usable]) / (1 + dof))
+    if usable.all():
+        return sizes
+    # A constant column's error bars tell its unit, as far as the others' sizes follow theirs.
+    trend = np.log(np.median(measured.mean_weights) / measured.mean_weights)
+    units = np.exp(trend / 2 * (trend.any() and column_noise(*known, trend, None).parameters[2]))
+    # Where the others' sizes s differ, E[1/s] / E[1/s²] is the guess with the least relative error,
+    # and swamps no small column. A lone entry among related columns shows no sign of being small.
+    others = (sizes / units)[usable]
+    cautious = np.average(others, weights=(others.min() / others) ** 2)
+    usual = units * np.where(related & (dof == 0), np.median(others), cautious)
+    # It gets the mean deviation that one more entry of the usual size would give.
+    return np.where(usable, sizes, usual / (1 + dof))

@@ -21,6 +21,7 @@ from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._models.bayes.sweep import State, row_problem
+from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
 from skwlra._prediction.trusted_range import TrustedRange
@@ -176,13 +177,14 @@ def posterior_of(data: Data, state: State) -> Posterior:
         intercepts = _widened(data, dropout.intercepts, np.array(np.nan))
         likelihood = replace(likelihood, dropout=Dropout(intercepts, dropout.slope))
     unseen, spread = _empty_columns(data, state, scale)
+    precisions = credible_precisions(data.rows, state.noise, state.rank)
     return Posterior(
         rank=state.rank,
         row_offsets=row_offsets,
         column_offsets=column_offsets,
         center=_widened(data, standardization.center),
         scale=_widened(data, scale),
-        weight_factors=_widened(data, standardization.weight_factors * state.noise.precisions),
+        weight_factors=_widened(data, standardization.weight_factors * precisions),
         usual_weights=_widened(data, data.mean_weights),
         weight_caps=_widened(data, data.weight_caps),
         row_variances=np.diagonal(state.row_prior.covariance).copy(),
@@ -243,9 +245,8 @@ def summarize(source: Source, data: Data, state: State, width: int) -> FitSummar
         scores,
         (values * unit).astype(dtype),
     )
-    trusted_range = TrustedRange.of(
-        source, posterior.center, posterior.scale, posterior.explained_shares()
-    )
+    noises = np.sqrt(posterior.noise_variances(np.arange(source.shape[1]), None)) * posterior.scale
+    trusted_range = TrustedRange.of(source, posterior.center, noises, posterior.explained_shares())
     limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
     return FitSummary(
         replace(posterior, trusted_range=vars(trusted_range)),

@@ -167,3 +167,45 @@ def test_tol_is_the_gain_that_is_left():
     X, _ = table((60, 12), 3, noise=1)
     loose, tight = (bayesian(3, center="both", tol=tol).fit(X) for tol in (1e-3, 3e-5))
     assert 0 < tight.elbo_ - loose.elbo_ < 2e-3 * X.size
+
+
+def mostly_zero(seed):
+    """Few rows to fit, in which many columns have at most a few entries above zero, and more."""
+    full, _ = table((78, 120), noise=0.05, seed=seed)
+    full = np.maximum(full - np.quantile(full, 0.85, axis=0), 0)
+    return full[:12], full[12:]
+
+
+@pytest.mark.parametrize("n_seen", [2, 60])
+@pytest.mark.parametrize("seed", [0, 9])
+def test_columns_that_were_nearly_all_zero_do_not_throw_new_rows_off(seed, n_seen):
+    X, new = mostly_zero(seed)
+    gaps = np.random.default_rng(0).random(new.shape).argsort(axis=1) >= n_seen
+    found = bayesian().fit(X).reconstruct(np.where(gaps, np.nan, new))
+    assert rms((found - new)[gaps]) < (1.5 if n_seen == 2 else 1) * rms(
+        (X.mean(axis=0) - new)[gaps]
+    )
+
+
+def test_the_noise_of_tied_columns_is_the_same_in_blocks():
+    X, _ = mostly_zero(0)
+    noise = bayesian().fit(X).noise_variance_
+    single = np.sum(X > 0, axis=0) == 1
+    assert np.all(noise[single] > X.var(axis=0)[single] / 20)
+    assert_allclose(bayesian().fit(lazy(X, 5)).noise_variance_[single], noise[single], rtol=0.01)
+
+
+def test_a_lone_entry_takes_its_unit_from_its_weight():
+    full, _ = table((60, 12))
+    units = 10.0 ** np.linspace(-3, 3, 12)
+    X = full * units
+    X[1:, 0] = np.nan
+    found = fitted_matrix(bayesian().fit(X, weights=np.ones_like(X) / units**2))
+    assert rms(found[:, 0] / units[0] - full[:, 0]) < 3 * full[:, 0].std()
+
+
+def test_a_short_constant_column_stays_put_among_mixed_units():
+    full, _ = table((40, 8))
+    X = full * [0.01, 0.01, 0.01, 1, 1, 10, 10, 10]
+    X[:3, 0], X[3:, 0] = 0.02, np.nan
+    assert rms(fitted_matrix(bayesian().fit(X))[:, 0] - 0.02) < 0.01

@@ -1,0 +1,45 @@
+"""The noise of columns whose entries are nearly all tied at one end, as zeros often are.
+
+The likelihood of such a column has no bound. A few components reproduce its few other entries,
+its noise falls to nothing, and it would then dictate the scores of every new row.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from skwlra._data.source import Block, Source
+from skwlra._models.bayes.noise import Noise
+from skwlra._utils.typing import Array
+
+_SIDES = np.array([[-1.0], [1.0]])
+
+
+def _ends(block: Block) -> Array:
+    """Each column's greatest of minus its values, and of its values."""
+    entries = block.own_entries.exact()
+    ends = np.full((2, entries.n_columns), -np.inf)
+    for own, values in zip(ends, _SIDES * entries.values, strict=True):
+        np.maximum.at(own, entries.indices, values)
+    return ends
+
+
+def _at_ends(block: Block, ends: Array) -> tuple[Array, ...]:
+    entries = block.own_entries.exact()
+    return tuple(map(entries.column_sums, _SIDES * entries.values == ends[:, entries.indices]))
+
+
+def credible_precisions(rows: Source, noise: Noise, rank: int) -> Array:
+    """The noise's precisions, for columns of size one.
+
+    A column's offset fits its ties, and its loadings fit any `rank` other entries, so an exact fit
+    to no more than those shows nothing. Its noise is then at least what one more entry would give,
+    if nothing explained that one.
+    """
+    counts = rows.column_counts
+    too_sure = noise.precisions > counts + 1
+    if noise.is_common or not (rank and too_sure.any()):
+        return noise.precisions
+    ties = np.max(rows.sum(_at_ends, reduce(np.maximum, rows.map(_ends))), axis=0)
+    is_untested = (ties > 1) & (ties < counts) & (counts - ties <= rank)
+    return np.where(too_sure & is_untested, counts + 1.0, noise.precisions)
