@@ -308,7 +308,6 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             noise=getattr(self, "noise_", self.noise),
             is_robust=self.loss == "student",
             holes_are_random=self.missingness == "random",
-            related=self._has_related_columns,
             max_iter=self.max_iter,
             tol=self.tol,
         )

@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -33,24 +33,11 @@ from skwlra._data.input import (
 from skwlra._data.input.columns import columns_of
 from skwlra._data.opening import open_source
 from skwlra._data.source import Source
-from skwlra._models.tables.encoding import MOST_INDICATORS, Encoding
-from skwlra._models.tables.ensemble import Ensemble
-from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.filling import Filler
+from skwlra._models.tables.fit import can_blend, fit_models, stored_predictor
 from skwlra._models.tables.layout import Layout
-from skwlra._models.tables.linear import INDICATOR_TOL, fit_model
-from skwlra._models.tables.logarithms import Logarithms
-from skwlra._models.tables.prediction import Predictor
-from skwlra._models.tables.ranges import Ranges
-from skwlra._models.tables.replicates import with_replicates
-from skwlra._models.tables.sample import TableSample
-from skwlra._models.tables.screening import Screened, screened
-from skwlra._models.tables.selection import choose
-from skwlra._prediction.protocols import Learner
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.checks import check_flag, check_integer, check_n_jobs
 from skwlra._utils.memory import check_result_fits
-from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -185,7 +172,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         count = check_integer("n_clusters", self.n_clusters, auto=True)
         if count and count > _MOST_CLUSTERS:
             raise ValueError(f"n_clusters must be at most {_MOST_CLUSTERS}, got {count}.")
-        if count and count > 1 and not _can_blend(estimator._learner()):
+        if count and count > 1 and not can_blend(estimator._learner()):
             raise ValueError(
                 f"n_clusters={count} needs estimator=None, or a BayesianWLRA with "
                 'missingness="random".'
@@ -236,8 +223,16 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             labels, counts = column_labels(X), source.column_counts
             read_bounds(self.min_value, self.max_value, len(counts), labels, categories.positions)
             check_absent(estimator, X, source, inside=self)
-            with _told_of_table(estimator, categories, draws=bool(self.sample_posterior)):
-                state, weight = self._fit_models(estimator, source, categories, X, n_clusters, rng)
+            state, weight = fit_models(
+                estimator,
+                source,
+                categories,
+                columns_of(X),
+                rng,
+                n_clusters=n_clusters,
+                draws=bool(self.sample_posterior),
+                is_default=self.estimator is None,
+            )
         has_holes = _exact_counts(source) < source.shape[0]
         state |= {
             "format": FORMAT,
@@ -255,50 +250,6 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
         self.__dict__ = kept | fitted
         return self
-
-    def _fit_models(
-        self,
-        model: LowRankModel,
-        source: Source,
-        categories: Categories,
-        X: Any,
-        n_clusters: int | None,
-        rng: np.random.Generator,
-    ) -> tuple[dict[str, Any], float]:
-        """Fit `model`, and return the state of the imputer's other models, with their weight."""
-        learner: Any = model._learner()
-        blends, ensemble = _can_blend(learner), None
-        most = MOST_INDICATORS if blends else None
-        encoding = Encoding.of(categories, source.shape[1], most)
-        if categories.levels:
-            check_result_fits((source.shape[0], len(encoding.owners)), source.dtype.itemsize)
-        data = (
-            screened(source, encoding, learner) if blends else Screened(source, source, None, None)
-        )
-        ranges = Ranges.of(data.values, low_values_missing=bool(learner) and not blends)
-        layout = Layout.learnt(categories, ranges, most, columns_of(X))
-        expanded = (
-            data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled
-        )
-        if self.estimator is None and encoding.is_nominal.any():
-            model.set_params(tol=INDICATOR_TOL)  # indicators are far from Gaussian anyway
-        fit_model(model, expanded)
-        if blends:
-            posterior: Any = model._row_model
-            learner = model._learner()  # now with what the fit has decided
-            sample = TableSample(data.modelled, posterior, learner, layout)
-            with ProgressBar(model.verbose) as bar:
-                ensemble = choose(sample, n_clusters, rng, bar)
-            ensemble = with_replicates(ensemble, sample, rng) if self.sample_posterior else ensemble
-        trusted = model._trusted_range(expanded)
-        state = {
-            "layout": layout.stored,
-            "trusted_range": trusted and vars(trusted),
-            "logarithms": data.logarithms and vars(data.logarithms),
-            "fences": data.fences and vars(data.fences),
-            "ensemble": ensemble and ensemble.stored,
-        }
-        return state, min(float(ensemble.weights.mean()), 1.0) if ensemble else 0.0
 
     def transform(
         self, X: Any, *, weights: Any = None, below: Any = None, above: Any = None
@@ -340,7 +291,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             given = read_bounds(self.min_value, self.max_value, source.shape[1], labels, coded)
             bounds, sampling = layout.bounds(*given), self._check_sampling(model)
             filler = Filler(
-                self._predictor(source, layout, bounds),
+                self._prediction(source, layout, bounds),
                 bounds,
                 layout.whole(columns, sampling=sampling),
                 self._state["empty_features"],
@@ -381,21 +332,12 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             X, weights, model.n_jobs, usual_weight=usual_weight, limits=limits, **options
         )
 
-    def _predictor(
+    def _prediction(
         self, source: Source, layout: Layout, bounds: list[Array]
     ) -> Callable[[Source], Array]:
-        """Of every cell of a part."""
+        """What gives every cell of a part its best guess, or the next draw."""
         model, state = self.estimator_, self._state
-        learner: Any = model._learner()
-        predictor = Predictor(
-            layout.encoding,
-            model._row_model,
-            model._weight_unit(source),
-            state["trusted_range"] and TrustedRange(**state["trusted_range"]),
-            state["logarithms"] and Logarithms(**state["logarithms"]),
-            state["fences"] and Fences(**state["fences"]),
-            state["ensemble"] and Ensemble.of(state["ensemble"], learner),
-        )
+        predictor = stored_predictor(model, state, layout.encoding, source)
         if (limits := model._state["limits"]) is not None:
             warn_if_limits_are_unmarked(predictor.modelled(source), limits)
         if not self.sample_posterior:
@@ -449,22 +391,6 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         names = super().get_feature_names_out(input_features)
         indicators = [f"missingindicator_{name}" for name in names[self.indicator_features_]]
         return np.array([*names[self._state["kept_features"]], *indicators], dtype=object)
-
-
-@contextmanager
-def _told_of_table(model: Any, categories: Categories, *, draws: bool) -> Iterator[None]:
-    """For one fit, tell a `BayesianWLRA` what its matrix does not show."""
-    model._calibrates = draws  # nothing else uses the error bars
-    model._has_related_columns = not categories.positions
-    try:
-        yield
-    finally:
-        del model._calibrates, model._has_related_columns
-
-
-def _can_blend(learner: Learner | None) -> bool:
-    """Screening and blending need a posterior in which a hole says nothing of its value."""
-    return learner is not None and learner.holes_are_random
 
 
 def _exact_counts(source: Source) -> Array:

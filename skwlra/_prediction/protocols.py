@@ -73,8 +73,13 @@ class Learner(Protocol):
     def holes_are_random(self) -> bool:
         """Whether a hole says nothing of its value."""
 
-    def fit(self, source: Source, most_rank: int, max_iter: int, tol: float) -> PosteriorModel:
-        """A Gaussian model with column offsets. `vars` gives its state as plain arrays."""
+    def fit(
+        self, source: Source, most_rank: int, max_iter: int, tol: float, *, related: bool
+    ) -> PosteriorModel:
+        """A Gaussian model with column offsets. `vars` gives its state as plain arrays.
+
+        Short columns borrow from the others only if all are `related`, by a unit and an origin.
+        """
 
     def refit(self, source: Source, tol: float) -> PosteriorModel:
         """A model with the settings of the fitted estimator, to no less than `tol`."""

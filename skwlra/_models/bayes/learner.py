@@ -24,16 +24,17 @@ class BayesLearner:
     noise: str
     is_robust: bool
     holes_are_random: bool
-    related: bool
     max_iter: int
     tol: float
 
-    def fit(self, source: Source, most_rank: int, max_iter: int, tol: float) -> Posterior:
-        data = prepare(source, "columns", "auto", related=self.related)
+    def fit(
+        self, source: Source, most_rank: int, max_iter: int, tol: float, *, related: bool
+    ) -> Posterior:
+        data = prepare(source, "columns", "auto", related=related)
         return _fitted(data, most_rank, Monitor(max_iter, tol))
 
     def refit(self, source: Source, tol: float) -> Posterior:
-        data = prepare(source, self.center, self.noise, robust=self.is_robust, related=self.related)
+        data = prepare(source, self.center, self.noise, robust=self.is_robust, related=False)
         monitor = Monitor(self.max_iter, max(self.tol, tol))
         return _fitted(data, most_rank(self.rank, source), monitor)
 

@@ -35,4 +35,5 @@ def fit_model(model: Any, source: Source) -> None:
 
 def pilot(learner: Learner, source: Source) -> PosteriorModel:
     """A model that is good enough to tell a wild value from an explained one."""
-    return learner.fit(source, min(_PILOT_RANK, *source.shape), _PILOT_SWEEPS, TRIAL_TOL)
+    rank = min(_PILOT_RANK, *source.shape)
+    return learner.fit(source, rank, _PILOT_SWEEPS, TRIAL_TOL, related=False)

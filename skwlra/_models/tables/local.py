@@ -28,7 +28,8 @@ def _source(cells: Cells, noise: Array) -> Source:
 
 
 def _fit(learner: Learner, cells: Cells, noise: Array) -> PosteriorModel:
-    return learner.fit(_source(cells, noise), _MOST_RANK, _MAX_ITER, _TOL)
+    """Standardised columns share a unit and an origin, whatever the table's were."""
+    return learner.fit(_source(cells, noise), _MOST_RANK, _MAX_ITER, _TOL, related=True)
 
 
 @dataclass(frozen=True)

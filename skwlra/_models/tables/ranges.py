@@ -71,8 +71,7 @@ class Ranges:
 
         lows = np.where(known & (least >= 0), least / 10, -np.inf)
         lows = np.where(floor | is_binary, least, np.where(is_whole, np.ceil(lows), lows))
-        highs = np.where(known & (greatest <= 0), greatest / 10, np.inf)
-        highs = np.where(ceiling | is_binary, greatest, np.where(is_whole, np.floor(highs), highs))
+        highs = np.where(ceiling | is_binary, greatest, np.inf)
         is_scale = is_binary | (ceiling & (greatest - least <= _MOST_STEPS))
         is_rounded = is_whole & ~is_scale & (stds >= _LEAST_ROUNDED_VARIANCE**0.5)
         return cls(lows, highs, is_whole, is_rounded, is_binary)

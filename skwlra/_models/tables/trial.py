@@ -32,7 +32,10 @@ class Trial:
         self._codes, exact = encoding.codes(hidden), hidden.exact()
         self.scored = as_dense(exact, np.ones(exact.size, bool), False)[:, encoding.owners]
         self.scored &= sample.cells.sites > 0
-        self._views = [view.without(self._marks[:, encoding.owners]) for view in sample.views]
+        # Knots at the hidden values would let a model that finds a cell's rank read off its value.
+        cells = sample.cells.without(self._marks[:, encoding.owners])
+        self._normal_scores = NormalScores.of(cells)
+        self._views = cells, self._normal_scores.forward(cells)
         self._singles: dict[bool, Member] = {}
         self._rare: dict[int, Rare] = {}
         self.members: dict[Kind, list[Member]] = defaultdict(list)
@@ -50,7 +53,8 @@ class Trial:
     def add_effects(self) -> None:
         sample, codes = self._sample, self._sample.encoding.codes(self._kept)
         scales = sample.encoding, sample.units, sample.normal_scores
-        found = predict_by_effects(sample.effects(self._marks), self._views[1], codes, *scales)
+        scores = sample.views[1].without(self._marks[:, sample.encoding.owners])
+        found = predict_by_effects(sample.effects(self._marks), scores, codes, *scales)
         self._fills[Kind("effects", True)].append(found[0][self.scored])
         self._rare = found[1]
 
@@ -63,7 +67,7 @@ class Trial:
         """A member with `count` clusters, and its fills, for `add`."""
         member, view = self.single(kind.on_normal_scores), self._views[kind.on_normal_scores]
         member = member.split(view, count, rng) if kind.name == "mixture" else member
-        normal_scores = self._sample.normal_scores if kind.on_normal_scores else NormalScores({})
+        normal_scores = self._normal_scores if kind.on_normal_scores else NormalScores({})
         return member, predict(member, normal_scores, view)[self.scored]
 
     def add(self, kind: Kind, member: Member, fills: Array) -> None:

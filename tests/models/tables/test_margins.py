@@ -122,3 +122,36 @@ def test_a_short_table_is_no_exception(n_rows):
     filled, linear = (imputer(n_clusters=n).fit(full[:n_rows]).transform(X) for n in ("auto", 1))
     errors = [rms(np.log(each / full[n_rows:])) for each in (filled, linear)]
     assert errors[0] < 0.7 * errors[1]
+
+
+def test_shifting_and_scaling_each_short_column_changes_nothing_else():
+    X = holed(correlated(14, 8) - np.arange(8), 0.3)
+    has_negatives = np.nanmin(X, axis=0) < 0
+    scales, shifts = 10.0 ** np.arange(-4, 4), -50.0 * np.arange(8) * has_negatives
+    moved = imputer().fit_transform((X + shifts) * scales) / scales - shifts
+    assert_allclose(moved, imputer().fit_transform(X), atol=1e-3)
+
+
+def test_a_column_that_was_never_positive_may_be_filled_above_zero():
+    x = np.random.default_rng(0).normal(size=60)
+    X, row = np.column_stack([x, x - x.max() - 0.1]), [[x.max() + 1, np.nan]]
+    assert imputer().fit(X).transform(row)[0, 1] == pytest.approx(0.9, abs=0.1)
+    assert imputer(max_value=[np.inf, 0]).fit(X).transform(row)[0, 1] == 0
+
+
+def test_a_lone_entry_in_a_small_unit_is_not_swamped():
+    full = correlated(60, 8) * 10.0 ** np.arange(8)
+    full[:, 0] = 0.9 * full[:, 1] / 10
+    X = holed(full)
+    X[:, 0], X[0, 0] = np.nan, full[0, 0]
+    assert rms(imputer().fit_transform(X)[:, 0] - full[0, 0]) < 10
+
+
+def test_draws_vary_where_few_rows_have_the_same_ranks_in_many_columns():
+    rng = np.random.default_rng(0)
+    full = rng.normal(np.outer(rng.normal(size=72), rng.normal(size=150)), 0.01)
+    sampler = imputer(sample_posterior=True).fit(full[:12])
+    rows = np.where(np.arange(150) < 75, full[12:], np.nan)
+    draws = np.array([sampler.transform(rows) for _ in range(19)])
+    held = (draws.min(axis=0) <= full[12:]) & (full[12:] <= draws.max(axis=0))
+    assert 0.8 < held[:, 75:].mean() < 0.97
