@@ -18,6 +18,7 @@ from skwlra._data.input import refuse_lazy
 from skwlra._models.nmf.bootstrap import Bootstrap, Refitter
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
 from skwlra._models.nmf.model import NonnegativeModel
+from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._optim.losses import LOSSES
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
@@ -197,7 +198,10 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
             training_data(self, X, y, weights, settings.rank) as source,
         ):
             warn_if_unconnected(source)
-            result = fit(source, settings, rng, bar)
+            clean = source
+            if LOSSES[settings.loss].is_robust:
+                clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
+            result = fit(source, clean, settings, rng, bar)
         self._set_fit(X, result, settings)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
         warn_unless_converged(self, result.descent.monitor, remedy)

@@ -17,6 +17,7 @@ from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.starter import Starter
 from skwlra._optim.solvers.progress import shown_on
+from skwlra._robust.restoring import weight_ratio
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
 from skwlra._utils.checks import check_few, check_integer, check_number, is_auto
@@ -164,10 +165,12 @@ class RiemannianWLRACV(RiemannianModel):
             ProgressBar(settings.verbose) as bar,
         ):
             # Drawn on X as given, so that a splitter hides the cells that its `split` would.
-            splits = draw_splits(cv, source, rng, X)
-            choose = partial(_choose, settings, ranks, lams, splits, cv is None, rng, bar)
+            splits = None if cv is None else draw_splits(cv, source, rng, X)
+            choose = partial(_choose, settings, ranks, lams, splits, rng, bar)
             if settings.is_robust:
-                choice = _choose_robustly(choose, source, settings, ranks, bar)
+                choice = _choose_robustly(
+                    choose, source, settings, ranks, bar, cv is None and lams is None
+                )
             else:
                 choice = choose(source)
             settings = replace(settings, rank=choice.rank)
@@ -195,11 +198,18 @@ def _choose_robustly(
     settings: Settings,
     ranks: list[int] | None,
     bar: ProgressBar,
+    may_drop: bool,
 ) -> RankAndLam:
-    """Outliers hide weak components, and only the right rank shows all outliers. So take turns."""
+    """Outliers hide weak components, and only the right rank shows all outliers. So take turns.
+
+    The user's splits and values of lam refer to all the entries, and then none may be dropped.
+    """
     rank = ranks[0] if ranks and len(ranks) == 1 else choose(winsorized_columns(source)).rank
     for _ in range(_MOST_TURNS):
-        choice = choose(winsorize_outliers(source, replace(settings, rank=rank), bar))
+        clean = winsorize_outliers(
+            source, rank, bar, settings.center, settings.scale, may_drop=may_drop
+        )
+        choice = choose(clean).with_lams_times(weight_ratio(clean, source))
         if choice.rank == rank:
             break
         rank = choice.rank
@@ -210,8 +220,7 @@ def _choose(
     settings: Settings,
     ranks: list[int] | None,
     lams: list[float] | None,
-    splits: list[Array],
-    adds_folds: bool,
+    splits: list[Array] | None,
     rng: np.random.Generator,
     bar: ProgressBar,
     source: Source,
@@ -220,6 +229,9 @@ def _choose(
     searched = replace(settings, rank=most, lam=None, solver="adaptive", polish="lbfgs")
     searched = replace(searched, batch_size=None)
     problem = Problem.of(source, searched)
+    adds_folds = splits is None
+    if splits is None:
+        splits = draw_splits(None, source, rng, None)
     if not splits:
         nothing = tabulate([], np.empty((0, 1)), np.empty(0))
         return RankAndLam(ranks[0] if ranks else 1, settings.lam, -1, nothing)

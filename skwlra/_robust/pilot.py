@@ -1,10 +1,10 @@
 """Finding the wild values, by short fits under Student's loss at an ever smaller scale.
 
-The copy of the data that has them winsorised is then fitted under the squared loss like any other.
+The copy of the data without them is then fitted under the squared loss like any other.
 That fit gives the scale of the noise, and the start of a last descent on the data itself.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,11 +12,16 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._robust.scale import NoiseScale
 from skwlra._robust.weights import WEIGHT_CAP, levelled
-from skwlra._robust.winsorizing import median_deviations, winsorized_columns, winsorized_residuals
+from skwlra._robust.winsorizing import (
+    median_deviations,
+    winsorized_columns,
+    winsorized_residuals,
+    without_gross,
+)
 from skwlra._utils.typing import Array
 
-# A round can divide the variance by about 30, so these reach the rounding error of float64.
-MOST_ROUNDS = 12
+# A round can divide the variance by at least 7, so these reach the rounding error of float64.
+MOST_ROUNDS = 19
 # Enough for a fit to follow one fall of the scale.
 PASSES = 8
 # The annealing ends once a round takes less than a tenth off the noise's deviation.
@@ -38,7 +43,7 @@ class PilotModel(Protocol):
     @property
     def unknowns(self) -> int: ...
 
-    def starts(self) -> Iterable[Any]: ...
+    def start(self) -> Any: ...
 
     def refit(self, source: Source, state: Any, scale: float, lam: float) -> PilotFit:
         """`PASSES` passes from a start or a state, under Student's loss and a nuclear penalty."""
@@ -68,23 +73,35 @@ def _anneal(
     return _Annealed(fit, variance, by_column)
 
 
-def without_outliers(source: Source, model_of: Callable[[Source], PilotModel]) -> Source:
-    """A copy whose wild values are winsorised.
-
-    `model_of` gets a copy without its grossest values, to standardise and to start from.
-    """
-    # A wild value with a heavy weight would hold any start, so the weights begin level.
-    level = levelled(source)
-    model = model_of(winsorized_columns(level))
+def _judge(source: Source, model_of: Callable[[Source], PilotModel]) -> tuple[Any, Array]:
+    """The rows' robust regression, and each column's deviation about it."""
+    # A heavy weight would hold any start, and at a wide scale a component would take a gross value.
+    mild = winsorized_columns(levelled(source))
+    model = model_of(mild)
     scale = NoiseScale.of(source, model.unknowns)
     # The penalty's bias stays below half of the noise in the fitted values.
     strength = min(
         _STRENGTH, np.sqrt(sum(source.size / count for count in source.filled_shape)) / 2
     )
-    fits = (_anneal(model, level, scale, strength, start, 1.0) for start in model.starts())
-    best = min(fits, key=lambda each: each.variance)
-    if level is not source:
-        best = _anneal(model, source, scale, strength, best.fit.state, best.variance)
-    deviations = np.sqrt(np.maximum(best.by_column, best.variance))
-    deviations = np.maximum(deviations, median_deviations(source, best.fit.regression))
-    return source.transformed(winsorized_residuals, best.fit.regression, deviations)
+    last = _anneal(model, mild, scale, strength, model.start(), 1.0)
+    if mild is not source:
+        last = _anneal(model, source, scale, strength, last.fit.state, last.variance)
+    deviations = np.sqrt(np.maximum(last.by_column, last.variance))
+    regression = last.fit.regression
+    return regression, np.maximum(deviations, median_deviations(source, regression))
+
+
+def without_outliers(
+    source: Source, model_of: Callable[[Source], PilotModel], *, may_drop: bool
+) -> Source:
+    """A copy whose wild values are winsorised. If it `may_drop` entries, it lacks the gross ones.
+
+    All choices that are made on that copy are then as if those had never been measured. So that
+    this holds for the winsorising too, any other wild values are judged again without them.
+    """
+    verdict = _judge(source, model_of)
+    rest = source.transformed(without_gross, *verdict) if may_drop else source
+    clean = rest.transformed(winsorized_residuals, *verdict)
+    if rest.size == source.size or clean is rest:
+        return clean
+    return rest.transformed(winsorized_residuals, *_judge(rest, model_of))

@@ -1,7 +1,7 @@
 """Row regressions under any loss, as a sequence of weighted least-squares problems."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.nonnegative import Alternated, NonnegativeRegression
 from skwlra._backend.regression import LeftOut, Regression
 from skwlra._data.entries import Entries
+from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block
 from skwlra._robust.annealing import next_temperatures
 from skwlra._utils.typing import Array
@@ -30,24 +31,33 @@ class EntryLoss(Protocol):
     def factors(self, squares: Array) -> Array: ...
 
 
+def with_values(entries: Entries, positions: Array, standard: Array, scaling: Array) -> Entries:
+    """The entries with other values at some positions, which are given in the solvers' units."""
+    scaling, moved = scaling[entries.indices[positions]].T, entries.values.copy()
+    moved[positions] = (standard + scaling[OFFSET]) / scaling[FACTOR] + scaling[CENTER]
+    return replace(entries, values=moved)
+
+
 @dataclass(frozen=True)
 class ReweightedRegression(Regression):
     """At the rows' optimum, the last of those problems has the gradient of the loss itself."""
 
     plain: Regression  # the same under the squared loss
     loss: EntryLoss
+    typical: Array | float  # the scores of a typical row, beside which wild values stand out
 
     @classmethod
-    def around(cls, plain: Regression, loss: EntryLoss) -> Regression:
-        return cls(plain.scaling, plain.design, plain.ridge, plain._padded_design, plain, loss)
+    def around(cls, plain: Regression, *own: Any) -> Self:
+        """`own` are the fields that follow `plain`."""
+        return cls(plain.scaling, plain.design, plain.ridge, plain._padded_design, plain, *own)
 
     def __reduce__(self) -> tuple:
-        return self.around, (self.plain, self.loss)
+        return self.around, (self.plain, self.loss, self.typical)
 
     def _residuals(self, entries: Entries, values: Array, roots: Array, scores: Array) -> Array:
         return roots * (values - in_cells(entries, scores, self.design))
 
-    def _squares(self, entries: Entries, scores: Array) -> Array:
+    def squares(self, entries: Entries, scores: Array) -> Array:
         values, weights = standardized(entries, self.scaling)
         return self._residuals(entries, values, np.sqrt(weights), scores) ** 2
 
@@ -62,6 +72,7 @@ class ReweightedRegression(Regression):
         inexactness, variance = max(inexactness, _EXACT[entries.dtype.itemsize]), self.loss.scale**2
         values, weights = standardized(entries, self.scaling)
         roots, temperatures = np.sqrt(weights), np.where(scores.any(axis=1), 1.0, np.inf)
+        scores[np.isinf(temperatures)] = self.typical
         residuals = self._residuals(entries, values, roots, scores)
         for _ in range(_MOST_STEPS):
             squares = residuals**2
@@ -90,6 +101,18 @@ class ReweightedRegression(Regression):
             block.chosen_entries, np.zeros((len(block.rows), self.size)), inexactness
         )
 
+    def debiased(self, block: Block, scores: Array | None = None) -> Array:
+        """The scores with a fit to their residuals added, which is Tukey's twicing.
+
+        Where the ridge takes a share off the signal, only the square of that share is then lost.
+        """
+        scores = self.solve(block, TRIAL_INEXACTNESS) if scores is None else scores
+        entries = self.working(block, scores)[0].entries
+        twiced = 2 * standardized(entries, self.scaling)[0] - in_cells(entries, scores, self.design)
+        return self.plain.solve(
+            Block.of(with_values(entries, np.arange(entries.size), twiced, self.scaling))
+        )
+
     def inexact_sums(
         self, block: Block, guess: Array, inexactness: float, *, with_totals: bool
     ) -> tuple[Array, float, Array, Array]:
@@ -101,7 +124,7 @@ class ReweightedRegression(Regression):
         self, block: Block, scores: Array, leverage: Array
     ) -> tuple[float, Array, Array]:
         entries = block.chosen_entries
-        squares = self._squares(entries, scores)
+        squares = self.squares(entries, scores)
         working, _ = self._weighted(entries, squares)
         _, products, sums = self.plain.residual_sums(working, scores, leverage)
         return float(self.loss.values(squares).sum()), products, sums
@@ -113,19 +136,19 @@ class ReweightedRegression(Regression):
         settled = self._settle(entries, guess, TRIAL_INEXACTNESS * inexact).astype(np.float64)
         working = self.working(block, settled)[0]
         found = self.plain.alternate(working, settled)
-        loss = self.loss.values(self._squares(entries, found.scores)).sum()
+        loss = self.loss.values(self.squares(entries, found.scores)).sum()
         return found._replace(value=loss + self.plain.penalty(working, found.scores))
 
     def working(self, block: Block, scores: Array) -> tuple[Block, Array]:
         entries = block.chosen_entries
-        return self._weighted(entries, self._squares(entries, scores))
+        return self._weighted(entries, self.squares(entries, scores))
 
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         """Squared ones, under the weights of the whole fit, so that their shares are variances."""
         return self.plain.truncated_losses(self.working(block, scores)[0], scores)
 
     def whole_loss(self, block: Block, scores: Array, truncated: Array) -> float:
-        return float(self.loss.values(self._squares(block.chosen_entries, scores)).sum())
+        return float(self.loss.values(self.squares(block.chosen_entries, scores)).sum())
 
     def left_out(self, block: Block) -> LeftOut:
         """The row's other entries keep the weights that they have with it."""

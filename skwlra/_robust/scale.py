@@ -52,7 +52,8 @@ def _column_sums(
 ) -> tuple[Array, ...]:
     """Of the squared residuals or their logarithms: off the mode, at it, and the count at it."""
     entries = block.own_entries
-    scores = regression.solve(block) if scores is None else scores[block.rows]
+    scores = None if scores is None else scores[block.rows]
+    scores = regression.debiased(block, scores) if logs else regression.solve(block)
     values, weights = standardized(entries, regression.scaling)
     terms = weights * (values - in_cells(entries, scores, regression.design)) ** 2
     if logs:

@@ -7,17 +7,18 @@ import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
-from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block, Source
-from skwlra._robust.reweighting import TRIAL_INEXACTNESS
+from skwlra._robust.reweighting import with_values
 from skwlra._robust.scale import sampled_entries
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
 # In deviations. One normal value in 16,000 lies further out.
-_WILD = 4.0
+WILD = 4.0
 # The same in median distances from the median, each of which is two thirds of a deviation.
-_WIDTH = 1.5 * _WILD
+_WIDTH = 1.5 * WILD
+# In deviations. Student's loss leaves a value beyond it under a hundredth of its weight.
+GROSS = 30.0
 # A column with fewer entries may be narrow by chance.
 _FEW = 10
 
@@ -34,7 +35,8 @@ def column_medians(columns: Array, numbers: Array, n_columns: int) -> tuple[Arra
 
 def _clipped(entries: Entries, lows: Array, highs: Array) -> Entries:
     values = np.fmax(np.fmin(entries.values, highs[entries.indices]), lows[entries.indices])
-    return replace(entries, values=values.astype(entries.dtype))
+    values = values.astype(entries.dtype)
+    return entries if np.array_equal(values, entries.values) else replace(entries, values=values)
 
 
 def winsorized_columns(source: Source) -> Source:
@@ -64,26 +66,34 @@ def warn_if_mostly_tied(source: Source) -> None:
 
 
 def median_deviations(source: Source, regression: Any) -> Array:
-    """Each long column's deviation of √w·r, by its median, and zero for a short one.
+    """Each column's deviation of √w·r, by its lower median.
 
     A robust fit may ignore a column that is far larger than the rest. Most of a column is not wild.
     """
     entries = sampled_entries(source)
     values, weights = standardized(entries, regression.scaling)
-    scores = regression.solve(Block.of(entries), TRIAL_INEXACTNESS)
+    scores = regression.debiased(Block.of(entries))
     sizes = np.sqrt(weights) * np.abs(values - in_cells(entries, scores, regression.design))
-    medians, counts = column_medians(entries.indices, sizes, entries.n_columns)
-    return np.where(counts < _FEW, 0.0, medians * _WIDTH / _WILD)
+    medians = -column_medians(entries.indices, -sizes, entries.n_columns)[0]
+    return np.nan_to_num(medians) * _WIDTH / WILD
+
+
+def _fit(entries: Entries, regression: Any, deviations: Array) -> tuple[Array, Array, Array]:
+    """The fitted values, the residuals, and their usual sizes."""
+    values, weights = standardized(entries, regression.scaling)
+    fitted = in_cells(entries, regression.debiased(Block.of(entries)), regression.design)
+    return fitted, values - fitted, deviations[entries.indices] / np.sqrt(weights)
+
+
+def without_gross(entries: Entries, regression: Any, deviations: Array) -> Entries:
+    _, residuals, usual = _fit(entries, regression, deviations)
+    gross = np.flatnonzero(np.abs(residuals) > GROSS * usual)
+    return entries.without(gross) if len(gross) else entries
 
 
 def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
     """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
-    scores = regression.solve(Block.of(entries), TRIAL_INEXACTNESS)
-    values, weights = standardized(entries, regression.scaling)
-    fitted = in_cells(entries, scores, regression.design)
-    usual = deviations[entries.indices] / np.sqrt(weights)
-    wild = np.flatnonzero(np.abs(values - fitted) > _WILD * usual)
-    scaling, moved = regression.scaling[entries.indices[wild]].T, entries.values.copy()
-    near = fitted[wild] + np.sign(values[wild] - fitted[wild]) * usual[wild]
-    moved[wild] = (near + scaling[OFFSET]) / scaling[FACTOR] + scaling[CENTER]
-    return replace(entries, values=moved)
+    fitted, residuals, usual = _fit(entries, regression, deviations)
+    wild = np.flatnonzero(np.abs(residuals) > WILD * usual)
+    near = fitted[wild] + np.sign(residuals[wild]) * usual[wild]
+    return with_values(entries, wild, near, regression.scaling) if len(wild) else entries

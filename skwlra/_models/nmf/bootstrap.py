@@ -13,7 +13,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
 from skwlra._data.standardization import standardize
-from skwlra._models.nmf.descent import Descent, Factorization
+from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.starts import START_TOL, random_start
 from skwlra._utils.checks import check_number
@@ -119,9 +119,9 @@ class Refitter:
 
     def _from_model(self, source: Source) -> Descent:
         model, lam = self.model, self.lam
-        problem = Factorization(
-            source, model.scaling(self.weight_unit), lam, model.loss, model.prior
-        )
+        scaling, row = model.scaling(self.weight_unit), model.directions @ model.lengths
+        typical = None if model.loss.is_squared else TypicalRow(row, np.ones_like(row))
+        problem = Factorization(source, scaling, lam, model.loss, model.prior, typical)
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._backend.gap_prior import GapPrior, GapRegression
+from skwlra._backend.gaussians import pack
 from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source, skips_zeros
@@ -61,6 +62,24 @@ def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
     return regression if prior is None else GapRegression.around(regression, prior)
 
 
+class TypicalRow(NamedTuple):
+    """Where reweighting starts. From zero, a wild value would hide among its row's offsets."""
+
+    values: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, source: Source, scaling: Array) -> "TypicalRow":
+        _, masses, _, sums, _, _ = source.sum(moments_of, scaling)[0].T
+        return cls(sums / np.where(masses > 0, masses, np.inf), masses)
+
+    def scores(self, profiles: Array) -> Array:
+        weighted, found = profiles.T * self.weights, np.zeros((1, profiles.shape[1]))
+        gram, side = pack(weighted @ profiles), weighted @ self.values
+        solve_nonnegative(gram[None], side[None], np.zeros(len(side)), found)
+        return found[0]
+
+
 @dataclass(frozen=True)
 class Factorization:
     """Σ loss(w·(a − z·v)²) + lam·(‖Z‖² + ‖V‖²) + any prior's term, for Z, V ≥ 0.
@@ -73,6 +92,7 @@ class Factorization:
     lam: float
     loss: Loss
     prior: GapPrior | None = None
+    typical: TypicalRow | None = None
 
     @cached_property
     def floors(self) -> tuple[float, float]:
@@ -86,7 +106,10 @@ class Factorization:
     def regression(self, profiles: Array) -> Regression:
         ridge = np.full(profiles.shape[1], self.lam)
         plain = NonnegativeRegression.of(self.scaling, profiles, ridge, self.source.dtype)
-        return self.loss.applied_to(with_prior(plain, self.prior))
+        return self.loss.applied_to(with_prior(plain, self.prior), self.typical_scores(profiles))
+
+    def typical_scores(self, profiles: Array) -> Array | float:
+        return 0.0 if self.typical is None else self.typical.scores(profiles)
 
     def step(
         self, profiles: Array, guesses: Array | None = None, *, inexact: bool = False

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.cells import standardized
+from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
-from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
+from skwlra._models.nmf.descent import WINDOW, Descent, Factorization, TypicalRow
 from skwlra._models.nmf.model import NonnegativeModel, last_pass
-from skwlra._models.nmf.pilot import NonnegativePilot
 from skwlra._models.nmf.starts import (
     random_profiles,
     random_start,
@@ -24,8 +24,9 @@ from skwlra._models.nmf.steep import stages
 from skwlra._models.nmf.tuning import choose_prior, prior_for_later_gaps
 from skwlra._optim.losses import LOSSES, Squared
 from skwlra._optim.penalties.base import LARGEST_LAM
-from skwlra._robust.pilot import without_outliers
+from skwlra._robust.restoring import restored, weight_ratio
 from skwlra._robust.scale import NoiseScale, degrees_of_freedom
+from skwlra._robust.screening import screened_descent
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -112,7 +113,9 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
     varies = problem.prior is None or source.filled_shape[0] == 1 or measured.counts != 1
     unit, others = measured.unit, (measured.weight_factors * varies, problem.loss, problem.prior)
     model = NonnegativeModel.of(profiles.T * unit, unit, ridge, *others)
-    regression = model.regression(source.weight_unit, source.dtype)
+    regression = model.regression(
+        source.weight_unit, source.dtype, problem.typical_scores(profiles)
+    )
     totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0][0]
     components = model.components * (totals / source.filled_shape[0])[:, None]
     if problem.prior is not None:
@@ -159,17 +162,26 @@ def _best_start(
     return best, losses
 
 
+def _descend_robustly(
+    problem: Factorization, profiles: Array, stopping: tuple[int, float], bar: ProgressBar
+) -> Descent:
+    def descend(seen: Source) -> tuple[Descent, Regression]:
+        descent = Descent.of(replace(problem, source=seen), profiles).finish(*stopping, bar)
+        return descent, problem.regression(descent.at.profiles)
+
+    return screened_descent(problem.source, problem.regression(profiles), descend)
+
+
 def fit(
-    source: Source, settings: NMFSettings, rng: np.random.Generator, bar: ProgressBar
+    source: Source, clean: Source, settings: NMFSettings, rng: np.random.Generator, bar: ProgressBar
 ) -> NMFFit:
-    """Under a robust loss, all but the last descent see a copy without the wild values."""
+    """Under a robust loss, all but the last descent see `clean`, which lacks the wild values."""
     rank, stopping, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
-    pilot = partial(NonnegativePilot.of, rank, rng, bar)
-    clean = source if loss.is_squared else without_outliers(source, pilot)
     measured = standardize(clean, None, None)
     _warn_if_negative(clean, measured)
-    lam = min((settings.lam or 0.0) / measured.unit, LARGEST_LAM)
-    equal = measured.equal_weights and source.size == np.prod(source.shape)
+    ratio = weight_ratio(clean, source)
+    lam = min((settings.lam or 0.0) / ratio / measured.unit, LARGEST_LAM)
+    equal = measured.equal_weights and clean.size == np.prod(source.shape)
     sources = stages(clean.coarse() if equal else clean)
     problem = Factorization(next(sources), measured.scaling, lam, Squared())
 
@@ -179,7 +191,9 @@ def fit(
     for steeper in sources:
         problem = replace(problem, source=steeper)
         best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
-    chosen_lam = _equivalent_lam(best) * measured.unit if settings.lam is None else settings.lam
+    chosen_lam = settings.lam
+    if chosen_lam is None:
+        chosen_lam = _equivalent_lam(best) * measured.unit * ratio
     if settings.lam is None and problem.prior is None:
         problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
     unknowns = rank * sum(source.filled_shape)
@@ -188,8 +202,14 @@ def fit(
         noise = max(noise, float(np.finfo(source.dtype).eps))
     else:
         noise = NoiseScale.of(clean, unknowns).variance(clean, problem.regression(best.at.profiles))
-        problem = replace(problem, source=source, loss=loss(noise**0.5))
-        best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
+        noise, measured = noise * ratio, restored(measured, source, ratio)
+        losses = [each * ratio for each in losses]
+        prior = problem.prior and problem.prior._replace(weights=problem.prior.weights * ratio)
+        typical = TypicalRow.of(clean, measured.scaling)
+        problem = Factorization(
+            source, measured.scaling, lam * ratio, loss(noise**0.5), prior, typical
+        )
+        best = _descend_robustly(problem, best.at.profiles, stopping, bar)
 
     model = _model(problem, best.at.profiles, measured)
     regression = model.regression(source.weight_unit, source.dtype)

@@ -51,9 +51,13 @@ class NonnegativeModel(RidgeModel):
         known = True if self.prior is None else self.prior.weights > 0
         return make_scaling(0.0, 1 / self.unit, self.weight_factors * weight_unit * known)
 
-    def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
+    def regression(
+        self, weight_unit: float | Array, dtype: np.dtype, contributions: Array | float = 1.0
+    ) -> Regression:
+        """`contributions` are those of a typical row."""
         arguments = self.scaling(weight_unit), self.directions, self.ridge, dtype
-        return self.loss.applied_to(with_prior(NonnegativeRegression.of(*arguments), self.prior))
+        plain = with_prior(NonnegativeRegression.of(*arguments), self.prior)
+        return self.loss.applied_to(plain, contributions * self.lengths)
 
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)

@@ -6,6 +6,7 @@ from pathlib import Path as FilePath
 
 import numpy as np
 
+from skwlra._backend.regression import Regression
 from skwlra._data.source import Source
 from skwlra._models.riemannian.checkpoint import Checkpoint
 from skwlra._models.riemannian.descent import Run, best_descent, descend
@@ -29,6 +30,8 @@ from skwlra._optim.solvers.gauss_newton import check_size
 from skwlra._optim.solvers.progress import shown_on
 from skwlra._optim.start import Start
 from skwlra._optim.transposed import other_side
+from skwlra._robust.restoring import restored, weight_ratio
+from skwlra._robust.screening import screened_descent
 from skwlra._selection.holdout import folds
 from skwlra._utils.memory import check_factors_fit
 from skwlra._utils.progress_bar import ProgressBar
@@ -125,9 +128,10 @@ def fit(
         settings = replace(settings, rank=min(source.shape), share=None)
     if settings.share is None:
         check_factors_fit(source.shape, settings.rank, source.dtype.itemsize, lazy=source.is_lazy)
-        problem = Problem.of(
-            winsorize_outliers(source, settings, bar) if settings.is_robust else source, settings
-        )
+        clean = source
+        if settings.is_robust:
+            clean = winsorize_outliers(source, settings.rank, bar, settings.center, settings.scale)
+        problem = Problem.of(clean, settings)
         return _fit_problem(problem, source, settings, earlier, rng, bar, checkpoint_file)
 
     def fit_rank(rank: int) -> Fit:
@@ -155,13 +159,15 @@ def _fit_problem(
     bar: ProgressBar,
     checkpoint_file: FilePath | None,
 ) -> Fit:
-    """Under a robust loss, `problem` is that of the winsorised `source`."""
+    """Under a robust loss, `problem` is that of a copy of `source` without its outliers."""
     if settings.polish == "gauss-newton":
         check_size(problem.solved, settings.rank)
     if earlier is not None:
         settings = replace(settings, n_init=1)
     checkpoint = Checkpoint(checkpoint_file, problem, settings, rng)
     rng, settings = checkpoint.generator, _without_needless_penalty(problem, settings)
+    given, ratio = settings.lam, weight_ratio(problem.objective.source, source)
+    settings = replace(settings, lam=given and given / ratio)
     if _by_svd(problem, settings):
         found, run = solve_by_svd(problem.objective, settings, rng)
         lam, end = 0.0, run.end
@@ -179,9 +185,10 @@ def _fit_problem(
             run = descend(problem.solved, start, settings, rng, shown, warm=warm)
         end = _on_rows(problem, run.end)
     if settings.is_robust:
-        problem, run = _descend_robustly(problem, end, source, settings, rng, bar)
-        end = _on_rows(problem, run.end)
-    end = _or_zero(problem.objective, end, problem.offsets)
+        problem, run, end = _descend_robustly(problem, end, source, ratio, settings, rng, bar)
+        lam = lam * ratio if given is None else given
+    else:
+        end = _or_zero(problem.objective, end, problem.offsets)
     return Fit(problem, end, factors(problem.objective, end), run, lam)
 
 
@@ -194,16 +201,30 @@ def _on_rows(problem: Problem, end: Evaluation) -> Evaluation:
 
 
 def _descend_robustly(
-    winsorized: Problem,
+    clean: Problem,
     fit: Evaluation,
     source: Source,
+    ratio: float,
     settings: Settings,
     rng: np.random.Generator,
     bar: ProgressBar,
-) -> tuple[Problem, Run]:
-    squared = winsorized.objective
-    start = other_side(squared, fit.point) if winsorized.is_transposed else Start.at(squared, fit)
-    loss = LOSSES[settings.loss](noise_scale(squared, fit))
-    problem = replace(winsorized, objective=replace(squared, source=source, loss=loss))
-    shown = shown_on(bar, "fitting robustly", settings.max_iter)
-    return problem, descend(problem.solved, start, settings, rng, shown, warm=True)
+) -> tuple[Problem, Run, Evaluation]:
+    """From the `fit` to the copy without outliers. `ratio` is the `weight_ratio` of the two."""
+    squared, offsets = clean.objective, clean.objective.offsets
+    start = other_side(squared, fit.point) if clean.is_transposed else Start.at(squared, fit)
+    measured = restored(clean.measured, source, ratio)
+    loss = LOSSES[settings.loss](noise_scale(squared, fit) * ratio**0.5)
+    offsets = replace(
+        offsets, row_ridge=offsets.row_ridge * ratio, column_ridge=offsets.column_ridge * ratio
+    )
+    robust = Objective(source, measured, loss, offsets, squared.penalty_type, squared.lam * ratio)
+
+    def descend_on(seen: Source) -> tuple[tuple[Run, Evaluation], Regression]:
+        problem = replace(clean, objective=replace(robust, source=seen), measured=measured)
+        shown = shown_on(bar, "fitting robustly", settings.max_iter)
+        run = descend(problem.solved, start, settings, rng, shown, warm=True)
+        end = _or_zero(problem.objective, _on_rows(problem, run.end), problem.offsets)
+        return (run, end), robust.regression(end.point)[0]
+
+    run, end = screened_descent(source, robust.regression(fit.point)[0], descend_on)
+    return replace(clean, objective=robust, measured=measured), run, end

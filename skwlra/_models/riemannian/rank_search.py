@@ -25,6 +25,11 @@ class RankAndLam:
     index: int
     results: dict[str, Any]
 
+    def with_lams_times(self, factor: float) -> "RankAndLam":
+        params = [each | {"lam": each["lam"] * factor} for each in self.results["params"]]
+        results = self.results | {"params": params, "param_lam": self.results["param_lam"] * factor}
+        return RankAndLam(self.rank, self.lam and self.lam * factor, self.index, results)
+
 
 class RankSearch:
     """Every candidate meets the `folds`, and ranks that are hard to tell apart meet the others.

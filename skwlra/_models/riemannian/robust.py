@@ -1,4 +1,4 @@
-"""The pilot and the scale of the noise for a Riemannian fit under a robust loss."""
+"""The pilot and the scale of the noise for a fit under a robust loss."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from skwlra._data.source import Source
+from skwlra._data.standardization import standardize
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Starter
@@ -35,15 +36,19 @@ class _NuclearPilot:
 
     @classmethod
     def of(cls, settings: Settings, bar: ProgressBar, source: Source) -> "_NuclearPilot":
+        if settings.scale is None:
+            # One noise scale for columns of other weights or units would make some all look wild.
+            level = standardize(source, None, None).equal_weights
+            settings = replace(settings, scale="std" if level else "weights")
         return cls(Problem.of(source, settings), settings, shown_on(bar, "finding outliers"))
 
     @property
     def unknowns(self) -> int:
         return _unknowns(self.problem.objective, self.settings.rank)
 
-    def starts(self) -> list[Start]:
+    def start(self) -> Start:
         starter = Starter(self.problem, self.settings, np.random.default_rng(0))
-        return [starter.start(self.settings.rank)]
+        return starter.start(self.settings.rank)
 
     def refit(
         self, source: Source, state: Start | Evaluation, scale: float, lam: float
@@ -57,13 +62,38 @@ class _NuclearPilot:
         return PilotFit(at, pilot.regression(at.point)[0], at.guesses)
 
 
-def winsorize_outliers(source: Source, settings: Settings, bar: ProgressBar) -> Source:
+def winsorize_outliers(
+    source: Source,
+    rank: int,
+    bar: ProgressBar,
+    center: str | None = None,
+    scale: str | None = None,
+    *,
+    may_drop: bool = True,
+) -> Source:
     """It does not depend on the user's seed or penalty, so that a checkpoint can know it again."""
-    settings = replace(settings, penalty="nuclear", lam=None, polish="lbfgs", solver="adaptive")
-    # A penalty that ignored the weights would make whole columns of low weight look wild.
-    settings = replace(settings, scale=settings.scale or "weights", max_iter=PASSES * MOST_ROUNDS)
-    settings = replace(settings, batch_size=source.shape[0])  # so that its rows are the data's
-    return without_outliers(source, partial(_NuclearPilot.of, settings, bar))
+    settings = Settings(
+        rank=rank,
+        share=None,
+        lam=None,
+        penalty="nuclear",
+        loss="student",
+        # A penalty on the offsets would pull light rows and short columns far from their entries.
+        center=center or "columns",
+        scale=scale,
+        solver="adaptive",
+        polish="lbfgs",
+        kappa=None,
+        alpha=None,
+        epsilon=0.5,
+        batch_size=source.shape[0],  # so that its rows are the data's
+        max_iter=PASSES * MOST_ROUNDS,
+        tol=_TOL,
+        n_init=1,
+        warm_start=False,
+        verbose=0,
+    )
+    return without_outliers(source, partial(_NuclearPilot.of, settings, bar), may_drop=may_drop)
 
 
 def noise_scale(winsorized: Objective, fit: Evaluation) -> float:

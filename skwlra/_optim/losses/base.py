@@ -30,6 +30,6 @@ class Loss(ABC):
         """What the fitted matrix says of the values."""
         return predictors
 
-    def applied_to(self, regression: Regression) -> Regression:
-        """The rows' regressions under this loss."""
-        return ReweightedRegression.around(regression, self)
+    def applied_to(self, regression: Regression, typical: Array | float = 0.0) -> Regression:
+        """The rows' regressions under this loss, which start from the `typical` scores."""
+        return ReweightedRegression.around(regression, self, typical)

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from skwlra._backend.regression import Regression
 from skwlra._optim.losses.base import Loss
+from skwlra._optim.losses.student import Student
+from skwlra._robust.screening import ScreenedRegression
 from skwlra._utils.typing import Array
 
 # In deviations. On normal noise it keeps 97% of the squared loss's efficiency.
@@ -17,3 +20,6 @@ class Huber(Loss):
 
     def factors(self, squares: Array) -> Array:
         return BEND * self.scale / np.maximum(np.sqrt(squares), BEND * self.scale)
+
+    def applied_to(self, regression: Regression, typical: Array | float = 0.0) -> Regression:
+        return ScreenedRegression.around(regression, self, typical, Student(self.scale))

@@ -51,7 +51,7 @@ class Likelihood(Loss):
     def factors(self, squares: Array) -> Array:
         return np.ones_like(squares)
 
-    def applied_to(self, regression: Regression) -> Regression:
+    def applied_to(self, regression: Regression, typical: Array | float = 0.0) -> Regression:
         return LinkedRegression.around(regression, self)
 
     def check(self, entries: Entries) -> None:

@@ -16,5 +16,5 @@ class Squared(Loss):
     def factors(self, squares: Array) -> Array:
         return np.ones_like(squares)
 
-    def applied_to(self, regression: Regression) -> Regression:
+    def applied_to(self, regression: Regression, typical: Array | float = 0.0) -> Regression:
         return regression

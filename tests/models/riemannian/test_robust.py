@@ -200,3 +200,79 @@ def test_a_column_in_a_large_unit_is_not_taken_for_outliers(make):
     X = np.where(gaps, np.nan, rng.normal(truth, 0.05) * units)
     errors = fitted_matrix(make(2, loss="student", random_state=0).fit(X)) / units - truth
     assert np.sqrt(np.mean(errors[:, 3] ** 2)) < 0.3 * truth[:, 3].std()
+
+
+def positive(shape, offset=0.0):
+    """A truth of rank two about an offset, and noisy data with gaps outside its first row."""
+    rng = np.random.default_rng(0)
+    truth = offset + rng.gamma(4, size=(shape[0], 2)) @ rng.uniform(0.1, 1, (2, shape[1]))
+    gaps = (rng.random(shape) < 0.25) & (np.arange(shape[0]) > 0)[:, None]
+    return truth, np.where(gaps, np.nan, rng.normal(truth, 0.1))
+
+
+def with_first_cell(X, value):
+    X = X.copy()
+    X[0, 0] = value
+    return X
+
+
+quiet = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@quiet
+@pytest.mark.parametrize("kind", [RiemannianWLRA, RiemannianWLRACV, WeightedNMF])
+def test_a_gross_value_is_as_good_as_a_gap(kind):
+    X = positive((30, 10))[1]
+    model, told = (
+        kind(2, loss="student", n_init=1, random_state=0).fit(with_first_cell(X, value))
+        for value in (1e5, np.nan)
+    )
+    assert model.lam_ == pytest.approx(told.lam_, rel=1e-9)
+    assert np.abs(fitted_matrix(model) - fitted_matrix(told)).max() < 0.01
+
+
+@quiet
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF])
+def test_lam_is_beside_the_mean_of_all_weights_even_if_a_gross_value_has_most(kind):
+    X = positive((30, 10))[1]
+    W, count = with_first_cell(np.ones(X.shape), 1e3), np.sum(~np.isnan(X))
+    make = partial(kind, 2, loss="student", n_init=1, tol=1e-9, random_state=0)
+    model = make(lam=0.01).fit(with_first_cell(X, 1e6), weights=W)
+    told = make(lam=0.01 * (count + 999) / count).fit(with_first_cell(X, np.nan))
+    assert model.lam_ == 0.01
+    assert np.abs(fitted_matrix(model) - fitted_matrix(told)).max() < 0.01
+
+
+@quiet
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF])
+def test_under_hubers_loss_a_spare_component_does_not_follow_a_gross_value(kind):
+    truth, X = positive((60, 12))
+    X = with_first_cell(X, 1e3)
+    model = kind(4, lam=1e-4, loss="huber", n_init=1, max_iter=200, random_state=0).fit(X)
+    assert abs(fitted_matrix(model) - truth)[0].max() < 1
+    assert np.nanargmax(np.abs(model.residuals(X))) == 0
+
+
+def test_under_hubers_loss_a_new_row_does_not_follow_a_heavy_gross_value():
+    truth, X = positive((60, 8))
+    model, weights = wlra(2, lam=1e-3, loss="huber").fit(X), with_first_cell(np.ones((1, 8)), 1e3)
+    restored = model.reconstruct(with_first_cell(X[:1], 1e3), weights=weights)
+    assert np.abs(restored - truth[:1]).max() < 0.5
+
+
+@quiet
+def test_non_negative_factors_find_a_wild_value_that_is_small_beside_the_offsets():
+    truth, X = positive((40, 8), offset=1e4)
+    X = with_first_cell(X, 1.05e4)
+    model = WeightedNMF(3, loss="student", n_init=1, random_state=0).fit(X)
+    assert abs(fitted_matrix(model) - truth)[0].max() < 1
+    assert model.residuals(X)[0, 0] > 5
+
+
+@quiet
+def test_non_negative_factors_keep_a_short_column_that_lies_far_from_the_rest():
+    X = positive((60, 10))[1]
+    X[:, -1] = np.nan
+    X[:3, -1] = 1e4 + np.arange(3)
+    model = WeightedNMF(3, loss="student", n_init=1, random_state=0).fit(X)
+    assert np.abs(fitted_matrix(model)[:3, -1] - 1e4).max() < 100
