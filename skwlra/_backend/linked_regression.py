@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from skwlra._backend.cells import in_cells
-from skwlra._backend.gaussians import pack, triangle, unpack
+from skwlra._backend.gaussians import pack, packed_length, triangle, unpack
 from skwlra._backend.regression import Regression
 from skwlra._backend.tiles import Tile, matrix_of, tiles_of
 from skwlra._data.entries import Entries
@@ -21,8 +21,11 @@ _MOST_STEPS = 100
 # |A‴| ≤ A″ for both likelihoods. So a Newton step gains if no predictor moves by more than the root
 # of eᵗ − 1 − t = t², and a longer one gains most if cut to log(1 + t) (Bach, 2010).
 _SAFE_MOVE = 1.79
-# An exact solve ends once a step would gain this share of a row's loss.
-_EXACT = 1e-14
+# In deviance, which is about one for each entry. Two Newton steps from the first reach the second.
+_ROUGH, _EXACT = 1e-2, 1e-12
+# Of the slack, for what a row may have left to gain. The metric stretches the gradient's error in
+# some directions a thousandfold, and a further Newton step is cheaper than a failed one of V.
+_MARGIN = 1e-3**0.5
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -30,6 +33,8 @@ class Family(Protocol):
     """See `Likelihood`."""
 
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]: ...
+
+    def secants(self, values: Array, means: Array) -> Array: ...
 
     def saturated(self, values: Array) -> Array: ...
 
@@ -42,17 +47,27 @@ class _Columns(NamedTuple):
     """In one precision. All but the first are times each column's factor on the weights."""
 
     predicting: Array  # the design, then the offsets
-    summing: Array  # the design, the offsets, then ones
+    design: Array
+    ones: Array
     pairs: Array  # the packed outer product of each row of the design
+
+
+class _Cells(NamedTuple):
+    """A tile at some scores."""
+
+    losses: Array  # of its rows
+    means: Array
+    variances: Array
+    residuals: Any  # the matrix of w·(y − mean)
 
 
 class Solved(NamedTuple):
     """Some rows at their scores, with sums for each column. Residuals are w·(y − mean)."""
 
     scores: Array
-    loss: float
+    loss: float  # without the `saturated_loss`
     products: Array  # Σ residual·(z, 1)
-    curvatures: Array  # the packed Σ w·variance·(z, 1)(z, 1)ᵀ, if it was asked for
+    curvatures: Array  # the packed Σ w·secant·(z, 1)(z, 1)ᵀ, if it was asked for
 
 
 def _pairs(lines: Array) -> Array:
@@ -99,67 +114,71 @@ class LinkedRegression(Regression):
             np.column_stack([self.design, self.offsets]),
             self.scaling[:, [WEIGHT]],
         )
-        arrays = (
-            predicting,
-            factors * _with_ones(predicting, _DOUBLE),
-            factors * _pairs(self.design),
-        )
+        arrays = predicting, factors * self.design, factors[:, 0], factors * _pairs(self.design)
         return {kind: _Columns(*(a.astype(kind) for a in arrays)) for kind in (_SINGLE, _DOUBLE)}
 
-    def _tiles(
-        self, block: Block, dtype: np.dtype = _DOUBLE
-    ) -> Iterator[tuple[slice, Entries, Tile]]:
+    def _tiles(self, block: Block, dtype: np.dtype = _DOUBLE) -> Iterator[tuple[slice, Tile]]:
+        return tiles_of(block.chosen_entries, dtype, self.size, with_zeros=self.with_zeros)
+
+    def saturated_loss(self, block: Block) -> float:
+        """The part of the deviance that no fit changes. Zeros add nothing to it."""
         entries = block.chosen_entries
-        self.family.check(entries)
-        return tiles_of(entries, dtype, self.size, with_zeros=self.with_zeros)
-
-    def _moments(self, tile: Tile, scores: Array, dtype: np.dtype) -> list[Any]:
-        """The family's, times the weights."""
-        predictors = tile.cells(_with_ones(scores, dtype), self._columns[dtype].predicting)
-        found = self.family.moments(predictors)
-        distinct = {id(each): each for each in found}
-        weighted = {key: tile.weighted(each) for key, each in distinct.items()}
-        return [weighted[id(each)] for each in found]
-
-    def _saturated(self, entries: Entries) -> Array:
-        """Each row's Σ w·saturated(y), to which zeros add nothing."""
         entries = entries.at(np.flatnonzero(entries.values))
         terms = self.family.saturated(entries.values.astype(np.float64)) * entries.new_weights()
-        return matrix_of(entries, terms) @ self.scaling[:, WEIGHT]
+        return 2 * float(terms @ self.scaling[entries.indices, WEIGHT])
 
-    def _newton(
-        self, tile: Tile, scores: Array, sides: Array, saturated: Array, inexactness: float
-    ) -> tuple[Array, list[Any]]:
-        """Improve `scores` in place. Return each row's loss, and the `_moments` if all have moved.
+    def _predicted(self, tile: Tile, scores: Array) -> tuple[Array, Array, Array, Array]:
+        """The predictors, and their `moments`."""
+        dtype = tile.values.dtype
+        predictors = tile.cells(_with_ones(scores, dtype), self._columns[dtype].predicting)
+        return predictors, *self.family.moments(predictors)
 
-        `sides` are the rows' Σ w·y·(v, offset).
-        """
-        dtype, size = tile.weighted_values.dtype, self.size
-        columns, rows, losses = self._columns[dtype], np.arange(len(scores)), np.empty(len(scores))
-        inverses, whole = np.empty(0), []
-        for step in range(_MOST_STEPS):
-            own, moments = scores[rows], self._moments(tile, scores[rows], dtype)
-            whole = moments if len(rows) == len(scores) else []
-            sums = moments[1] @ columns.summing
-            cumulants = (
-                sums[:, -1] if moments[0] is moments[1] else moments[0] @ columns.summing[:, -1]
+    def _losses(self, tile: Tile, predictors: Array, cumulants: Array) -> Array:
+        """Each row's. It overwrites the predictors."""
+        predictors *= tile.values
+        halves = tile.weighted(np.subtract(cumulants, predictors, out=predictors))
+        return 2 * (halves @ self._columns[tile.values.dtype].ones).astype(np.float64)
+
+    def _at(self, tile: Tile, scores: Array) -> _Cells:
+        predictors, cumulants, means, variances = self._predicted(tile, scores)
+        losses = self._losses(tile, predictors, cumulants)
+        residuals = tile.weighted(np.subtract(tile.values, means, out=predictors))
+        return _Cells(losses, means, variances, residuals)
+
+    def _newton(self, tile: Tile, scores: Array, slack: float) -> _Cells:
+        """Improve `scores` in place, until no row can gain over `slack`."""
+        columns, cells = self._columns[tile.values.dtype], self._at(tile, scores)
+        slopes = cells.residuals @ columns.design - self.ridge * scores
+        inverses = None
+        for _ in range(_MOST_STEPS):
+            if inverses is None:
+                inverses = self._inverses(tile.weighted(cells.variances) @ columns.pairs)
+            steps, before = (
+                np.einsum("iab,ib->ia", inverses, slopes),
+                cells.losses + scores**2 @ self.ridge,
             )
-            fitted = np.einsum("il,il->i", own, sides[rows, :size]) + sides[rows, size]
-            losses[rows] = 2 * np.maximum(saturated[rows] - fitted + cumulants, 0.0)
-            slopes = sides[rows, :size] - sums[:, :size] - self.ridge * own
-            enough = inexactness * (losses[rows] + own**2 @ self.ridge + 1)
-            if step:  # the last curvature is good enough to tell what is left
-                going = np.einsum("ia,iab,ib->i", slopes, inverses, slopes) > enough
-                if not going.any() or step == _MOST_STEPS - 1:
-                    break
-                if 2 * going.sum() < len(rows):  # or copying would cost more than it saves
-                    kept = np.flatnonzero(going)
-                    rows, slopes, tile = rows[kept], slopes[kept], tile.take(kept)
-                    moments = self._moments(tile, scores[rows], dtype)
-            inverses = self._inverses(moments[2] @ columns.pairs)
-            steps = np.einsum("iab,ib->ia", inverses, slopes)
-            scores[rows] += steps * self._safe_shares(tile, steps)[:, None]
-        return losses, whole
+            promised = np.vdot(steps, slopes)
+            scores += steps
+            cells = self._at(tile, scores)
+            if len(rose := np.flatnonzero(cells.losses + scores**2 @ self.ridge > before + slack)):
+                scores[rose] -= steps[rose] * self._excess(tile.take(rose), steps[rose])[:, None]
+                cells = self._at(tile, scores)
+            slopes = cells.residuals @ columns.design - self.ridge * scores
+            # The last curvature is good enough to tell what is left.
+            gains = np.einsum("ia,iab,ib->i", slopes, inverses, slopes)
+            if gains.mean() <= _MARGIN * slack:
+                break
+            if 4 * len(going := np.flatnonzero(gains > _MARGIN * slack)) <= len(
+                gains
+            ):  # worth their copy
+                own = scores[going]
+                self._newton(tile.take(going), own, slack)
+                scores[going] = own
+                return self._at(tile, scores)
+            # It is also kept if one more step at the same rate would do.
+            if gains.sum() ** 2 > _MARGIN * slack * len(gains) * promised:
+                inverses = None
+        return cells
 
     def _inverses(self, grams: Array) -> Array:
         """Of the rows' curvatures, which are raised above rounding noise."""
@@ -169,53 +188,38 @@ class LinkedRegression(Regression):
         systems[:, diagonal, diagonal] += self.ridge + noise
         return np.linalg.inv(systems)
 
-    @cached_property
-    def _longest_line(self) -> float:
-        return float(np.linalg.norm(self.design, axis=1).max())
+    def _excess(self, tile: Tile, steps: Array) -> Array:
+        """The share of each step beyond what is sure to gain."""
+        moves = np.maximum(tile.largest(tile.cells(steps, self.design)), _SAFE_MOVE)
+        return 1 - np.maximum(np.log1p(moves), _SAFE_MOVE) / moves
 
-    def _safe_shares(self, tile: Tile, steps: Array) -> Array:
-        moves, dtype = (
-            np.linalg.norm(steps, axis=1) * self._longest_line,
-            tile.weighted_values.dtype,
-        )
-        if len(far := np.flatnonzero(moves > _SAFE_MOVE)):
-            own, design = tile.take(far), self._columns[dtype].predicting[:, :-1]
-            directions = (steps[far] / moves[far, None]).astype(dtype)
-            moves[far] *= own.largest(own.cells(directions, design))
-        moves = np.maximum(moves, _SAFE_MOVE)
-        return np.maximum(np.log1p(moves), _SAFE_MOVE) / moves
-
-    def _precision(self, entries: Entries, inexactness: float) -> np.dtype:
-        """Single, where rounding each row's sum of means changes the loss by less than allowed."""
+    def _precision(self, entries: Entries, slack: float) -> np.dtype:
+        """Single, where rounding the rows' Σ y·η, of about y·log(y), is within their slack."""
         totals = entries.row_sums(entries.values) * self.scaling[:, WEIGHT].max()
-        noise = np.finfo(_SINGLE).eps * np.linalg.norm(totals)
-        return _SINGLE if noise < inexactness * np.count_nonzero(entries.values) else _DOUBLE
+        noise = np.finfo(_SINGLE).eps * np.linalg.norm(totals * np.log(2 + totals))
+        return _SINGLE if noise < slack * len(totals) else _DOUBLE
 
     def solved(
-        self, block: Block, guess: Array, inexactness: float, *, with_curvatures: bool = False
+        self, block: Block, guess: Array, slack: float, *, with_curvatures: bool = False
     ) -> Solved:
-        """From a `guess`, to scores whose objective may be `inexactness` of itself too high."""
+        """From a `guess`, to scores whose objective is on average at most `slack` too high."""
         scores, loss, width = guess.astype(np.float64), 0.0, self.size + 1
-        dtype = self._precision(block.chosen_entries, inexactness)
+        dtype = self._precision(block.chosen_entries, slack)
         products = np.zeros((len(self.design), width))
-        curvatures = np.zeros((len(self.design), width * (width + 1) // 2 * with_curvatures))
-        for span, entries, tile in self._tiles(block, dtype):
-            sides = (tile.weighted_values @ self._columns[dtype].summing).astype(np.float64)
-            losses, moments = self._newton(
-                tile, scores[span], sides, self._saturated(entries), max(inexactness, _EXACT)
-            )
-            _, means, variances = moments or self._moments(tile, scores[span], dtype)
-            lines, loss = _with_ones(scores[span], dtype), loss + losses.sum()
-            products += tile.weighted_values.T @ lines
-            products -= means.T @ lines
+        curvatures = np.zeros((len(self.design), packed_length(width) * with_curvatures))
+        for span, tile in self._tiles(block, dtype):
+            cells = self._newton(tile, scores[span], max(slack, _EXACT))
+            lines, loss = _with_ones(scores[span], dtype), loss + cells.losses.sum()
+            products += cells.residuals.T @ lines
             if with_curvatures:
-                curvatures += variances.T @ _pairs(lines)
+                secants = tile.weighted(self.family.secants(tile.values, cells.means))
+                curvatures += secants.T @ _pairs(lines)
         factors = self.scaling[:, [WEIGHT]]
         return Solved(scores, loss, factors * products, factors * curvatures)
 
     def roughly(self, block: Block) -> Array:
-        """Scores that two more of Newton's steps would make exact, since each squares the error."""
-        return self.solved(block, np.zeros((len(block.rows), self.size)), _EXACT**0.25).scores
+        self.family.check(block.chosen_entries)
+        return self.solved(block, np.zeros((len(block.rows), self.size)), _ROUGH).scores
 
     def solve(self, block: Block) -> Array:
         scores = self.solved(block, self.roughly(block), 0.0).scores
@@ -235,15 +239,15 @@ class LinkedRegression(Regression):
         return predictors - reaches * (entries.values - means) / remainders
 
     def truncated_losses(self, block: Block, scores: Array) -> Array:
-        losses, columns = np.zeros(self.size + 1), self._columns[_DOUBLE]
-        for span, entries, tile in self._tiles(block):
-            own, sides = scores[span].astype(np.float64), tile.weighted_values @ columns.summing
-            fitted = np.append(sides[:, -2].sum(), np.sum(own * sides[:, :-2], axis=0))
-            losses += self._saturated(entries).sum() - np.cumsum(fitted)
-            for count in range(self.size + 1):
-                cumulants = self._moments(tile, own * (np.arange(self.size) < count), _DOUBLE)[0]
-                losses[count] += np.sum(cumulants @ columns.summing[:, -1])
-        return 2 * np.maximum(losses, 0.0)
+        """The last is exact, and the others are good enough for shares."""
+        losses, rough = np.zeros(self.size + 1), self._precision(block.chosen_entries, _ROUGH)
+        for dtype, counts in ((rough, range(self.size)), (_DOUBLE, [self.size])):
+            for (span, tile), count in (
+                (each, c) for each in self._tiles(block, dtype) for c in counts
+            ):
+                leading = scores[span] * (np.arange(self.size) < count)
+                losses[count] += self._losses(tile, *self._predicted(tile, leading)[:2]).sum()
+        return np.maximum(losses + self.saturated_loss(block), 0.0)
 
     def power_step(
         self,
@@ -255,11 +259,15 @@ class LinkedRegression(Regression):
     ) -> Array:
         """For M = W ∘ (Y − the means of the offsets alone). Its weights are not capped."""
         offsets = np.column_stack([offset_design, self.offsets]).astype(_SINGLE)
-        summing, products = self._columns[_SINGLE].summing, np.zeros(self.design.shape)
-        for span, _, tile in self._tiles(block, _SINGLE):
+        columns, products = self._columns[_SINGLE], np.zeros(self.design.shape)
+        for span, tile in self._tiles(block, _SINGLE):
             predictors = tile.cells(_with_ones(row_offsets[span, None], _SINGLE), offsets)
-            _, means, variances = map(tile.weighted, self.family.moments(predictors))
-            scores = (tile.weighted_values @ summing - means @ summing)[:, :-2]
-            scores /= 1 + (variances @ summing[:, -1:]) / row_mass
-            products += tile.weighted_values.T @ scores - means.T @ scores
+            _, means, variances = self.family.moments(predictors)
+            residuals, masses = (
+                tile.weighted(tile.values - means),
+                tile.weighted(variances) @ columns.ones,
+            )
+            products += residuals.T @ (
+                residuals @ columns.design / (1 + masses[:, None] / row_mass)
+            )
         return products * self.scaling[:, [WEIGHT]]

@@ -5,7 +5,7 @@ So dense rows go through products of matrices, and only sparse ones are visited 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,20 @@ from skwlra._utils.typing import Array
 _DENSE = 0.1
 
 
+def matrix_of(entries: Entries, numbers: Array) -> csr_array:
+    # Indices of one type, or SciPy would copy the longer array.
+    return csr_array((numbers, entries.indices, entries.indptr.astype(np.int32)), entries.shape)
+
+
 @dataclass(frozen=True)
 class DenseTile:
     """A number for each cell is a matrix. The weights leave out each column's own factor."""
 
-    weighted_values: Any  # w·y, which may be sparse
+    values: Array
     weights: Array | None
 
     def take(self, rows: Array) -> "DenseTile":
-        return DenseTile(self.weighted_values[rows], _some(self.weights, rows))
+        return DenseTile(self.values[rows], None if self.weights is None else self.weights[rows])
 
     def cells(self, left: Array, right: Array) -> Array:
         """left·rightᵀ."""
@@ -39,65 +44,54 @@ class DenseTile:
 
     def largest(self, numbers: Array) -> Array:
         """Each row's largest magnitude."""
-        return np.maximum(numbers.max(axis=1), -numbers.min(axis=1))
+        return np.abs(numbers).max(axis=1)
 
 
 @dataclass(frozen=True)
 class SparseTile:
     """The same, where a number for each cell is a vector with one for each entry."""
 
-    weighted_values: csr_array
-    weights: csr_array
+    entries: Entries
+
+    @property
+    def values(self) -> Array:
+        return self.entries.values
 
     def take(self, rows: Array) -> "SparseTile":
-        return SparseTile(self.weighted_values[rows], self.weights[rows])
+        return SparseTile(self.entries.take_rows(rows))
 
     def cells(self, left: Array, right: Array) -> Array:
-        repeated = np.repeat(left, np.diff(self.weights.indptr), axis=0)
-        return np.einsum("el,el->e", repeated, right[self.weights.indices])
+        repeated = np.repeat(left, np.diff(self.entries.indptr), axis=0)
+        return np.einsum("el,el->e", repeated, right[self.entries.indices])
 
     def weighted(self, numbers: Array) -> csr_array:
-        known = self.weights
-        return csr_array((numbers * known.data, known.indices, known.indptr), known.shape)
+        weights = self.entries.weights
+        return matrix_of(self.entries, numbers if weights is None else numbers * weights)
 
     def largest(self, numbers: Array) -> Array:
-        indptr = self.weights.indptr
-        largest, filled = np.zeros(len(indptr) - 1), np.diff(indptr) > 0
-        largest[filled] = np.maximum.reduceat(np.abs(numbers), indptr[:-1][filled])
+        largest = np.zeros(self.entries.shape[0])
+        np.maximum.at(largest, self.entries.row_indices(), np.abs(numbers))
         return largest
 
 
 Tile = DenseTile | SparseTile
 
 
-def _some(matrix: Array | None, rows: Array) -> Array | None:
-    return None if matrix is None else matrix[rows]
-
-
-def matrix_of(entries: Entries, numbers: Array) -> csr_array:
-    # Indices of one type, or SciPy would copy the longer array.
-    return csr_array((numbers, entries.indices, entries.indptr.astype(np.int32)), entries.shape)
-
-
 def tiles_of(
     entries: Entries, dtype: Any, width: int, *, with_zeros: bool
-) -> Iterator[tuple[slice, Entries, Tile]]:
+) -> Iterator[tuple[slice, Tile]]:
     """For regressions on `width` unknowns. `with_zeros`, cells without an entry are zeros."""
     n_rows, n_columns = entries.shape
     is_dense = with_zeros or entries.size >= _DENSE * n_rows * n_columns
     cells = n_columns if is_dense else width * entries.size // max(n_rows, 1)
     for span in spans(n_rows, max(cells, width**2)):
         own = entries.between(span.start, min(span.stop, n_rows))
-        weights = None if own.weights is None else own.weights.astype(dtype, copy=False)
-        values = own.values.astype(dtype, copy=False)
-        values = values if weights is None else values * weights
+        own = replace(own, values=own.values.astype(dtype, copy=False))
         if own.size == own.shape[0] * n_columns:
-            shaped = None if weights is None else weights.reshape(own.shape)
-            yield span, own, DenseTile(values.reshape(own.shape), shaped)
-        elif with_zeros:
-            yield span, own, DenseTile(matrix_of(own, values), None)
+            weights = None if own.weights is None else own.weights.reshape(own.shape)
+            yield span, DenseTile(own.values.reshape(own.shape), weights)
+        elif is_dense:
+            weights = None if with_zeros else matrix_of(own, own.new_weights()).toarray()
+            yield span, DenseTile(matrix_of(own, own.values).toarray(), weights)
         else:
-            weights = np.ones(own.size, dtype) if weights is None else weights
-            pair = matrix_of(own, values), matrix_of(own, weights)
-            tile = DenseTile(*(each.toarray() for each in pair)) if is_dense else SparseTile(*pair)
-            yield span, own, tile
+            yield span, SparseTile(own)

@@ -1,6 +1,7 @@
 """The objective under a likelihood, where the offsets and P add up to log rates or log odds."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,16 +67,21 @@ class LinkedOffsets(Offsets):
 def _pass(
     block: Block,
     regression: LinkedRegression,
-    inexactness: float,
+    slack: float,
     guesses: Array | None,
     measure: bool,
 ) -> tuple:
     rows = block.rows + block.first_row
     guess = np.zeros((len(rows), regression.size)) if guesses is None else guesses[rows]
-    scores, *sums = regression.solved(block, guess, inexactness, with_curvatures=measure)
+    scores, *sums = regression.solved(block, guess, slack, with_curvatures=measure)
     if guesses is not None:
         guesses[rows] = scores
     return *sums, scores.T @ scores
+
+
+@skips_zeros()
+def _saturated_loss(block: Block, regression: LinkedRegression) -> tuple[float]:
+    return (regression.saturated_loss(block),)
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,30 @@ class LinkedObjective(Objective):
     def mean_weight(self) -> float:
         return float(self.standardization.masses[0].sum() / np.prod(self.source.shape, dtype=float))
 
+    @property
+    def _n_informative(self) -> float:
+        """About the deviance of a good fit: one for each cell that is not all but certain."""
+        return float(np.minimum(self.standardization.masses[0], self.standardization.counts).sum())
+
+    @cached_property
+    def saturated_loss(self) -> float:
+        return self._saturated_loss(self.source)
+
+    def _saturated_loss(self, source: Source) -> float:
+        scaling = self.standardization.scaling
+        plain = Regression.of(scaling, np.ones((len(scaling), 1)), np.zeros(1), source.dtype)
+        return float(source.sum(_saturated_loss, self.loss.applied_to(plain))[0])
+
+    def noise(self, value: float) -> float:
+        """The deviance is a difference of sums that may be far larger."""
+        return super().noise(value) + 8 * np.finfo(float).eps * abs(self.saturated_loss)
+
+    def rise(self, before: Evaluation, after: Evaluation, step: Point) -> float:
+        """An inexact value may have been rounded down, and would then bar every later step."""
+        if abs(after.value - before.value) <= before.inexactness * before.value:
+            return (before.gradient + after.gradient).inner(step) / 2
+        return super().rise(before, after, step)
+
     def ordinary_part(self, value: float) -> float:
         return value
 
@@ -133,9 +163,10 @@ class LinkedObjective(Objective):
         if guesses is None and self.source.is_local:
             guesses = np.zeros((n_rows, regression.size))
         measure = measure or earlier is None
-        loss, products, packed, gram = (batch or self.source).sum(
-            _pass, regression, inexactness, guesses, measure
-        )
+        slack = inexactness * (self._n_informative if earlier is None else earlier.value) / n_rows
+        source = batch or self.source
+        loss, products, packed, gram = source.sum(_pass, regression, slack, guesses, measure)
+        loss = max(loss + (self._saturated_loss(batch) if batch else self.saturated_loss), 0.0)
         share = 1.0 if batch is None else batch.shape[0] / n_rows
         sums = loss, products[:, :-1], products[:, -1], gram
         found = self._value_gradient_and_gram(point, lengths, share, *sums)

@@ -5,6 +5,7 @@ Values are sums over standardised entries.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -211,7 +212,7 @@ class Objective:
         return Evaluation(point, *found, leverage_sums, inexactness, guesses)
 
     def _value_gradient_and_gram(
-        self, point: Point, lengths: Array, share: float, *sums: Array
+        self, point: Point, lengths: Array, share: float, *sums: Any
     ) -> tuple[float, Point, Array]:
         """From the loss, each column's Σ w·r·z and Σ w·r, and ZᵀZ, over a `share` of the rows."""
         (loss, products, totals, full_gram), rank = sums, point.rank

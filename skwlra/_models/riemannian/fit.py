@@ -57,16 +57,20 @@ def _or_zero(objective: Objective, end: Evaluation, offsets: Array) -> Evaluatio
 
 def _choose_lam(
     problem: Problem, rank: int, starter: Starter, bar: ProgressBar, checkpoint: Checkpoint
-) -> float:
-    """In the solvers' unit. The folds have a seed of their own, so that lam is the data's."""
+) -> tuple[float, Start | None]:
+    """In the solvers' unit, with any trial to go on from.
+
+    The folds have a seed of their own, so that lam is the data's.
+    """
     scales, drawn = LamScales.of(problem), folds(problem.solved.source, np.random.default_rng(0))
     shown, known = shown_on(bar, "choosing lam"), checkpoint.fold_errors()
     trials = HoldoutFits(problem, starter.start, drawn, shown, known, checkpoint.save_fold_errors)
     if not trials.enough():
-        return problem.solved.penalty_type.fallback_lam(scales.natural)
+        return problem.solved.penalty_type.fallback_lam(scales.natural), None
     path = settled_path(trials, scales, rank)
     warn_if_one_column_rules(problem.measured, path.hidden_errors)
-    return path.best()
+    lam = path.best()
+    return lam, trials.nearest_fit(0, rank, lam)
 
 
 def _begin(
@@ -100,7 +104,10 @@ def _begin_on(
 ) -> tuple[float, Start, bool]:
     starter, lam = Starter(problem, settings, rng), settings.lam
     if lam is None:
-        lam = _choose_lam(problem, settings.rank, starter, bar, checkpoint) * problem.lam_unit
+        lam, trial = _choose_lam(problem, settings.rank, starter, bar, checkpoint)
+        lam *= problem.lam_unit
+        if trial is not None:
+            return lam, trial, True
         if settings.first_batch:
             # Much of what one batch asks for only makes up for components that it cannot pin down.
             source = problem.objective.source

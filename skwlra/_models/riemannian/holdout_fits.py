@@ -20,6 +20,7 @@ from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
+from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
 from skwlra._optim.start import Start
@@ -93,7 +94,7 @@ def _deviance_sums(
         predictors = regression.predictors(entries, found.scores)
         return regression.family.deviances(entries.values, predictors)
 
-    training = found.loss, block.entries.size
+    training = found.loss + regression.saturated_loss(block), block.entries.size
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
@@ -126,7 +127,8 @@ class HoldoutFits:
     """The errors of any rank and lam on any fold. Each fit begins as the last descent will.
 
     So the errors do not depend on the order in which they are asked for, and they describe the
-    minimum that the last descent will find.
+    minimum that the last descent will find. Under a likelihood a pass is too dear for that, and
+    each fit goes on from that of the nearest lam.
     """
 
     problem: Problem
@@ -139,6 +141,7 @@ class HoldoutFits:
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
         self._starts: dict[tuple[int, int], Start] = {}
+        self._ends: dict[Key, Start] = {}
         self._balance, self.fills = _Balance.of(self.problem), GapFills(self.problem)
 
     def numbers(self) -> Iterator[int]:
@@ -163,9 +166,7 @@ class HoldoutFits:
         if (key := (number, rank, lam)) not in self.known:
             if (number, rank) not in self._starts:
                 self._starts[number, rank] = self.start(rank, self._folds[number])
-            self.known[key] = self._fit_and_score(
-                self._folds[number], self._starts[number, rank], lam
-            )
+            self.known[key] = self._fit_and_score(key)
             self.on_fit(self.known)
         return self.known[key]
 
@@ -181,8 +182,14 @@ class HoldoutFits:
     def n_hidden(self, numbers: Iterable[int]) -> int:
         return sum(len(self._folds[number]) for number in numbers)
 
-    def _fit_and_score(self, fold: Array, start: Start, lam: float) -> FoldErrors:
-        solved = self.problem.solved
+    def nearest_fit(self, number: int, rank: int, lam: float) -> Start | None:
+        keys = [key for key in self._ends if key[:2] == (number, rank)]
+        nearest = min(keys, key=lambda key: abs(key[2] - lam) / (key[2] + lam), default=None)
+        return self._ends[nearest] if nearest else None
+
+    def _fit_and_score(self, key: Key) -> FoldErrors:
+        (number, rank, lam), solved = key, self.problem.solved
+        fold, start = self._folds[number], self.nearest_fit(*key) or self._starts[number, rank]
         objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
         fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
@@ -191,6 +198,8 @@ class HoldoutFits:
             sums, masses = objective.source.sum(_sums, *arguments)
         else:
             sums, masses = objective.source.sum(_deviance_sums, *arguments, fit.guesses)
+            if 0 < lam < LARGEST_LAM:
+                self._ends[key] = Start.at(objective, fit)
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
         )
@@ -199,6 +208,10 @@ class HoldoutFits:
 
     @property
     def floor(self) -> float:
-        """Errors within ten times those of rounding all tie."""
+        """Errors within ten times those of rounding all tie. So do deviances below one in all,
+        since N entries cannot bear out a probability under 1/N.
+        """
         solved = self.problem.solved
+        if not solved.loss.is_squared:
+            return 1 / solved.source.size
         return 10**2 * solved.rounding_floor / solved.source.size

@@ -122,7 +122,8 @@ class LamPath:
         if hidden[-1] > hidden[-2] * (1 + SETTLED):
             return False
         rise = Difference.of(fold_errors[-1].hidden - fold_errors[-2].hidden)
-        if self._penalty.smooths and rise.is_clear:  # it has no poor minimum to blame for that
+        goes_on = not self._trials.problem.solved.loss.is_squared  # from the fit before
+        if (self._penalty.smooths or goes_on) and rise.is_clear:  # no poor minimum is to blame
             return False
         recent = 1 if is_local else 2
         earlier = hidden[:-recent].min(initial=np.inf)

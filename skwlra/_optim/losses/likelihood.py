@@ -38,6 +38,10 @@ class Likelihood(Loss):
         """A(η), the mean A′(η) and the variance A″(η), in arrays that may be one and the same."""
 
     @abstractmethod
+    def secants(self, values: Array, means: Array) -> Array:
+        """Halley's curvature A″ + (y − A′)·A‴ / 2A″. It averages A″, and bounds a step by 2."""
+
+    @abstractmethod
     def saturated(self, values: Array) -> Array:
         """The greatest y·η − A(η), which is zero at y = 0."""
 

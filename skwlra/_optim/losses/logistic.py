@@ -22,5 +22,8 @@ class Logistic(Likelihood):
         means = np.where(predictors > 0, likelier, odds * likelier)
         return np.maximum(predictors, 0) + np.log1p(odds), means, odds * likelier**2
 
+    def secants(self, values: Array, means: Array) -> Array:
+        return (values + means) / 2 - values * means
+
     def saturated(self, values: Array) -> Array:
         return xlogy(values, values) + xlogy(1 - values, 1 - values)

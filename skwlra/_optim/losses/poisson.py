@@ -16,11 +16,15 @@ class Poisson(Likelihood):
     def means(self, predictors: Array) -> Array:
         # Up to the root of the largest number, so that no sum of rates overflows.
         largest = np.log(np.finfo(predictors.dtype).max) / 2
-        return np.exp(np.clip(predictors, -largest, largest))
+        rates = np.clip(predictors, -largest, largest)
+        return np.exp(rates, out=rates) if rates.ndim else np.exp(rates)
 
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]:
         rates = self.means(predictors)
         return rates, rates, rates
+
+    def secants(self, values: Array, means: Array) -> Array:
+        return (values + means) / 2
 
     def saturated(self, values: Array) -> Array:
         return xlogy(values, values) - values
