@@ -52,7 +52,7 @@ class RiemannianWLRACV(RiemannianModel):
         one split hides.
     penalty, loss, center, scale, whiten
         As in `RiemannianWLRA`. Under a robust loss, the search and its scores use a copy of X
-        whose wild values are winsorised.
+        whose wild values are winsorised or left out.
     solver, polish, kappa, alpha, epsilon, batch_size, max_iter, tol, n_init
         As in `RiemannianWLRA`, for the last fit. The search uses short runs of L-BFGS.
     absent, n_jobs, verbose, random_state
