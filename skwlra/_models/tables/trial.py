@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skwlra._backend.clusters import Cells
 from skwlra._data.output import as_dense
 from skwlra._models.tables.blending import Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
@@ -24,6 +25,13 @@ class Kind(NamedTuple):
     on_normal_scores: bool = False
 
 
+def _means(cells: Cells) -> Array:
+    """Of each column, weighted as the centres of `Units` are."""
+    with np.errstate(divide="ignore"):
+        trust = 1 / (1 + 1 / cells.sites)
+    return np.sum(trust * cells.values, axis=0) / np.maximum(trust.sum(axis=0), 1e-300)
+
+
 class Trial:
     def __init__(self, sample: TableSample, fold: Array) -> None:
         self._sample, encoding = sample, sample.encoding
@@ -40,7 +48,8 @@ class Trial:
         self._rare: dict[int, Rare] = {}
         self.members: dict[Kind, list[Member]] = defaultdict(list)
         self._fills: dict[Kind, list[Array]] = defaultdict(list)
-        self._fills[Kind("plain")].append(np.zeros(self.scored.sum()))
+        # The cells are centred on means that include the hidden ones, which would flatter zeros.
+        self._fills[Kind("plain")].append(_means(cells)[self._cells[1]])
 
     def add_linear(self) -> None:
         table, units = self._sample.table, self._sample.units

@@ -155,3 +155,10 @@ def test_draws_vary_where_few_rows_have_the_same_ranks_in_many_columns():
     draws = np.array([sampler.transform(rows) for _ in range(19)])
     held = (draws.min(axis=0) <= full[12:]) & (full[12:] <= draws.max(axis=0))
     assert 0.8 < held[:, 75:].mean() < 0.97
+
+
+def test_the_means_of_short_columns_are_not_flattered_by_their_hidden_entries():
+    full = correlated(8, 300, noise=0.7)
+    X = holed(full, 0.2)
+    blend, linear = (imputer(n_clusters=count).fit_transform(X) for count in ("auto", 1))
+    assert rms(blend - full) < 1.02 * rms(linear - full)
