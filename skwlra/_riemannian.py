@@ -57,10 +57,12 @@ class RiemannianWLRA(RiemannianModel):
         "frobenius" is ‖P‖², with a `lam` that has no unit. It pulls unobserved cells towards the
         offsets, so it cannot impute at ``n_components = n_features``. "nuclear" is twice the sum
         of P's singular values, as in softImpute, with a `lam` in the data's unit.
-    loss : {"squared", "huber", "student"}, default="squared"
-        For data with outliers, the last two replace each squared residual by a function that grows
-        more slowly: linearly, or as its logarithm. Their scale is estimated. "student" all but
-        ignores a wild value, and "huber" limits its pull.
+    loss : {"squared", "huber", "student", "poisson", "logistic"}, default="squared"
+        For data with outliers, "huber" and "student" replace each squared residual by a function
+        that grows more slowly: linearly, or as its logarithm. Their scale is estimated. "student"
+        all but ignores a wild value, and "huber" limits its pull. For counts, and for answers or
+        shares between 0 and 1, "poisson" and "logistic" replace it by the deviance. The fitted
+        matrix then holds log rates or log odds, and predictions are rates or probabilities.
     center : {"columns", "both"} or None, default="columns"
         The offsets, which are fitted together with P. "columns" is a mean for each column.
         "both", for ratings, is a global mean with row and column offsets that are shrunk by
@@ -107,7 +109,7 @@ class RiemannianWLRA(RiemannianModel):
     absent : {"missing", "zero"} or None, default=None
         What the cells are that a sparse matrix does not store. "zero" never makes the matrix
         dense. None is "missing", but refuses a matrix in which most columns store a
-        single value, as indicators do.
+        single value, as indicators do. Under ``loss="poisson"``, None is "zero".
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. The result does not depend on it.
     verbose : int, default=0
@@ -151,7 +153,8 @@ class RiemannianWLRA(RiemannianModel):
         The objective, with any shrinkage of the offsets, over the number of observed entries.
         With ``lam=0`` the scores' mean is moved into `mean_` afterwards, and is not shrunk.
     chi2_ : float
-        Σ w·r² over the training entries, in the user's weights and units.
+        Σ w·r² over the training entries, in the user's weights and units. Under a likelihood it is
+        the deviance.
     gradient_norm_ : float
         The norm of its gradient in the factors: the paper's ‖∇G‖.
     n_iter_ : int
@@ -290,7 +293,8 @@ class RiemannianWLRA(RiemannianModel):
         and no later row is kept. There is no `embedding_`, `row_offsets_` or `predict_entries`,
         and `objective_`, `chi2_`, `gradient_norm_` and `history_` speak of the latest batch or full
         fit.
-        The method needs ``solver="adaptive"`` and ``penalty="frobenius"``.
+        The method needs ``solver="adaptive"`` and ``penalty="frobenius"``, and takes neither the
+        Poisson nor the logistic loss.
 
         Parameters
         ----------

@@ -112,3 +112,9 @@ def test_tuning(run):
 
 def test_every_example_is_tested():
     assert {f"test_{script.stem}" for script in EXAMPLES.glob("*.py")} <= set(globals())
+
+
+def test_cell_types(run):
+    output = run("cell_types")
+    [pca], [ours] = (numbers_after(name, output) for name in ("PCA of log", "Poisson factors"))
+    assert ours > pca > 0.5

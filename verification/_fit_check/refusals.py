@@ -66,9 +66,9 @@ def refuse_unless_judged(model: Any) -> None:
             f"This {name} was fitted to a Dask array, and check_fit works in memory. Fit it to "
             "X.compute(), or to a sample of the rows, and check that model."
         )
-    if model._state["is_robust"]:
+    if model._state["loss"] is not None:
         raise ValueError(
-            f"check_fit judges the squared loss, and this {name} was fitted with a robust one. "
+            f"check_fit judges the squared loss, and this {name} was fitted with another one. "
             "See its residuals instead."
         )
     for setting in ("penalty", "center", "scale"):

@@ -18,6 +18,7 @@ NAMES = (
     "completion",
     "imputation",
     "outliers",
+    "counts",
     "limits",
     "sources",
     "tables",

@@ -9,6 +9,7 @@ from verification.claims.estimators import (
     coverage,
     guarantee,
     leave_one_out,
+    likelihoods,
     nonnegative,
     objective,
     polish,
@@ -26,6 +27,7 @@ CLAIMS: list[Claim] = [
     *coverage.CLAIMS,
     *pooling.CLAIMS,
     *robust.CLAIMS,
+    *likelihoods.CLAIMS,
     *nonnegative.CLAIMS,
     *recommending.CLAIMS,
 ]
