@@ -13,6 +13,7 @@ from skwlra._models.riemannian.paper import (
 from skwlra._nmf import WeightedNMF
 from skwlra._riemannian import RiemannianWLRA
 from skwlra._riemannian_cv import RiemannianWLRACV
+from skwlra._weights_from_columns import WeightsFromColumns
 
 __all__ = [
     "BayesianWLRA",
@@ -22,6 +23,7 @@ __all__ = [
     "RiemannianWLRACV",
     "WLRAImputer",
     "WeightedNMF",
+    "WeightsFromColumns",
     "adaptive_sgd",
     "confinement",
     "deterministic_sgd",

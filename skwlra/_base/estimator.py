@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skwlra._base.migration import StoredMixin
 from skwlra._base.reading import check_absent, feature_attributes
 from skwlra._base.state import COMMON_STATE
-from skwlra._base.warnings import MissingWeightsWarning, warn_if_limits_are_unmarked
+from skwlra._base.warnings import warn_if_limits_are_unmarked, warn_of_missing_weights
 from skwlra._data.input import check_column_order, column_labels
 from skwlra._data.input.absent import has_absent_cells
 from skwlra._data.input.cells import read_cells
@@ -27,7 +27,6 @@ from skwlra._prediction.protocols import Learner, RowModel
 from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.checks import check_n_jobs
 from skwlra._utils.typing import Array
-from skwlra._utils.warn import warn_caller
 
 _ROW_ATTRIBUTES = ("embedding_", "row_offsets_")
 
@@ -195,12 +194,7 @@ class LowRankModel(
     def _weight_unit(self, source: Source) -> float | Array:
         if source.is_weighted or self._state["mean_weights"] is None:
             return source.weight_unit
-        warn_caller(
-            f"{type(self).__name__} was fitted with weights but got none here, so each "
-            "column's mean training weight is used. Pass weights=W. Inside a Pipeline or a "
-            "search, first call sklearn.set_config(enable_metadata_routing=True).",
-            MissingWeightsWarning,
-        )
+        warn_of_missing_weights(self)
         return self._state["mean_weights"]
 
     def fit_transform(

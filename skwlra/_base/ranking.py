@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_positions, refuse_lazy
 from skwlra._data.source import Source
+from skwlra._prediction.allowed import Allowed
 from skwlra._prediction.pattern import Pattern
 from skwlra._prediction.top_n import Lists, Scorer, spans_of
 from skwlra._utils.checks import check_integer, check_n_jobs
@@ -42,7 +43,14 @@ class RankingMixin:
         return lists
 
     def recommend(
-        self: Any, rows: Any, n: int = 10, *, weights: Any = None, **arguments: Any
+        self: Any,
+        rows: Any,
+        n: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        weights: Any = None,
+        **arguments: Any,
     ) -> Lists:
         """Each row's highest predictions, among the columns in which it has no entry.
 
@@ -55,6 +63,12 @@ class RankingMixin:
             new users, as for `transform`.
         n : int, default=10
             The length of each list, which is cut to the number of columns.
+        candidates : array-like of int, default=None
+            The positions of the columns that may be recommended, such as what is in stock.
+        exclude : array-like of int, or {boolean array, sparse matrix}, default=None
+            The positions of columns that no list may hold. Or else a mask of shape
+            (n_rows, n_features), with a row for each of `rows`, such as what each has dismissed.
+            Neither argument changes a prediction.
         weights : {array-like, sparse matrix}, default=None
             For a matrix of rows, as for `transform`.
         **arguments
@@ -87,7 +101,10 @@ class RankingMixin:
                 scores, rank = self._row_model.transform(source, weight_unit), len(self.components_)
                 vectors = self._row_vectors(scores[:, :rank], scores[:, rank:].sum(axis=1))
                 seen = spans_of(self._interactions(source).entries)
-                lists = self._scorer(len(vectors)).best(vectors, seen, count, source.threads)
+                allowed = Allowed.of(candidates, exclude, source.shape)
+                lists = self._scorer(len(vectors)).best(
+                    vectors, seen, count, source.threads, allowed
+                )
                 return self._as_means(lists)
         if weights is not None or arguments:
             raise ValueError(
@@ -104,10 +121,11 @@ class RankingMixin:
         vectors = self._row_vectors(
             np.asarray(self.embedding_[own]), np.asarray(self.row_offsets_[own])
         )
+        allowed = Allowed.of(candidates, exclude, (len(own), self.n_features_in_))
         check_n_jobs(self.n_jobs)
         with use_threads(self.n_jobs) as threads:
             lists = self._scorer(len(own)).best(
-                vectors, lambda span: pattern.rows(own[span]), count, threads
+                vectors, lambda span: pattern.rows(own[span]), count, threads, allowed
             )
         return _shaped(self._as_means(lists), positions.shape)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._data.input import has_shape
@@ -28,6 +29,22 @@ class MissingWeightsWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("ignore", MissingWeightsWarning)
     """
+
+
+def warn_of_missing_weights(model: Any) -> None:
+    cause = (
+        "Metadata routing is on, but a named scorer, cross_val_predict and a search's predict or "
+        "transform do not pass weights on."
+        if get_config()["enable_metadata_routing"]
+        else "A Pipeline or a search passes them on only after "
+        "sklearn.set_config(enable_metadata_routing=True), and then only to its own score."
+    )
+    warn_caller(
+        f"{type(model).__name__} was fitted with weights but got none here, so each column's "
+        f"mean training weight is used. Pass weights=W. {cause} With WeightsFromColumns, they "
+        "travel inside X and cannot get lost.",
+        MissingWeightsWarning,
+    )
 
 
 def warn_unless_converged(

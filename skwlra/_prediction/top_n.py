@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._backend.kernels.best import keep_best
-from skwlra._data.entries import Entries
+from skwlra._data.entries import Entries, find_keys
+from skwlra._prediction.allowed import Allowed
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
@@ -25,7 +26,7 @@ class Scorer:
     # From the rows' entries to what is added to the scores of the `head`.
     extra: Callable[[Entries], Array] | None = None
 
-    def _best_of(self, vectors: Array, seen: Entries, lists: Lists) -> None:
+    def _best_of(self, vectors: Array, seen: Entries, skipped: Entries, lists: Lists) -> None:
         vectors = np.ascontiguousarray(vectors, self.columns.dtype)
         extra = self.extra(seen) if self.extra else None
         for first in range(0, len(self.columns), _COLUMNS):
@@ -34,7 +35,14 @@ class Scorer:
                 own = slice(*np.searchsorted(self.head, [first, first + _COLUMNS]))
                 whole = own.stop - own.start == tile.shape[1]
                 tile[:, slice(None) if whole else self.head[own] - first] += extra[:, own]
-            keep_best(tile, first, seen.indptr, seen.indices, *lists)
+            keep_best(tile, first, skipped.indptr, skipped.indices, *lists)
+
+    def _among(self, columns: Array) -> "Scorer":
+        """For some ascending columns, numbered anew. The rows' entries still have them all."""
+        if (extra := self.extra) is None or self.head is None:
+            return Scorer(self.columns[columns])
+        places, found = find_keys(columns, self.head)
+        return Scorer(self.columns[columns], places[found], lambda seen: extra(seen)[:, found])
 
     def all(self, vectors: Array, seen: Entries) -> Array:
         """Every score, of rows that have these entries."""
@@ -44,19 +52,30 @@ class Scorer:
         return scores
 
     def best(
-        self, vectors: Array, seen: Callable[[slice], Entries], count: int, threads: Threads
+        self,
+        vectors: Array,
+        seen: Callable[[slice], Entries],
+        count: int,
+        threads: Threads,
+        allowed: Allowed | None = None,
     ) -> Lists:
         """Without the cells that a span of rows has `seen`. Short lists end in −1 and −inf."""
         shape, dtype = (len(vectors), min(count, len(self.columns))), self.columns.dtype
         check_result_fits(shape, 8 + dtype.itemsize)
         columns, scores = np.full(shape, -1), np.full(shape, -np.inf, dtype)
 
+        allowed = allowed or Allowed()
+        scorer = self if allowed.columns is None else self._among(allowed.columns)
+
         def fill(span: slice) -> None:
-            self._best_of(vectors[span], seen(span), (columns[span], scores[span]))
+            own, lists = seen(span), (columns[span], scores[span])
+            scorer._best_of(vectors[span], own, allowed.skipped(own, span), lists)
 
         starts = range(0, len(vectors), _ROWS)
         list(threads.map(fill, [slice(at, min(at + _ROWS, len(vectors))) for at in starts]))
-        return columns, scores
+        return columns if allowed.columns is None else np.append(allowed.columns, -1)[
+            columns
+        ], scores
 
 
 def spans_of(entries: Entries) -> Callable[[slice], Entries]:

@@ -2,11 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.metrics.pairwise import cosine_similarity
 
 from skwlra import ImplicitWLRA, RiemannianWLRACV, WeightedNMF
+from skwlra._bayesian import BayesianWLRA
 from skwlra._prediction import pattern
 from skwlra._prediction import top_n as best
+from skwlra._riemannian import RiemannianWLRA
 from skwlra.datasets import from_long_table, to_long_table
 from tests.helpers import bayesian, fitted_matrix, planted, to_sparse, wlra
 
@@ -95,3 +98,59 @@ def test_from_a_log_of_clicks_to_a_table_of_ids():
         to_long_table(*lists, user_ids=["a", "b"], item_ids=data.item_ids)
     summed = from_long_table(log.assign(rating=2, w=range(1, 9)), duplicates="sum", weight="w")
     assert (summed.X[0, 0], summed.weights[0, 0]) == (4, 1.5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RiemannianWLRA(2, lam=0.1, center="both"),
+        RiemannianWLRA(2, lam=0.1, loss="poisson", absent="missing"),
+        RiemannianWLRACV(2, lam=0.1),
+        BayesianWLRA(2),
+        WeightedNMF(2, lam=0.1, n_init=1, tol=1e-2),
+        pytest.param(ImplicitWLRA(), marks=pytest.mark.thorough),
+        ImplicitWLRA(4, lam=1, confidence=2),
+    ],
+    ids=repr,
+)
+def test_filtered_lists_are_those_of_a_whole_sort(model):
+    rng = np.random.default_rng(0)
+    tastes = rng.integers(4, size=(300, 1)) == rng.integers(4, size=700)
+    X = np.where(
+        rng.random(tastes.shape) < 0.02 + 0.2 * tastes, 1 + rng.poisson(2 * tastes), np.nan
+    )
+    model.set_params(random_state=0).fit(X)
+    rows, stock = rng.permutation(300)[:280], rng.choice(700, 900)
+    dismissed, predictions = rng.random((280, 700)) < 0.3, model.reconstruct(X[rows])
+    columns = np.arange(700)
+    for candidates, exclude, barred in [
+        (stock, None, False),
+        (None, stock, np.isin(columns, stock)),
+        (None, dismissed, dismissed),
+        (stock, csr_array(dismissed), dismissed),
+        (stock[:3], [stock[0]], columns == stock[0]),
+        ([], None, False),
+    ]:
+        offered = True if candidates is None else np.isin(columns, candidates)
+        values = np.where(np.isnan(X[rows]) & offered & ~np.asarray(barred), predictions, -np.inf)
+        for given_rows in (rows, X[rows]):
+            found, scores = model.recommend(given_rows, 5, candidates=candidates, exclude=exclude)
+            assert_allclose(scores, -np.sort(-values)[:, :5], rtol=1e-5)
+            assert_array_equal(found < 0, np.isinf(scores))
+            own = np.take_along_axis(values, found, axis=1)
+            assert_allclose(own[found >= 0], scores[found >= 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"candidates": [9]}, "out of range"),
+        ({"candidates": [True] * 4}, "flatnonzero"),
+        ({"exclude": np.zeros((2, 4), int)}, "boolean mask"),
+        ({"exclude": csr_array((5, 4))}, r"exclude\[rows\]"),
+    ],
+)
+def test_unclear_filters_are_refused(arguments, message):
+    model = RiemannianWLRA(1).fit(np.random.default_rng(0).random((5, 4)))
+    with pytest.raises(ValueError, match=message):
+        model.recommend([0, 1], **arguments)
