@@ -2,6 +2,7 @@ import gc
 import os
 from collections import Counter, defaultdict
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # The workers inherit this. They fill the cores already, and idle BLAS threads spin.
@@ -24,6 +25,34 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run the slow tests, and every case")
+    parser.addoption("--kernels", action="store_true", help="give small inputs to the kernels too")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _size_limit(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("--kernels"):
+            patch.setattr("skwlra._utils.route._MOST_CELLS", -1)
+        yield
+
+
+# Outside a class this scope is a single test. Unlike that of a function, Hypothesis accepts it.
+@pytest.fixture(params=[False, True], ids=["by_kernels", "by_twins"], scope="class")
+def on_twins(request):
+    """Run a test through the kernels, and again through their twins."""
+    from skwlra._utils.route import route  # NumPy must not load before its threads are set above
+
+    with route(twins=request.param):
+        yield request.param
+
+
+@pytest.fixture
+def on_kernels():
+    """For a test that compares small input with large to the last bit, which needs one route."""
+    from skwlra._utils.route import route
+
+    with route(twins=False):
+        yield
 
 
 def covering(cases):

@@ -15,6 +15,7 @@ each_shape = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"]
 each_penalty = pytest.mark.parametrize("penalty", ["frobenius", "nuclear"])
 each_center = pytest.mark.parametrize("center", CENTERS)
 each_scale = pytest.mark.parametrize("scale", [None, "std", "weights"])
+each_route = pytest.mark.usefixtures("on_twins")
 each_dtype = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
 

@@ -2,14 +2,18 @@
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.gaussians import spans
 from skwlra._backend.kernels.cells import dot_in_cells
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import CAP, CENTER, FACTOR, OFFSET, WEIGHT
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 # From this share of observed cells on, a matrix product beats visiting the entries.
 _DENSE = 0.15
+
+_dot_in_cells = twinned(twins.cells.dot_in_cells)(dot_in_cells)
 
 
 def standardized(entries: Entries, scaling: Array) -> tuple[Array, Array]:
@@ -31,7 +35,7 @@ def in_cells(entries: Entries, left: Array, right: Array) -> Array:
     left, right = (np.require(side, np.float64, ["C", "W"]) for side in (left, right))
     (n_rows, n_columns), out = entries.shape, np.empty(entries.size)
     if entries.size < _DENSE * n_rows * n_columns:
-        dot_in_cells(entries.indptr, entries.indices, left, right, out)
+        _dot_in_cells(entries.indptr, entries.indices, left, right, out)
         return out
     for span in spans(n_rows, n_columns):
         indptr, cells = entries.indptr[span.start : span.stop + 1], (left[span] @ right.T).ravel()

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.gaussians import pack, packed_length, spans, unpack
 from skwlra._backend.kernels.cholesky import system_length
 from skwlra._backend.kernels.clusters import mixture_pass
 from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers
 from skwlra._backend.uncertain_design import FLOAT64
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 _LANES = VECTOR_BYTES // FLOAT64.itemsize
@@ -53,14 +55,22 @@ class Clusters:
     means: Array
     covariances: Array
 
+    @property
+    def precisions(self) -> Array:
+        return np.linalg.inv(self.covariances)
+
+    @property
+    def constants(self) -> Array:
+        """Each cluster's log density at its mean, but for a term that all share."""
+        return np.log(self.shares) - np.linalg.slogdet(self.covariances).logabsdet / 2
+
     @cached_property
     def _grouped(self) -> tuple[Array, ...]:
-        precisions = pack(np.linalg.inv(self.covariances))
-        constants = np.log(self.shares) - np.linalg.slogdet(self.covariances).logabsdet / 2
+        precisions = pack(self.precisions)
         return (
             _in_groups(self.means, 0.0),
             _in_groups(precisions, precisions[0]),
-            _in_groups(constants[:, None], _IMPOSSIBLE),
+            _in_groups(self.constants[:, None], _IMPOSSIBLE),
         )
 
     def _pass(self, cells: Cells, weights: Array, chance: tuple, out: tuple) -> float:
@@ -80,6 +90,7 @@ class Clusters:
             density += mixture_pass(table, self._grouped, own[0], scratch, own[1])
         return density
 
+    @twinned(twins.clusters.moments)
     def moments(self, cells: Cells, weights: Array) -> tuple[float, Array]:
         """The log density, and each cluster's expected Σ weight·share·f·fᵀ.
 
@@ -91,6 +102,7 @@ class Clusters:
         packed = sums.reshape(groups, -1, _LANES).mT.reshape(groups * _LANES, -1)
         return density, unpack(packed[:count], width + 1)
 
+    @twinned(twins.clusters.expect)
     def expect(self, cells: Cells, *, squares: bool = False) -> Array:
         """The expected value of each cell that is not exact, and then perhaps of its square."""
         found = np.zeros((1 + squares, *cells.values.shape))
@@ -100,7 +112,11 @@ class Clusters:
 
     def draw(self, cells: Cells, rng: np.random.Generator) -> Array:
         """One joint draw of the cells that are not exact."""
-        draws, count = np.zeros(cells.values.shape), len(cells.values)
-        chance = rng.random(count), rng.standard_normal(draws.shape)
-        self._pass(cells, np.ones(count), chance, (_NONE, draws, _NONE))
+        shape = cells.values.shape
+        return self._draw(cells, rng.random(len(cells.values)), rng.standard_normal(shape))
+
+    @twinned(twins.clusters.draw)
+    def _draw(self, cells: Cells, picks: Array, noise: Array) -> Array:
+        draws = np.zeros(noise.shape)
+        self._pass(cells, np.ones(len(picks)), (picks, noise), (_NONE, draws, _NONE))
         return draws

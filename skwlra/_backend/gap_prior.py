@@ -30,7 +30,9 @@ class GapPrior(NamedTuple):
 def _mask(block: Block) -> Block:
     """With a weight of one on each entry that is not hidden."""
     entries = block.entries
-    if block.hidden is None or entries.weights is None:
+    if entries.weights is None:
+        return block
+    if block.hidden is None:
         return block._replace(entries=replace(entries, weights=None))
     return block._replace(entries=replace(entries, weights=entries.weights > 0))
 

@@ -25,6 +25,7 @@ def triangle(size: int) -> tuple[Array, Array, Array]:
     return rows, columns, np.where(rows == columns, 1.0, 2.0)
 
 
+@cache
 def moved_places(size: int, at: int, count: int) -> Array:
     """Where each packed element goes if `count` coordinates are inserted at position `at`."""
     rows, columns = (lines + count * (lines >= at) for lines in triangle(size)[:2])
@@ -37,11 +38,17 @@ def pack(matrices: Array) -> Array:
     return matrices.reshape(*others, size * size).take(rows * size + columns, axis=-1)
 
 
-def unpack(packed: Array, size: int) -> Array:
+@cache
+def packed_places(size: int) -> Array:
+    """Where each element of the full matrix is in the packed one."""
     lines = np.arange(size)
     larger = np.maximum.outer(lines, lines)
+    return larger * (larger + 1) // 2 + np.minimum.outer(lines, lines)
+
+
+def unpack(packed: Array, size: int) -> Array:
     # Unlike indexing, `take` leaves each matrix contiguous, which BLAS needs.
-    return packed.take(larger * (larger + 1) // 2 + np.minimum.outer(lines, lines), axis=-1)
+    return packed.take(packed_places(size), axis=-1)
 
 
 def spans(count: int, width: int, least: int = 0) -> list[slice]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from skwlra._backend import twins
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import pack, spans
 from skwlra._backend.kernels.bounded import solve_bounded
@@ -17,9 +18,11 @@ from skwlra._backend.uncertain_design import FLOAT64, UncertainDesign
 from skwlra._backend.zero_filled import ShiftedSparse
 from skwlra._data.scaling import FACTOR, WEIGHT
 from skwlra._data.source import Block
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 
+@twinned(twins.bounded.solve_nonnegative)
 def solve_nonnegative(
     grams: Array, sides: Array, ridge: Array, points: Array, *, inexact: bool = False
 ) -> Array:

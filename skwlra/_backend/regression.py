@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.kernels.cholesky import system_length
 from skwlra._backend.kernels.conjugate import CHUNK, sum_inexactly
 from skwlra._backend.kernels.dual import solve_short_rows
@@ -17,6 +18,7 @@ from skwlra._backend.kernels.gram import chunk_length, tiling
 from skwlra._backend.kernels.hessian import gauss_newton_blocks
 from skwlra._backend.kernels.orthogonal import leave_one_out, solve_rows_stably
 from skwlra._backend.kernels.rows import (
+    LEAST_PIVOT_RATIO,
     power_step,
     solve_rows,
     sum_leverages,
@@ -27,11 +29,9 @@ from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, p
 from skwlra._backend.kernels.staged import shortcut, staging
 from skwlra._backend.zero_filled import ZeroFilledRegression
 from skwlra._data.source import Block
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
-# A pivot this far below its diagonal element leaves the normal equations about four digits in
-# float32 and ten in float64. Such rows are solved again by orthogonalisation.
-_LEAST_PIVOT_RATIO = {4: 1e-3, 8: 1e-6}
 # Leaves a score of zero to all purposes, and is finite in float32.
 LARGEST_RIDGE = 1e30
 # The dual form is faster for rows with up to this many entries for each component.
@@ -70,23 +70,26 @@ class Regression:
 
     def __reduce__(self) -> tuple:
         # Each process pads for its own processor.
-        return self.of, (self.scaling, self.design, self.ridge, self._padded_design.dtype)
+        return self.of, (self.scaling, self.design, self.ridge, self.dtype)
 
     def for_nonzeros(self) -> Any:
         """The same problem, for blocks that leave out their zeros. A subclass needs its own."""
         if type(self) is not Regression:
             return None
-        return ZeroFilledRegression(
-            self.scaling, self.design, self.ridge, self._padded_design.dtype
-        )
+        return ZeroFilledRegression(self.scaling, self.design, self.ridge, self.dtype)
 
     @property
     def size(self) -> int:
         return len(self.ridge)
 
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the data, and of the scores."""
+        return self._padded_design.dtype
+
     @cached_property
     def _shortcut(self) -> Array:
-        return shortcut(self.scaling, self._padded_design.dtype)
+        return shortcut(self.scaling, self.dtype)
 
     @cached_property
     def _shrinks(self) -> Array:
@@ -95,8 +98,9 @@ class Regression:
 
     @cached_property
     def _dual_design(self) -> Array:
-        return padded(self.design * self._shrinks, self._padded_design.dtype)
+        return padded(self.design * self._shrinks, self.dtype)
 
+    @twinned(twins.conjugate.inexact_sums)
     def inexact_sums(
         self, block: Block, guess: Array, inexactness: float, *, with_totals: bool
     ) -> tuple[Array, float, Array, Array]:
@@ -104,14 +108,14 @@ class Regression:
 
         Those are the loss, and each column's Σ w·r·z and Σ w·r. Ridges must be positive.
         """
-        dtype, (n_columns, width) = self._padded_design.dtype, self._padded_design.shape
+        dtype, (n_columns, width) = self.dtype, self._padded_design.shape
         scores, reached = padded(guess, dtype), np.empty(len(block.rows), dtype=np.bool_)
         products, totals = aligned_zeros(n_columns, width, dtype), np.zeros(n_columns)
         room = staging(block.longest_row, self._shortcut)
         ridge, *scratch = buffers(dtype, *[width] * 5, CHUNK, len(room[1]))
         ridge[: self.size], ridge[self.size :] = self.ridge, 1.0
         data, sums = block.entries.arrays, (products, totals[: n_columns * with_totals])
-        problem, stopping = (self.scaling, self._padded_design), (inexactness, self._most_steps)
+        problem, stopping = (self.scaling, self._padded_design), (inexactness, self.most_steps)
         loss = sum_inexactly(
             data,
             block.rows,
@@ -131,12 +135,13 @@ class Regression:
         return scores[:, : self.size], loss, products[:, : self.size], totals
 
     @property
-    def _most_steps(self) -> int:
+    def most_steps(self) -> int:
         return _LEAST_STEPS + self.size // _SIZE_PER_STEP
 
+    @twinned(twins.rows.solve)
     def solve(self, block: Block) -> Array:
         """The scores of a block's rows, with `size` columns."""
-        dtype, width = self._padded_design.dtype, self._padded_design.shape[1]
+        dtype, width = self.dtype, self._padded_design.shape[1]
         scores = aligned_zeros(len(block.rows), width, dtype)
         trusted = np.empty(len(block.rows), dtype=np.bool_)
         order = np.arange(len(block.rows))
@@ -170,7 +175,7 @@ class Regression:
             self.scaling,
             self._padded_design,
             self.ridge,
-            _LEAST_PIVOT_RATIO[dtype.itemsize],
+            LEAST_PIVOT_RATIO[dtype.itemsize],
             tiling(self.size, dtype),
             staging(block.longest_row, self._shortcut),
             buffers(dtype, *sizes),
@@ -189,7 +194,7 @@ class Regression:
             self.scaling,
             self._dual_design,
             np.full(size, self.ridge.min()),
-            _LEAST_PIVOT_RATIO[dtype.itemsize],
+            LEAST_PIVOT_RATIO[dtype.itemsize],
             buffers(dtype, lanes * width, stacked, system_length(size, lanes), *[per_entry] * 2),
             scores,
             trusted,
@@ -209,11 +214,12 @@ class Regression:
         sizes = ((self.size + 1) * stride, (self.size + 1) * self.size, *more)
         return buffers(_FLOAT64, *sizes)
 
+    @twinned(twins.rows.residual_sums)
     def residual_sums(
         self, block: Block, scores: Array, leverage: Array
     ) -> tuple[float, Array, Array]:
         """The loss, each column's Σ w·r·z, and its Σ w·r on top of `leverage_sums`."""
-        scores = padded(scores, self._padded_design.dtype)
+        scores = padded(scores, self.dtype)
         products = aligned_zeros(len(self.design), scores.shape[1], scores.dtype)
         totals = np.zeros(len(products))
         loss = sum_residuals(
@@ -229,6 +235,7 @@ class Regression:
         sums = np.vstack([totals, self.leverage_sums(block, leverage)])
         return loss, products[:, : self.size], sums
 
+    @twinned(twins.rows.leverage_sums)
     def leverage_sums(self, block: Block, leverage: Array) -> Array:
         """Each column's Σ w·ℓ and Σ (w·ℓ)² as two rows, which are zero if `leverage` is empty."""
         sums = np.zeros((len(self.design), 2))
@@ -236,9 +243,10 @@ class Regression:
             sum_leverages(block.entries.arrays, block.rows, self.scaling, leverage, sums)
         return sums.T
 
+    @twinned(twins.rows.truncated_losses)
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         """The loss with the first 0, 1, …, `size` coordinates of the scores."""
-        scores, losses = padded(scores, self._padded_design.dtype), np.zeros(self.size + 1)
+        scores, losses = padded(scores, self.dtype), np.zeros(self.size + 1)
         lanes = VECTOR_BYTES // scores.itemsize
         scratch = buffers(scores.dtype, lanes * len(losses), lanes**2, lanes**2)
         truncated_losses(
@@ -259,6 +267,11 @@ class Regression:
 
     def left_out(self, block: Block) -> LeftOut:
         """For the entries of the block's rows, in their order."""
+        errors, leverages = self._errors_and_leverages(block)
+        return LeftOut(errors, leverages / np.maximum(1 - leverages, _LEAST_REMAINDER))
+
+    @twinned(twins.orthogonal.leave_one_out)
+    def _errors_and_leverages(self, block: Block) -> tuple[Array, Array]:
         errors, leverages = np.zeros((2, block.lengths.sum()))
         leave_one_out(
             block.entries.arrays,
@@ -270,8 +283,9 @@ class Regression:
             errors,
             leverages,
         )
-        return LeftOut(errors, leverages / np.maximum(1 - leverages, _LEAST_REMAINDER))
+        return errors, leverages
 
+    @twinned(twins.hessian.gauss_newton_blocks)
     def gauss_newton_blocks(self, block: Block, panel: Any) -> tuple[Array]:
         """A block's share of the Gauss-Newton matrix, for the kernel's (pairs, first, stop)."""
         (pairs, first, stop), entries = panel, block.entries
@@ -294,6 +308,7 @@ class Regression:
         )
         return (blocks[:, : len(pairs)],)
 
+    @twinned(twins.rows.power_step)
     def power_step(
         self,
         block: Block,

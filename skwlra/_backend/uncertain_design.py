@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, moved_places, packed_length, spans
 from skwlra._backend.kernels.bounded import scatter_moments
@@ -13,6 +14,7 @@ from skwlra._backend.kernels.posterior import second_moments, spread_entries, su
 from skwlra._backend.kernels.simd import aligned_zeros, buffers, padded, padded_width
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 FLOAT64 = np.dtype(np.float64)
@@ -20,6 +22,8 @@ FLOAT64 = np.dtype(np.float64)
 _DENSE = 0.15
 # More than rounding leaves of a term that is taken off a sum, so that the rest stays definite.
 _SUBTRACTION_ERROR = 100 * np.finfo(float).eps
+
+_second_moments = twinned(twins.posterior.second_moments)(second_moments)
 
 
 class Sums(NamedTuple):
@@ -46,7 +50,7 @@ class UncertainDesign:
         width = padded_width(packed_length(self.size), FLOAT64)
         second = aligned_zeros(len(first) + 1, width, FLOAT64)
         covariances = np.ascontiguousarray(lines.covariances)
-        second_moments(self._first, self.size, covariances, places[: covariances.shape[1]], second)
+        _second_moments(self._first, self.size, covariances, places[: covariances.shape[1]], second)
         self._second = second[:-1]
 
     @classmethod
@@ -62,12 +66,14 @@ class UncertainDesign:
         return self._second[:, : packed_length(self.size)]
 
     def short_sums(self, block: Block, scaling: Array) -> Iterator[tuple[slice, Sums]]:
-        """A few consecutive rows' sums at a time, with spare columns at the end of `second`."""
+        """A few consecutive rows' sums at a time, perhaps with spare columns in `second`."""
         for span in spans(len(block.rows), self._second.shape[1] + block.longest_row):
             rows = block.rows[span]
-            yield slice(rows[0], rows[-1] + 1), self._sums(block._replace(rows=rows), scaling)
+            sums = self._sums(block._replace(rows=rows), scaling)
+            yield slice(rows[0], rows[-1] + 1), Sums(*sums)
 
-    def _sums(self, block: Block, scaling: Array) -> Sums:
+    @twinned(twins.posterior.row_sums)
+    def _sums(self, block: Block, scaling: Array) -> tuple[Array, Array, Array]:
         count, data = len(block.rows), block.entries.arrays
         squares = np.empty((count, 1))
         if block.lengths.sum() >= _DENSE * count * len(scaling):
@@ -79,7 +85,7 @@ class UncertainDesign:
             second, first = (np.empty((count, moment.shape[1])) for moment in moments)
             scratch = buffers(FLOAT64, block.longest_row + 3, block.longest_row + 3)
             sum_moments(data, block.rows, scaling, moments, scratch, (second, first, squares))
-        return Sums(second, first[:, : self.size], squares[:, 0])
+        return second, first[:, : self.size], squares[:, 0]
 
     def sums(self, source: Source, scaling: Array) -> Sums:
         """Those of all rows of a source in memory."""
@@ -95,6 +101,7 @@ class UncertainDesign:
         list(source.map(fill))
         return whole
 
+    @twinned(twins.posterior.column_sums)
     def column_sums(self, block: Block, scaling: Array) -> tuple[Array, Array]:
         """The columns' `second` and `first` from a block, whose rows are this design's."""
         moments = self._second, self._first

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.gaussians import Gaussians, pack, packed_length, spans, triangle
 from skwlra._backend.kernels.cholesky import system_length
@@ -13,6 +14,7 @@ from skwlra._backend.kernels.simd import VECTOR_BYTES, buffers
 from skwlra._backend.uncertain_design import FLOAT64, Sums, UncertainDesign
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._utils.route import twinned
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
 
@@ -36,20 +38,26 @@ def _right_sides(sums: Sums, size: int) -> Array:
     return sides - sums.second[:, length : length + size] if sums.first.shape[1] > size else sides
 
 
-def _infer(sums: Sums, factors: Array, precision: Array, means: Array, out: Solved) -> None:
-    """Fill `out`, for weights times `factors` and a prior of that `precision` about `means`."""
-    size, lanes = len(precision), VECTOR_BYTES // FLOAT64.itemsize
+@twinned(twins.posterior.solve_gaussians)
+def _solve(grams: Array, factors: Array, prior: Array, sides: Array, out: Solved) -> None:
+    size, lanes = sides.shape[1], VECTOR_BYTES // FLOAT64.itemsize
     sizes = system_length(size, lanes), lanes * (size + 1), size + 1, lanes * size * (size + 3)
     solve_gaussians(
-        np.ascontiguousarray(sums.second),
+        np.ascontiguousarray(grams),
         np.ascontiguousarray(factors),
-        pack(precision),
-        np.ascontiguousarray(factors[:, None] * _right_sides(sums, size) + means @ precision),
+        prior,
+        np.ascontiguousarray(sides),
         buffers(FLOAT64, *sizes),
         out.lines.means,
         out.lines.covariances,
         out.log_determinants,
     )
+
+
+def _infer(sums: Sums, factors: Array, precision: Array, means: Array, out: Solved) -> None:
+    """Fill `out`, for weights times `factors` and a prior of that `precision` about `means`."""
+    sides = factors[:, None] * _right_sides(sums, len(precision)) + means @ precision
+    _solve(sums.second, factors, pack(precision), sides, out)
 
 
 def _squared_errors(sums: Sums, lines: Gaussians) -> Array:

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from skwlra._data import twins
 from skwlra._data.scaling import make_reader, read_entry
 from skwlra._utils.jit import kernel, subroutine
 from skwlra._utils.pointers import address, advance
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 
+@twinned(twins.column_moments)
 @kernel
 def column_moments(data: Any, rows: Array, scaling: Array, moments: Array) -> None:
     """Add each column's count, Σ w, Σ w², Σ w·a, Σ w·a² and Σ |a| to its row of `moments`."""
@@ -24,6 +27,7 @@ def column_moments(data: Any, rows: Array, scaling: Array, moments: Array) -> No
             sums[5] += abs(value)
 
 
+@twinned(twins.dense_column_sums)
 @kernel
 def dense_column_sums(rows: Array, shifts: Array, factors: Array, sums: Array) -> None:
     """Add each column's Σ a, Σ a² and Σ |a|, for a = (value − shift)·factor, to three rows.
@@ -39,6 +43,7 @@ def dense_column_sums(rows: Array, shifts: Array, factors: Array, sums: Array) -
             absolute[column] += abs(value)
 
 
+@twinned(twins.append_to_columns)
 @kernel
 def append_to_columns(
     data: Any, rows: Array, scaling: Array, cursors: Array, out: tuple[Array, Array, Array]
@@ -67,6 +72,7 @@ def _root(parents: Array, column: int) -> int:
     return column
 
 
+@twinned(twins.link_columns)
 @kernel
 def link_columns(indptr: Array, indices: Array, parents: Array) -> None:
     """Merge, in the forest `parents`, the columns of each row. Each is left at its root."""

@@ -10,6 +10,7 @@ from skwlra._data.memory_source import MemorySource
 from skwlra._data.source import Source
 from skwlra._data.zero_filled import open_with_zeros
 from skwlra._utils.checks import check_choice
+from skwlra._utils.route import is_small, route
 from skwlra._utils.threads import Threads, use_threads
 
 
@@ -47,9 +48,11 @@ def open_source(
             from skwlra._data.dask import open_dask
 
             reading = {"dtype": dtype, "marker": marker, "limits": limits, "absent": absent}
-            yield open_dask(X, weights, threads, n_jobs, usual_weight, **reading)
+            source: Source = open_dask(X, weights, threads, n_jobs, usual_weight, **reading)
         elif zeros:
-            yield open_with_zeros(X, weights, threads, may_be_empty=may_be_empty, **options)
+            source = open_with_zeros(X, weights, threads, may_be_empty=may_be_empty, **options)
         else:
             entries = read_entries(X, weights, allow_nothing_observed=may_be_empty, **options)
-            yield source_of(entries, threads)
+            source = source_of(entries, threads)
+        with route(twins=source.is_local and is_small(source.shape)):
+            yield source

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._backend.kernels.offsets import offset_sweep
+from skwlra._backend.light import offset_sweep
 from skwlra._backend.regression import Regression
 from skwlra._data.scaling import with_offsets
 from skwlra._data.source import Block, Source

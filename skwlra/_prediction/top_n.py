@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skwlra._backend.kernels.best import keep_best
+from skwlra._backend.light import keep_best
 from skwlra._data.entries import Entries, find_keys
 from skwlra._prediction.allowed import Allowed
 from skwlra._utils.memory import check_result_fits

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,8 @@ class Threads:
         # Few tasks are queued at a time, since each result holds an n×k array.
         pending: deque[Future] = deque()
         for item in items:
-            pending.append(self.pool.submit(_with_serial_blas, function, item))
+            context = copy_context()  # which holds the route
+            pending.append(self.pool.submit(context.run, _with_serial_blas, function, item))
             if len(pending) >= 2 * self.count:
                 yield pending.popleft().result()
         while pending:

@@ -9,6 +9,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
+from skwlra._utils.route import route
 
 each_size = pytest.mark.parametrize("k", [1, 2, 3, 7, 8, 9, 16, 17, 33, 64, 128])
 each_weighting = pytest.mark.parametrize("weighted", [True, False], ids=["weighted", "plain"])
@@ -32,18 +33,26 @@ class Case:
 
     @property
     def data(self):
-        """The first arguments of every twin."""
+        """The first arguments of every reference."""
         return self.entries, self.rows, self.scaling
 
     @property
     def problem(self):
-        """The first arguments of the twins that solve rows."""
+        """The first arguments of the references that solve rows."""
         return *self.data, self.design, self.ridge
 
     @property
     def tolerance(self):
         """For arithmetic in the data's own precision."""
         return 2e-5 if self.entries.dtype == np.float32 else 1e-12
+
+
+def by_both_routes(function, *arguments):
+    """What it returns through the kernels, and through their twins."""
+    with route(twins=False):
+        of_kernels = function(*arguments)
+    with route(twins=True):
+        return of_kernels, function(*arguments)
 
 
 def unit_columns(matrix):

@@ -5,6 +5,6 @@ from skwlra._utils.blas import serial_blas
 
 @pytest.fixture(autouse=True, scope="module")
 def _one_blas_thread():
-    """The twins make many small LAPACK calls, which threads slow down on a busy machine."""
+    """The references make many small LAPACK calls, which threads slow down on a busy machine."""
     with serial_blas:
         yield

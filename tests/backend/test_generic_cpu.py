@@ -17,11 +17,11 @@ assert VECTOR_BYTES == 16, VECTOR_BYTES
 sys.exit(pytest.main(sys.argv[1:]))
 """
 # Compiling takes most of the time, so only the main pass runs in both precisions.
-SUBSET = "weighted and (float32 or normal_equations or residual_sums)"
+SUBSET = "weighted and not by_twins and (float32 or normal_equations or residual_sums)"
 
 
 @pytest.mark.thorough
-def test_kernels_match_twins_on_a_generic_cpu(tmp_path):
+def test_kernels_match_the_references_on_a_generic_cpu(tmp_path):
     environment = os.environ | {
         "NUMBA_CPU_NAME": "generic",
         "NUMBA_CPU_FEATURES": "",

@@ -1,4 +1,4 @@
-"""The kernels that use a row's hat matrix, against their twins."""
+"""What comes from a row's hat matrix, against the references."""
 
 from itertools import pairwise
 
@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 
 from skwlra._backend.cells import standardized
 from skwlra._data.scaling import FACTOR
-from tests.backend import twins
+from tests.backend import references
 from tests.backend.cases import each_size, each_weighting, make_case
-from tests.helpers import assert_close, each_dtype
+from tests.helpers import assert_close, each_dtype, each_route
+
+pytestmark = each_route
 
 
 def assert_leave_one_out_matches(case, tolerance):
@@ -19,7 +21,7 @@ def assert_leave_one_out_matches(case, tolerance):
     errors = case.regression.left_out(case.block).errors / case.scaling[entries.indices, FACTOR]
     weights = standardized(entries, case.scaling)[1] * importance[entries.indices]
     sums = np.column_stack([entries.row_sums(weights * errors**2), entries.row_sums(weights)])
-    assert_allclose(sums, twins.leave_one_out(*case.problem, importance), rtol=tolerance)
+    assert_allclose(sums, references.leave_one_out(*case.problem, importance), rtol=tolerance)
 
 
 def assert_gauss_newton_matches(case, tolerance):
@@ -30,9 +32,9 @@ def assert_gauss_newton_matches(case, tolerance):
     panels = pairwise([0, 1, len(case.scaling) // 2, len(case.scaling)])
     parts = (case.regression.gauss_newton_blocks(case.block, (pairs, *ends)) for ends in panels)
     blocks = np.concatenate([part for [part] in parts])
-    expected = twins.gauss_newton_blocks(*case.problem, pairs)
-    for actual, twin in zip(blocks.T[: len(pairs)], expected.T, strict=True):
-        assert_close(actual, twin, tolerance)
+    expected = references.gauss_newton_blocks(*case.problem, pairs)
+    for actual, wanted in zip(blocks.T[: len(pairs)], expected.T, strict=True):
+        assert_close(actual, wanted, tolerance)
     assert not blocks[:, len(pairs) :].any()
 
 
@@ -40,7 +42,7 @@ def assert_gauss_newton_matches(case, tolerance):
 @each_weighting
 @each_size
 def test_leave_one_out_equals_refitting(k, weighted, dtype):
-    # The twin factorises once an entry, so large k get few entries.
+    # The reference factorises once an entry, so large k get few entries.
     lengths = [0, 1, 2, k - 1, k, k + 1, 70] if k < 33 else [0, 1, 9]
     assert_leave_one_out_matches(make_case(lengths, 70, k, dtype, weighted), 1e-10)
 
@@ -63,13 +65,13 @@ def test_leave_one_out_equals_refitting_where_rows_interpolate(ridge, k, weighte
 @each_dtype
 @each_weighting
 @each_size
-def test_gauss_newton_blocks_match_twin(k, weighted, dtype):
+def test_gauss_newton_blocks_match_the_reference(k, weighted, dtype):
     lengths = [0, 1, k // 2, min(k, 69), 65, 70]
     assert_gauss_newton_matches(make_case(lengths, 70, k, dtype, weighted), 1e-10)
 
 
 @each_dtype
 @each_weighting
-def test_gauss_newton_blocks_match_twin_with_singular_rows(weighted, dtype):
+def test_gauss_newton_blocks_match_the_reference_with_singular_rows(weighted, dtype):
     case = make_case([0, 1, 2, 3, 4, 5, 12, 20], 20, 4, dtype, weighted, ridge=0.0)
     assert_gauss_newton_matches(case, 1e-6)

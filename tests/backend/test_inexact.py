@@ -5,16 +5,19 @@ import pytest
 
 from skwlra._backend.regression import Regression
 from skwlra._optim import objective
-from tests.backend import twins
+from tests.backend import references
 from tests.backend.cases import each_weighting, ragged_case
-from tests.helpers import assert_close, each_dtype, each_penalty, planted, wlra
+from tests.helpers import assert_close, each_dtype, each_penalty, each_route, planted, wlra
 
 
 def value(case, scores):
-    return twins.sum_residuals(*case.data, case.design, scores)[0] + np.sum(scores**2 @ case.ridge)
+    return references.sum_residuals(*case.data, case.design, scores)[0] + np.sum(
+        scores**2 @ case.ridge
+    )
 
 
 @pytest.mark.sampled
+@each_route
 @each_dtype
 @each_weighting
 @pytest.mark.parametrize("k", [1, 8, 17, 64])
@@ -23,22 +26,23 @@ def test_the_scores_are_within_the_inexactness_and_the_sums_are_theirs(
     inexactness, k, weighted, dtype
 ):
     case = ragged_case(k, dtype, weighted)
-    best = twins.solve_rows(*case.problem)
+    best = references.solve_rows(*case.problem)
     scores, loss, products, totals = case.regression.inexact_sums(
         case.block, np.zeros_like(best), inexactness, with_totals=True
     )
     scores = scores.astype(np.float64)
     # The inexactness is an estimate, and no bound.
     assert value(case, scores) <= value(case, best) * (1 + 3 * inexactness)
-    twin_loss, twin_products, twin_sums = twins.sum_residuals(*case.data, case.design, scores)
-    assert_close(loss, twin_loss, 10 * case.tolerance)
-    assert_close(products, twin_products, 10 * case.tolerance)
-    assert_close(totals, twin_sums[0], 10 * case.tolerance)
+    true_loss, true_products, true_sums = references.sum_residuals(*case.data, case.design, scores)
+    assert_close(loss, true_loss, 10 * case.tolerance)
+    assert_close(products, true_products, 10 * case.tolerance)
+    assert_close(totals, true_sums[0], 10 * case.tolerance)
 
 
+@each_route
 def test_solved_rows_stay_solved():
     case = ragged_case(9, np.float64, True)
-    best = twins.solve_rows(*case.problem)
+    best = references.solve_rows(*case.problem)
     scores, *_ = case.regression.inexact_sums(case.block, best, 1e-2, with_totals=False)
     assert_close(scores, best, 1e-10)
 

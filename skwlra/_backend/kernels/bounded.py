@@ -16,10 +16,12 @@ from skwlra._utils.pointers import address, advance
 from skwlra._utils.typing import Array
 
 # These keep a singular problem positive definite.
-_JITTER, _LEAST_DIAGONAL = 1 + 1e-13, 1e-200
+JITTER, LEAST_DIAGONAL = 1 + 1e-13, 1e-200
 # A slope below this share of the right-hand side is rounding noise.
-_FLAT = 1e-11
-_SWEEPS = 3
+FLAT = 1e-11
+SWEEPS = 3
+# Only rounding could make the active-set method circle.
+STEPS_PER_UNKNOWN = 10
 
 
 @inlined
@@ -85,7 +87,7 @@ def _release(problem: Any, slopes: Any, free: Any, size: int, lane: int) -> bool
     lanes, sides, most, best = lane_count(free), packed_row(problem, size), 0.0, -1
     for row in range(size):
         at = row * lanes + lane
-        if free[at] == 0 and slopes[at] > _FLAT * abs(sides[at]):
+        if free[at] == 0 and slopes[at] > FLAT * abs(sides[at]):
             gain = slopes[at] ** 2 / packed_row(problem, row)[at]
             if gain > most:
                 most, best = gain, at
@@ -107,7 +109,7 @@ def _minimize(problem: Any, size: int, point: Any, space: Any) -> None:
     for at in range(size * lanes):
         free[at] = 1.0 if point[at] > 0 else 0.0
     going = (1 << lanes) - 1
-    for _ in range(10 * size):  # only rounding could make it circle
+    for _ in range(STEPS_PER_UNKNOWN * size):
         target, arrived = _solve_free(problem, size, free, system, spare), 0
         for lane in range(lanes):
             if going >> lane & 1 and _move(point, target, free, size, lane):
@@ -145,13 +147,13 @@ def solve_bounded(
             own = advance(address(grams), first * stride)
             into_lanes(problem, own, stride, size * (size + 1) // 2, used)
             for row in range(size):
-                added = splat(point, ridge[row] + _LEAST_DIAGONAL)
-                diagonal = fma(splat(point, _JITTER), _element(problem, row, row), added)
+                added = splat(point, ridge[row] + LEAST_DIAGONAL)
+                diagonal = fma(splat(point, JITTER), _element(problem, row, row), added)
                 store(packed_row(problem, row), row * lanes, diagonal)
         width = sides.shape[1]
         into_lanes(right, advance(address(sides), first * width), width, size, used)
         into_lanes(point, advance(address(points), first * size), size, size, used)
-        for _ in range(_SWEEPS):
+        for _ in range(SWEEPS):
             _sweep(problem, size, point)
         if inexact:
             _measure(problem, size, point, slopes)

@@ -16,7 +16,7 @@ from skwlra._utils.jit import inlined, kernel, subroutine
 from skwlra._utils.pointers import address, advance
 
 # A share below the greatest by this logarithm is zero, since subnormal numbers are slow.
-_NEGLIGIBLE = -40.0
+NEGLIGIBLE = -40.0
 
 
 @subroutine
@@ -77,7 +77,7 @@ def _share_out(densities: Any, count: int, weight: float, pick: float) -> float:
         greatest = max(greatest, densities[at])
     for at in range(count):
         excess = densities[at] - greatest
-        densities[at] = math.exp(excess) if excess > _NEGLIGIBLE else 0.0
+        densities[at] = math.exp(excess) if excess > NEGLIGIBLE else 0.0
         whole += densities[at]
     before = 0.0
     for at in range(count):

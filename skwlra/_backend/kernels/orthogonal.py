@@ -16,11 +16,11 @@ from skwlra._utils.typing import Array
 
 # The least ridge, relative to what a row's lightest entry contributes. It selects the
 # minimum-norm solution where there are many, and is lost in rounding elsewhere.
-_LEAST_RIDGE = 1e-14
+LEAST_RIDGE = 1e-14
 # What orthogonalisation leaves of a dependent column. Kept, it would be fitted to the residual.
-_NOISE = 1e-12
+NOISE = 1e-12
 # Below this, r / (1 − h) has lost too many digits.
-_LEAST_REMAINDER = 1e-4
+LEAST_REMAINDER = 1e-4
 
 
 @subroutine
@@ -44,11 +44,11 @@ def solve_row(reader: Any, start: int, count: int, skipped: int, model: Any, scr
             for component in range(size):
                 stack[component * stride + entry] = root * design[column * size + component]
             stack[size * stride + entry] = root * value
-    least = _LEAST_RIDGE * lightest / n_columns if lightest < math.inf else 1.0
+    least = LEAST_RIDGE * lightest / n_columns if lightest < math.inf else 1.0
 
     for component in range(size):
         current = advance(stack, component * stride)
-        solution[component] = _NOISE**2 * dot(current, current, stride)
+        solution[component] = NOISE**2 * dot(current, current, stride)
     for component in range(size):
         current = advance(stack, component * stride)
         left = 0.0
@@ -123,7 +123,7 @@ def leave_one_out(
                 shares[entry] += stack[component * stride + entry] ** 2
         for entry in range(count):
             column, error, weight = read_entry(reader, start + entry)
-            if weight > 0 and 1 - shares[entry] > _LEAST_REMAINDER:
+            if weight > 0 and 1 - shares[entry] > LEAST_REMAINDER:
                 error = own[entry] / (math.sqrt(weight) * (1 - shares[entry]))
             else:
                 solve_row(reader, start, count, entry, model, buffers)

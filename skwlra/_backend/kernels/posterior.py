@@ -22,7 +22,7 @@ from skwlra._utils.pointers import address, advance
 from skwlra._utils.typing import Array
 
 # Keeps a precision matrix positive definite when a few entries outweigh the prior by 1e16.
-_JITTER = 1 + 1e-14
+JITTER, JITTER_PER_UNKNOWN = 1 + 1e-14, 1e-15
 # A product of pivots within this factor of one can take another without leaving float64's range.
 _SAFE_PRODUCT = 1e100
 
@@ -177,7 +177,7 @@ def solve_gaussians(
     system, margins, no_ridge = address(scratch[0]), address(scratch[1]), address(scratch[2])
     (count, size), width, square = right_sides.shape, grams.shape[1], address(scratch[3])
     lanes, length = lane_count(system), len(prior)
-    jitter = splat(system, _JITTER + size * 1e-15)
+    jitter = splat(system, JITTER + size * JITTER_PER_UNKNOWN)
     for first in range(0, count, lanes):
         used = min(lanes, count - first)
         into_lanes(system, advance(address(factors), first), 1, 1, used)

@@ -37,6 +37,9 @@ from skwlra._utils.typing import Array
 
 # A direction that a row sees this faintly, relative to a typical one, may be rounding noise.
 FAINT = 1e-11
+# A pivot this far below its diagonal element leaves the normal equations about four digits in
+# float32 and ten in float64. Such rows are solved again by orthogonalisation.
+LEAST_PIVOT_RATIO = {4: 1e-3, 8: 1e-6}
 # Entries between two additions of a running sum in the data's dtype to a float64 one.
 STRETCH = 64
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from skwlra._backend.kernels.hessian import unpack_blocks
+from skwlra._backend.light import unpack_blocks
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, add_up
 from skwlra._optim.metric import Metric

@@ -88,6 +88,7 @@ def test_a_weak_component_survives_many_rows():
     assert bayesian().fit(rng.normal(U * [1, 1, 0.08] @ V.T, 0.5)).n_active_components_ == 3
 
 
+@pytest.mark.usefixtures("on_kernels")
 def test_empty_rows_and_columns_take_no_part():
     X, _ = planted()
     rows, columns = np.nonzero(~np.isnan(X))

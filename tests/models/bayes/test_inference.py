@@ -18,7 +18,7 @@ from skwlra._models.bayes.components import first_state, keep_components
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.sweep import COMPONENT_COST, row_problem, sweep
 from skwlra._utils.threads import Threads
-from tests.helpers import CENTERS, assert_close, each_center, planted
+from tests.helpers import CENTERS, assert_close, each_center, each_route, planted
 
 each_noise = pytest.mark.parametrize("noise", ["common", "columns"])
 
@@ -32,6 +32,7 @@ def started(X, W, center, noise, rank=2):
     return data, sweep(data, first_state(data, rank, np.random.default_rng(0)))
 
 
+@each_route
 @pytest.mark.parametrize("observed", [0.08, 0.7], ids=["by entry", "by product"])
 @pytest.mark.parametrize("rank", [1, 4, 11])
 @pytest.mark.parametrize("own_offset", [False, True])

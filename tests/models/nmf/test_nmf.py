@@ -18,7 +18,7 @@ from skwlra._backend.gaussians import pack
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra.model_selection import EntrySplitter
 from tests.data.dask.arrays import lazy
-from tests.helpers import assert_close, each_dtype
+from tests.helpers import assert_close, each_dtype, each_route
 from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
 from verification.benchmarks.suites.sources import matched, planted_sources
 
@@ -43,6 +43,7 @@ def rows_by_nnls(model, X, W):
     return np.array([nnls(model.components_.T * r[:, None], r * a)[0] for r, a in pairs])
 
 
+@each_route
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(1, 19), st.integers(1, 25), st.integers(0, 8), st.integers(0, 99))
 def test_the_kernel_reaches_the_minimum_of_nnls(size, height, decades, seed):

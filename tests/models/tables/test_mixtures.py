@@ -9,7 +9,7 @@ from scipy.special import softmax
 from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from skwlra._backend.clusters import Cells, Clusters
 from tests.data.dask.arrays import lazy
-from tests.helpers import planted
+from tests.helpers import each_route, planted
 from verification.claims.estimators.pooling import pooled_coverage
 
 
@@ -32,6 +32,7 @@ def error(filled, full, X):
     return np.sqrt(np.mean((filled - full)[np.isnan(X)] ** 2))
 
 
+@each_route
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.integers(1, 11), st.integers(1, 7), st.integers(0, 99))
 def test_the_kernel_conditions_as_numpy_does(count, width, seed):

@@ -13,47 +13,75 @@ from verification._ratings import generate_ratings
 from verification.benchmarks._child import start
 from verification.benchmarks._options import Options
 from verification.benchmarks._report import Report
-from verification.benchmarks._timing import timed
 
 NEEDS = ()
-_IMPORT = "import numpy as np; from skwlra import RiemannianWLRA"
-_FIRST_FIT = """
-rng = np.random.default_rng({seed})
-X = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 20)) + rng.normal(0, 0.1, (100, 20))
+_ESTIMATORS = (
+    "RiemannianWLRA",
+    "RiemannianWLRACV",
+    "BayesianWLRA",
+    "WLRAImputer",
+    "ImplicitWLRA",
+    "WeightedNMF",
+)
+# The first is small enough to need no kernels, and the second is not.
+_SMALL, _LARGER = (100, 8), (100, 20)
+# It prints the seconds of the import, of the first fit, and of the same fit again.
+_FITS = """
+from time import perf_counter
+times = [perf_counter()]
+import numpy as np, skwlra
+times.append(perf_counter())
+rng, (m, n) = np.random.default_rng({seed}), {shape}
+X = 3 * rng.random((m, 3)) @ rng.random((3, n)) + 0.3 * rng.random((m, n))
 X[rng.random(X.shape) < 0.2] = np.nan
-RiemannianWLRA(3, n_jobs={threads}, random_state={seed}).fit(X)
+weights = rng.uniform(0.5, 2, X.shape) if {weighted} else None
+for _ in range(2):
+    skwlra.{name}(random_state={seed}).fit_transform(X, weights=weights)
+    times.append(perf_counter())
+print(*np.diff(times))
 """
 # Spread out, so that signals land in input handling, the start and the passes.
 _DELAYS = (0.05, 0.3, 1.0, 3.0, 8.0)
 
 
 def run(options: Options, report: Report) -> None:
-    report.table(("Event", "Seconds"))
-    first_fit = _IMPORT + _FIRST_FIT.format(seed=options.seed, threads=options.threads)
-    with TemporaryDirectory() as cache:
-        for label, code, budget in (
-            ("First fit, cold cache", first_fit, 0),
-            ("First fit, warm cache", first_fit, 5),
-            ("The import alone", _IMPORT, 5),
-        ):
-            seconds = _time_process(code, cache, 0 if options.quick else budget)
-            report.row(label, seconds)
-            if code == first_fit:
-                report.summary(f"{label} (s)", seconds)
+    _time_first_fits(options, report)
     if sys.platform == "win32":
         report.skip("Ctrl-C: Windows cannot send SIGINT to one process")
     else:
         _time_interrupts(options, report)
 
 
-def _time_process(code: str, cache: str, budget: float) -> float:
-    command, env = [sys.executable, "-c", code], {**os.environ, "NUMBA_CACHE_DIR": cache}
-    return timed(lambda: subprocess.run(command, env=env, check=True), budget)[0]
+def _time_first_fits(options: Options, report: Report) -> None:
+    columns = "Import (s)", "First fit (s)", "Second fit (s)", "First fit / import"
+    report.table(("Estimator", "Table", "Weights", "Cache", *columns))
+
+    def measure(name: str, shape: tuple[int, int], weighted: bool, cache: str) -> float:
+        state = "warm" if os.listdir(cache) else "empty"
+        code = _FITS.format(name=name, shape=shape, weighted=weighted, seed=options.seed)
+        env = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        seconds = [
+            *map(float, subprocess.check_output([sys.executable, "-c", code], env=env).split())
+        ]
+        ratio = seconds[1] / seconds[0]
+        report.row(name, f"{shape[0]}×{shape[1]}", weighted, state, *seconds, ratio)
+        return ratio
+
+    for name in _ESTIMATORS[: 1 if options.quick else None]:
+        ratios = []
+        for weighted in (False, True):
+            with TemporaryDirectory() as cache:
+                ratios.append(measure(name, _SMALL, weighted, cache))
+        report.summary(f"{name}, cold first fit / import", max(ratios))
+    with TemporaryDirectory() as cache:
+        for _ in range(2):
+            measure(_ESTIMATORS[0], _LARGER, False, cache)
 
 
 def _time_interrupts(options: Options, report: Report) -> None:
     size = (2000, 500, 100_000) if options.quick else (69_878, 10_677, 10**7)
     waits = []
+    report.table(("Event", "Seconds"))
     with start(fit_until_interrupted, size, options.threads, options.seed) as (child, messages):
         for delay in _DELAYS[: 2 if options.quick else None]:
             next(messages)

@@ -1,7 +1,6 @@
-"""The row kernels in literal float64 NumPy, one row at a time.
+"""What both routes must give: the row regressions by LAPACK, one row at a time, in float64.
 
-Each twin has its kernel's name. Designs and scores are not padded, and scores, leverages and row
-offsets have one element for each of `rows`.
+Designs and scores are not padded, and scores and leverages have one element for each of `rows`.
 """
 
 import numpy as np
@@ -59,31 +58,11 @@ def sum_residuals(entries, rows, scaling, design, scores, leverage=()):
     return loss, products, sums
 
 
-def twin_pass(entries, scaling, design, ridge):
+def whole_pass(entries, scaling, design, ridge):
     """Solve every row, and return the loss, products and sums of `sum_residuals`."""
     rows = np.arange(entries.shape[0])
     scores = solve_rows(entries, rows, scaling, design, ridge)
     return sum_residuals(entries, rows, scaling, design, scores)
-
-
-def power_step(entries, rows, scaling, row_offsets, offset_design, weight_cap, basis):
-    """MᵀM·basis, where M = min(W, weight_cap) ∘ (A − row offsets)."""
-    M = np.zeros((len(rows), len(scaling)))
-    for index, row in enumerate(rows):
-        columns, a, w = read_row(entries, scaling, row)
-        offsets = row_offsets[index] * offset_design[columns]
-        M[index, columns] = np.minimum(w, weight_cap) * (a - offsets)
-    return M.T @ (M @ basis)
-
-
-def truncated_losses(entries, rows, scaling, design, scores):
-    losses = np.zeros(design.shape[1] + 1)
-    for index, row in enumerate(rows):
-        columns, a, w = read_row(entries, scaling, row)
-        V = design[columns]
-        for kept in range(len(losses)):
-            losses[kept] += w @ (a - V[:, :kept] @ scores[index, :kept]) ** 2
-    return losses
 
 
 def leave_one_out(entries, rows, scaling, design, ridge, importance):
@@ -98,28 +77,6 @@ def leave_one_out(entries, rows, scaling, design, ridge, importance):
             error = (a[entry] - V[entry] @ z) / scaling[column, FACTOR]
             sums[index] += w[entry] * importance[column] * np.array([error**2, 1.0])
     return sums
-
-
-def column_moments(entries, rows, scaling):
-    moments = np.zeros((len(scaling), 6))
-    for row in rows:
-        columns, a, w = read_row(entries, scaling, row)
-        moments[columns] += np.column_stack([np.ones(len(a)), w, w**2, w * a, w * a**2, abs(a)])
-    return moments
-
-
-def offset_sweep(entries, rows, scaling, offset_design, ridge):
-    """The row offsets, each column's Σ w·r, Σ w·r², and the trace of the hat matrix."""
-    offsets, pulls, loss, freedom = np.zeros(len(rows)), np.zeros(len(scaling)), 0.0, 0.0
-    for index, row in enumerate(rows):
-        columns, a, w = read_row(entries, scaling, row)
-        o = offset_design[columns]
-        [offsets[index]] = least_squares(o[:, None], a, w, np.array([ridge]))
-        r = a - offsets[index] * o
-        pulls[columns] += w * r
-        loss += w @ r**2
-        freedom += w @ o**2 / (w @ o**2 + ridge)
-    return offsets, pulls, loss, freedom
 
 
 def gauss_newton_blocks(entries, rows, scaling, design, ridge, pairs):

@@ -1,0 +1,92 @@
+"""Rows with holes under a mixture of Gaussians. Arrays end in the axes (cluster, row)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skwlra._backend.kernels.clusters import NEGLIGIBLE
+from skwlra._backend.twins.cholesky import back_substitute, diagonal_of, factorize, invert
+from skwlra._utils.typing import Array
+
+
+class _Conditioned(NamedTuple):
+    densities: Array  # each row's log density
+    shares: Array
+    deviations: Array  # of each column from the cluster's mean, with the unknowns filled in
+    places: Array  # the columns of each row's unknowns, filled up with the spare column `width`
+    covariances: Array  # of those
+
+
+def _condition(
+    mixture: Any, cells: Any, *, covariances: bool = False, noise: Array | None = None
+) -> _Conditioned:
+    """Any `noise` turns the deviations into a draw."""
+    (count, width), n_rows = mixture.means.shape, len(cells.values)
+    unknown, rows = cells.sites < np.inf, np.arange(n_rows)
+    size = max(unknown.sum(axis=1).max(initial=0), 1)
+    places = np.sort(np.where(unknown, np.arange(width), width), axis=1)[:, :size].T
+    real, within = places < width, np.minimum(places, width - 1)
+
+    precisions, deviations = (
+        np.zeros((count, width + 1, width + 1)),
+        np.zeros((count, width + 1, n_rows)),
+    )
+    precisions[:, :width, :width] = mixture.precisions
+    deviations[:, :width] = cells.values.T - mixture.means[:, :, None]
+    slopes = precisions @ deviations
+    squares = np.einsum("cji,cji->ci", deviations, slopes)
+
+    system = np.empty((size, size + 1 + size * covariances, count, n_rows))
+    pairs = places[:, None] * (width + 1) + places
+    system[:, :size] = precisions.reshape(count, -1).take(pairs, axis=1).transpose(1, 2, 0, 3)
+    system[:, size] = -slopes[:, places, rows].swapaxes(0, 1)
+    if covariances:
+        system[:, size + 1 :] = np.eye(size)[:, :, None, None]
+    flat = system.reshape(*system.shape[:2], count * n_rows)
+    pivots, sides = diagonal_of(flat).reshape(size, count, n_rows), system[:, size]
+    pivots += np.where(real, cells.sites[rows, within], 1.0)[:, None]
+    factorize(flat)
+    logs = (
+        mixture.constants[:, None]
+        - (squares + np.sum(np.log(pivots) - sides**2 / pivots, axis=0)) / 2
+    )
+    if noise is not None:
+        sides += np.sqrt(pivots) * noise[rows, within][:, None]
+    back_substitute(flat)
+    deviations[:, places, rows] += sides.swapaxes(0, 1)
+
+    greatest = logs.max(axis=0)
+    shares = np.where(logs - greatest > NEGLIGIBLE, np.exp(logs - greatest), 0.0)
+    whole = shares.sum(axis=0)
+    spreads = invert(flat).reshape(size, size, count, n_rows) if covariances else np.empty(0)
+    return _Conditioned(greatest + np.log(whole), shares / whole, deviations, places, spreads)
+
+
+def moments(mixture: Any, cells: Any, weights: Array) -> tuple[float, Array]:
+    densities, shares, f, places, covariances = _condition(mixture, cells, covariances=True)
+    count, size, _ = f.shape
+    shares, f[:, -1] = shares * weights, 1.0
+    targets = (places[:, None] * size + places)[:, :, None] + size**2 * np.arange(count)[:, None]
+    spreads = np.bincount(targets.ravel(), (shares * covariances).ravel(), count * size**2)
+    sums = (f * shares[:, None]) @ f.mT
+    sums[:, :-1, :-1] += spreads.reshape(count, size, size)[:, :-1, :-1]
+    return float(weights @ densities), sums
+
+
+def expect(mixture: Any, cells: Any, *, squares: bool = False) -> Array:
+    _, shares, deviations, places, covariances = _condition(mixture, cells, covariances=squares)
+    values = deviations[:, :-1] + mixture.means[:, :, None]
+    found = [np.einsum("ci,cji->ij", shares, values)]
+    if squares:
+        variances = np.zeros((len(cells.values), deviations.shape[1]))
+        variances[np.arange(len(variances)), places] = np.einsum("ci,aaci->ai", shares, covariances)
+        found.append(np.einsum("ci,cji->ij", shares, values**2) + variances[:, :-1])
+    return np.where(cells.sites < np.inf, found, 0.0)
+
+
+def draw(mixture: Any, cells: Any, picks: Array, noise: Array) -> Array:
+    found = _condition(mixture, cells, noise=noise)
+    passed = found.shares.cumsum(axis=0)
+    chosen = np.sum(passed[:-1] <= picks * passed[-1], axis=0)
+    values = found.deviations[chosen, :-1, np.arange(len(picks))] + mixture.means[chosen]
+    return np.where(cells.sites < np.inf, values, 0.0)
