@@ -26,12 +26,15 @@ from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
 from skwlra._models.bayes.learner import BayesLearner
+from skwlra._models.bayes.linked.data import LINKED, check_settings, prepare_linked
+from skwlra._models.bayes.linked.posterior import LinkedPosterior, restored
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._models.bayes.summary import summarize
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._utils.checks import (
     check_choice,
@@ -163,7 +166,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         *,
         center: Literal["columns", "both"] | None = "columns",
         noise: Literal["auto", "common", "columns"] = "auto",
-        loss: Literal["squared", "student"] = "squared",
+        loss: Literal["squared", "student", "poisson", "logistic"] = "squared",
         missingness: Literal["random", "low"] = "random",
         max_iter: int = 500,
         tol: float = 1e-4,
@@ -223,8 +226,10 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         rank = check_integer("n_components", self.n_components, auto=True)
         center = check_choice("center", self.center, (None, "columns", "both"))
         noise = check_choice("noise", self.noise, ("auto", "common", "columns"))
-        robust = check_choice("loss", self.loss, ("squared", "student")) == "student"
+        loss = check_choice("loss", self.loss, ("squared", "student", *LINKED))
         low = check_choice("missingness", self.missingness, ("random", "low")) == "low"
+        check_settings(loss, noise, low=low, limits=below is not None or above is not None)
+        robust = loss == "student"
         max_iter, tol = (
             check_integer("max_iter", self.max_iter),
             check_number("tol", self.tol, zero=True),
@@ -241,15 +246,18 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
-            data = prepare(
-                source,
-                center,
-                noise,
-                robust=robust,
-                low=low,
-                related=self._has_related_columns,
-                features=(of_rows, of_columns),
-            )
+            if loss in LINKED:
+                data = prepare_linked(source, loss, center, noise, (of_rows, of_columns))
+            else:
+                data = prepare(
+                    source,
+                    center,
+                    noise,
+                    robust=robust,
+                    low=low,
+                    related=self._has_related_columns,
+                    features=(of_rows, of_columns),
+                )
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
             state = maximize_elbo(data, bound, monitor, rng, bar)
@@ -257,8 +265,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             found = summarize(source, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)
-        with np.errstate(over="ignore"):
-            noise_variance = posterior.scale**2 / posterior.weight_factors
+        common = state.noise.is_common and (loss != "poisson" or noise == "common")
         self._set_fitted(
             X,
             found.factors,
@@ -275,8 +282,8 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
                 "pattern": stored_pattern(source),
             },
             n_active_components_=state.rank,
-            noise_="common" if state.noise.is_common else "columns",
-            noise_variance_=noise_variance,
+            noise_="common" if common else "columns",
+            noise_variance_=posterior.noise_levels,
             row_noise_=found.row_noise,
             elbo_=float(state.elbo),
             singular_values_=found.factors.sizes,
@@ -294,14 +301,20 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
 
     @property
     def _row_model(self) -> Posterior:
-        return Posterior(**self._state["posterior"])
+        return restored(self._state["posterior"])
+
+    @property
+    def _loadings(self) -> Loadings:
+        return replace(super()._loadings, response=self._row_model.response)
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         posterior = self._row_model
         return partial(posterior.errors_of, ordinary=None if scoring else posterior.ordinary)
 
-    def _learner(self) -> BayesLearner:
-        """What the imputer fits its other posteriors with."""
+    def _learner(self) -> BayesLearner | None:
+        """What the imputer fits its other posteriors with. They model continuous values."""
+        if self.loss in tuple(LINKED):
+            return None
         return BayesLearner(
             rank=check_integer("n_components", self.n_components, auto=True),
             center=self.center,
@@ -377,6 +390,9 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         std : ndarray
             Only with ``return_std=True``.
         """
+        check_is_fitted(self)
+        if isinstance(posterior := self._row_model, LinkedPosterior):
+            return self._linked_entries(posterior, rows, cols, return_std, weights)
         values = super().predict_entries(rows, cols)
         weights = read_new_weights(weights, "weights", values.shape)
         return_std, limited = check_flag("return_std", return_std), self._state["limited"]
@@ -398,7 +414,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
                 "return_std=True needs the training rows' covariances, which the pickle of a fit "
                 "to a Dask array does not hold. Use reconstruct(X, return_std=True)."
             )
-        posterior, stored = self._row_model, self._state["rows"]
+        stored = self._state["rows"]
         i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
         i, *own, row_noise = loaded_rows(i, stored["means"], stored["covariances"], self.row_noise_)
         signal = posterior.cell_variances(Gaussians(*own), i.ravel(), j.ravel()).reshape(j.shape)
@@ -410,6 +426,23 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             )
         variances = signal + factors * posterior.noise_variances(j, weights)
         return values, np.asarray(posterior.scale[j] * np.sqrt(variances), values.dtype)
+
+    def _linked_entries(
+        self, posterior: LinkedPosterior, rows: Any, cols: Any, return_std: bool, weights: Any
+    ) -> Any:
+        """Under a link, even the means depend on the rows' covariances."""
+        for name, positions in (("rows", rows), ("cols", cols)):
+            refuse_lazy(positions, name, 'under loss="poisson" or "logistic"')
+        dtype, stored = self.embedding_.dtype, self._state["rows"]
+        i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
+        weights = read_new_weights(weights, "weights", j.shape)
+        i, *own = loaded_rows(i, stored["means"], stored["covariances"])
+        found = posterior.cell_moments(Gaussians(*own), i.ravel(), j.ravel())
+        values, signal, factors = found.reshape(3, *j.shape)
+        if not check_flag("return_std", return_std):
+            return np.asarray(values, dtype)
+        std = np.sqrt(signal + factors * posterior.noise_variances(j, weights))
+        return np.asarray(values, dtype), np.asarray(std, dtype)
 
     def reconstruct(
         self,

@@ -60,7 +60,8 @@ def _infer(sums: Sums, factors: Array, precision: Array, means: Array, out: Solv
     _solve(sums.second, factors, pack(precision), sides, out)
 
 
-def _squared_errors(sums: Sums, lines: Gaussians) -> Array:
+def squared_errors(sums: Sums, lines: Gaussians) -> Array:
+    """Each line's Σ w·E[(a − prediction)²]."""
     size, length = lines.size, packed_length(lines.size)
     errors = sums.squares - 2 * np.einsum("il,il->i", lines.means, _right_sides(sums, size))
     if sums.first.shape[1] > size:
@@ -99,7 +100,7 @@ def solve_from_sums(
             axis, weights = own_precisions[0], own_precisions[1][span] / factors[span]
             informed = _with_entry(own, axis, means[span] @ axis, weights)
         _infer(informed, factors[span], precision, means[span], solved.take(span))
-        return _squared_errors(own, solved.lines.take(span))
+        return squared_errors(own, solved.lines.take(span))
 
     return solved, np.concatenate(list(threads.map(solve, spans(*sums.second.shape))))
 

@@ -64,8 +64,9 @@ class _HiddenErrors(NamedTuple):
 
 
 def calibrate(data: Data, state: State, max_iter: int) -> Calibration:
-    """None is made under dropout, where no entry that was seen resembles a gap."""
-    if state.likelihood and state.likelihood.dropout:
+    """None is made under dropout, where no entry that was seen resembles a gap, or under a link,
+    where no interval of discrete values holds exactly 90%."""
+    if data.noise == "fixed" or (state.likelihood and state.likelihood.dropout):
         return Calibration()
     robust, parts = bool(state.likelihood and state.likelihood.tails), []
     for part in _hidden_cells(data, state, max_iter):

@@ -11,10 +11,11 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source
+from skwlra._data.standardization import moments_of
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.likelihood import Likelihood
 from skwlra._models.bayes.likelihood.tails import Tails
-from skwlra._models.bayes.noise import common_noise
+from skwlra._models.bayes.noise import common_noise, fixed_noise
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.side.features import Features
 from skwlra._models.bayes.side.prior import Side
@@ -48,7 +49,9 @@ def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
     )
     loadings = _loadings(data, data.level_rows, data.standardization.scaling, rank, rng)
     state = _with_loadings(offsets_alone, loadings)
-    if data.level_rows is not data.rows:
+    if data.noise == "fixed":
+        state = replace(state, noise=fixed_noise(counts))
+    elif data.level_rows is not data.rows:
         level = replace(data, rows=data.level_rows)
         for _ in range(_LEVEL_SWEEPS):
             state = sweep(level, state)
@@ -114,9 +117,13 @@ def _residuals(
 def add_components(data: Data, state: State, count: int, rng: np.random.Generator) -> State:
     """Further components, along what stands out most from the noise in the residuals."""
     source = data.rows.transformed(_residuals, row_problem(data, state), state.likelihood)
-    scaling = data.standardization.scaling
-    roots = np.sqrt(state.noise.precisions)
-    loadings = _loadings(data, source, make_scaling(0.0, roots, scaling[:, WEIGHT]), count, rng)
+    factors, precisions = data.standardization.scaling[:, WEIGHT], state.noise.precisions
+    if data.noise == "fixed":  # the weights hold the precisions, and do not average one
+        [moments] = source.sum(moments_of, make_scaling(0.0, 1.0, factors))
+        precisions = np.maximum(moments[:, 1] / moments[:, 0], np.finfo(np.float32).eps)
+        factors = factors / precisions
+    roots = np.sqrt(precisions)
+    loadings = _loadings(data, source, make_scaling(0.0, roots, factors), count, rng)
     return _with_loadings(state, loadings / roots[:, None])
 
 

@@ -30,13 +30,15 @@ from skwlra._utils.typing import Array
 class Data:
     rows: Source
     # With steep weights levelled and wild values clipped, for the standardization and the start.
+    # Under a link, they are rough predictors.
     level_rows: Source
     seen: Array  # which of the user's columns these are
     standardization: Measured  # its `scale` times `unit` is each column's typical size
     mean_weights: Array  # of each column, in the user's unit
     weight_caps: Array
     center: str | None
-    noise: str  # "common", "columns", or "auto" for whichever has the greater evidence
+    # "common", "columns", "auto" for whichever has the greater evidence, or "fixed" by a link.
+    noise: str
     # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
     shifts: Array
     own_variances: Array
@@ -85,7 +87,7 @@ class Data:
         return None if self.rows.is_lazy else list(pieces_of(self.rows, scaling))
 
 
-def _without_empty_lines(entries: Entries, seen: Array) -> Entries:
+def without_empty_lines(entries: Entries, seen: Array) -> Entries:
     indices = entries.indices if seen.all() else (np.cumsum(seen) - 1)[entries.indices]
     indptr = entries.indptr[np.append(True, np.diff(entries.indptr) > 0)]
     return replace(entries, indptr=indptr, indices=indices, n_columns=int(seen.sum()))
@@ -119,7 +121,7 @@ def prepare(
     seen = source.column_counts > 0
     missing = 1 - source.column_counts[seen] / source.shape[0]
     source = _with_all_gaps(source, robust) if low else source
-    caps, mean_weights, rows, level = cap_weights(source.transformed(_without_empty_lines, seen))
+    caps, mean_weights, rows, level = cap_weights(source.transformed(without_empty_lines, seen))
     if robust:
         warn_if_mostly_tied(level)
         level = winsorized_columns(level)

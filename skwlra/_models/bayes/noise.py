@@ -24,6 +24,11 @@ class Noise:
     is_common: bool = False
 
 
+def fixed_noise(squares: Array) -> Noise:
+    """A precision of one, where the weights are the entries' whole precisions."""
+    return Noise(np.zeros(3), np.ones(len(squares)), -float(squares.sum()) / 2, True)
+
+
 def common_noise(counts: Array, squares: Array, trend: Array) -> Noise:
     """The one best level, with a slope of one and no spread about the trend."""
     level = np.log(squares @ np.exp(-trend) / counts.sum())

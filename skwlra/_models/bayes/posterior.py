@@ -60,6 +60,26 @@ class Posterior:
         return Gaussians(self.column_means, self.column_covariances)
 
     @property
+    def _likelihood(self) -> Likelihood:
+        return Likelihood.of(self.likelihood)
+
+    @property
+    def response(self) -> Callable[[Array], Array]:
+        """From the matrix of low rank to the data's units."""
+        return np.asarray
+
+    @property
+    @np.errstate(over="ignore")
+    def noise_levels(self) -> Array:
+        """The variance of each column's noise at a weight of one, in the data's units."""
+        return self.scale**2 / self.weight_factors
+
+    def squared_errors(self, entries: Entries, signals: Array) -> Array:
+        """The terms of χ², for `signals` that lack the columns' offsets."""
+        errors = entries.values - self.offsets[entries.indices] - signals
+        return (np.sqrt(entries.user_weights()) * errors) ** 2
+
+    @property
     def offsets(self) -> Array:
         """The columns' own, in the data's units."""
         return self.center + self.scale * self.column_means[:, self.rank :].sum(axis=1)
@@ -87,7 +107,7 @@ class Posterior:
         )
 
     def _with_gaps(self, entries: Entries) -> Entries:
-        dropout = Likelihood.of(self.likelihood).dropout
+        dropout = self._likelihood.dropout
         if dropout is None:
             return entries
         centers = np.where(np.isnan(dropout.intercepts), np.nan, self.center)
@@ -110,7 +130,7 @@ class Posterior:
             if self.likelihood is None and not source.has_limits:
                 rows = problem.solve(source, covariances=covariances).lines
             else:
-                entries, likelihood = source.entries, Likelihood.of(self.likelihood)
+                entries, likelihood = source.entries, self._likelihood
                 local = likelihood.settled(problem, entries)
                 source = source.transformed(local.applied_to)
                 rows = problem.solve(source).lines
@@ -147,7 +167,7 @@ class Posterior:
         self, weight_unit: float | Array, ordinary: tuple[Array, Array] | None = None
     ) -> Callable[[Entries], Errors]:
         """For `LeaveOneOut`. The deviations omit a row's own level, so that a noisy row shows."""
-        common, likelihood = self._problem(weight_unit), Likelihood.of(self.likelihood)
+        common, likelihood = self._problem(weight_unit), self._likelihood
         design = common.design()
 
         def errors(entries: Entries) -> Errors:

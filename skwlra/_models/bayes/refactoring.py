@@ -24,6 +24,8 @@ _MOST_STEPS = 300
 
 def refactorings(data: Data, state: State, most_loss: float) -> Iterator[State]:
     """States of lower rank that should lose at most so much log likelihood, the lowest first."""
+    if data.noise == "fixed":
+        return
     (m, n), rank = data.rows.shape, state.rank
     loadings = white_loadings(state)
     roots = np.sqrt(state.noise.precisions)[:, None]

@@ -15,7 +15,7 @@ from skwlra._data.source import Block, Source
 from skwlra._models.bayes.components import keep_components
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.inferred import LimitedCells
-from skwlra._models.bayes.likelihood.dropout import Dropout
+from skwlra._models.bayes.linked.posterior import LinkedPosterior
 from skwlra._models.bayes.outlying import are_outlying, moments, ordinary_prior
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
@@ -60,13 +60,14 @@ def _losses(block: Block, regression: Regression, scores: Array) -> tuple[Array]
 
 
 @np.errstate(over="ignore")
-def _chi_squared(block: Block, offsets: Array, scores: Array, design: Array) -> tuple[float]:
+def _chi_squared(block: Block, posterior: Posterior, scores: Array, design: Array) -> tuple[float]:
     """Σ w·r² in the user's weights, over the entries that hold values."""
     entries = block.own_entries.exact()
-    errors = (
-        entries.values - offsets[entries.indices] - in_cells(entries, scores[block.rows], design)
+    return (
+        float(
+            posterior.squared_errors(entries, in_cells(entries, scores[block.rows], design)).sum()
+        ),
     )
-    return (float(np.sum((np.sqrt(entries.user_weights()) * errors) ** 2)),)
 
 
 def _part_summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
@@ -86,7 +87,7 @@ def _part_summary(part: Source, posterior: Posterior, unit: float, n_rows: int) 
     return (
         np.linalg.qr(means[:, :rank]).R,
         losses[[first, -1]],
-        part.sum(_chi_squared, posterior.offsets, scores, design * unit)[0],
+        part.sum(_chi_squared, posterior, scores, design * unit)[0],
         len(means),
         inferred.limited_cells(),
         are_outlying(means, posterior.row_variances, n_rows).any(),
@@ -173,12 +174,9 @@ def posterior_of(data: Data, state: State) -> Posterior:
     state = keep_components(data, state, state.rank)
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
-    if likelihood and (dropout := likelihood.dropout):
-        intercepts = _widened(data, dropout.intercepts, np.array(np.nan))
-        likelihood = replace(likelihood, dropout=Dropout(intercepts, dropout.slope))
     unseen, spread = _empty_columns(data, state, scale)
     precisions = credible_precisions(data.rows, state.noise, state.rank)
-    return Posterior(
+    return (LinkedPosterior if data.noise == "fixed" else Posterior)(
         rank=state.rank,
         row_offsets=row_offsets,
         column_offsets=column_offsets,
@@ -191,7 +189,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
         column_means=_widened(data, state.columns.means, unseen),
         column_covariances=_widened(data, state.columns.covariances, spread),
         to_scores=np.empty(0),
-        likelihood=likelihood.stored if likelihood else None,
+        likelihood=likelihood.widened(data.seen).stored if likelihood else None,
         side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
     )
 

@@ -15,13 +15,8 @@ from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source, add_up
 from skwlra._models.bayes import offset_prior
 from skwlra._models.bayes.data import Data
-from skwlra._models.bayes.likelihood import (
-    EntryPosteriors,
-    Likelihood,
-    LikelihoodSums,
-    WorkingEntries,
-)
-from skwlra._models.bayes.noise import Noise, column_noise, common_noise
+from skwlra._models.bayes.likelihood import Likelihood, LikelihoodSums, WorkingEntries
+from skwlra._models.bayes.noise import Noise, column_noise, common_noise, fixed_noise
 from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
 from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
 from skwlra._models.bayes.side.prior import Side
@@ -97,9 +92,9 @@ class _RowPass:
         if self.likelihood is None:
             return _sums(problem, self._solve(piece, rows), piece.columns), None
         entries, threads = rows.entries, rows.threads
-        local = local or self.likelihood.settled(problem, entries)
+        local = self.likelihood.resumed(problem, entries, local)
         solved = self._solve(piece, source_of(local.applied_to(entries), threads))
-        step = EntryPosteriors(self.likelihood, problem, entries, local, solved.lines)
+        step = self.likelihood.posteriors(problem, entries, local, solved.lines)
         local = step.renewed()
         working = Piece(source_of(local.applied_to(entries), threads), self.scaling)
         return (*_sums(problem, solved, working.columns), *step.tally(local)), local
@@ -130,6 +125,13 @@ def _row_prior(data: Data, before: Prior, total: Array, squares: Array, *rest: A
     return fit_prior(count, before.mean + move, root, *rest)
 
 
+def _design(state: State) -> Prior:
+    """The distribution over the rows of what multiplies a column's unknowns."""
+    factors = np.arange(state.columns.size) < state.rank
+    selection = np.eye(state.columns.size, len(state.row_prior.mean)) * factors[:, None]
+    return state.row_prior.mapped(selection, 1.0 - factors)
+
+
 def _columns(
     data: Data, state: State, sums: Sums
 ) -> tuple[Gaussians, Array, PriorFit, Side | None]:
@@ -143,9 +145,14 @@ def _columns(
         offset_prior.precisions(prior, data.own_variances) if unequal else (prior.precision(), None)
     )
     prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
-    (columns, log_determinants), squares = solve_from_sums(
+    found = solve_from_sums(
         sums, state.noise.precisions, precision, prior_means, data.rows.threads, own
     )
+    if state.likelihood:
+        found = state.likelihood.column_step(
+            state.columns, found, sums, _design(state), data.rows.shape[0]
+        )
+    (columns, log_determinants), squares = found
     means, log_determinant = columns.means + shifts, log_determinants.sum()
     if unequal:
         shifted = Gaussians(means, columns.covariances)
@@ -162,6 +169,8 @@ def _columns(
 def _noise(data: Data, state: State, squares: Array) -> Noise:
     """Under "auto", the spread and the slope of the noise each cost what a component does."""
     known = data.standardization.counts, squares, data.trend
+    if data.noise == "fixed":
+        return fixed_noise(squares)
     if data.noise == "common":
         return common_noise(*known)
     own = column_noise(*known, state.noise.parameters if np.isfinite(state.elbo) else None)
@@ -190,8 +199,7 @@ def sweep(data: Data, state: State) -> State:
     if likelihood is not None:
         tally = LikelihoodSums(*sums[7:])
         squares = np.maximum(squares + tally.squares / state.noise.precisions, 0.0)
-        if likelihood.dropout:
-            constant += likelihood.dropout.log_prior(tally.for_dropout)
+        constant += likelihood.log_prior(tally)
         constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
     squares += _LEAST_VARIANCE * counts
     noise = _noise(data, state, squares)

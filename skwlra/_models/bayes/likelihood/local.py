@@ -8,13 +8,15 @@ import numpy as np
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians
-from skwlra._backend.uncertain_regression import UncertainRegression
+from skwlra._backend.uncertain_design import Sums
+from skwlra._backend.uncertain_regression import Solved, UncertainRegression
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import CENTER, FACTOR
 from skwlra._models.bayes.likelihood.dropout import DROPPED, Dropout
 from skwlra._models.bayes.likelihood.limits import Limited
 from skwlra._models.bayes.likelihood.tails import PrecisionFactors, Tails
+from skwlra._models.bayes.prior import Prior
 from skwlra._robust.annealing import next_temperatures
 from skwlra._utils.typing import Array
 
@@ -45,8 +47,9 @@ class LikelihoodSums(NamedTuple):
 
     bound: float
     squares: Array  # to add to each column's Σ w·E[r²]
-    for_tails: Array
-    for_dropout: Array
+    for_tails: Array = np.empty(0)
+    for_dropout: Array = np.empty(0)
+    for_dispersion: Array = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,35 @@ class Likelihood:
             self.tails and Tails.best(tally.for_tails),
             self.dropout and self.dropout.stepped(tally.for_dropout),
         )
+
+    def log_prior(self, tally: LikelihoodSums) -> float:
+        """What its own parameters add to the evidence."""
+        return self.dropout.log_prior(tally.for_dropout) if self.dropout else 0.0
+
+    def widened(self, seen: Array) -> "Likelihood":
+        """For all the user's columns, of which its own are the `seen` ones."""
+        if self.dropout is None:
+            return self
+        intercepts = np.full(len(seen), np.nan)
+        intercepts[seen] = self.dropout.intercepts
+        return replace(self, dropout=Dropout(intercepts, self.dropout.slope))
+
+    def resumed(
+        self, problem: UncertainRegression, entries: Entries, local: WorkingEntries | None
+    ) -> WorkingEntries:
+        """What a sweep solves the rows with, given any entries that the last one left."""
+        return local or self.settled(problem, entries)
+
+    def posteriors(
+        self, problem: UncertainRegression, entries: Entries, local: WorkingEntries, rows: Gaussians
+    ) -> "EntryPosteriors":
+        return EntryPosteriors(self, problem, entries, local, rows)
+
+    def column_step(
+        self, before: Gaussians, found: tuple[Solved, Array], sums: Sums, design: Prior, n_rows: int
+    ) -> tuple[Solved, Array]:
+        """The columns and their squares, as far as it is safe to go towards those `found`."""
+        return found
 
     def settled(self, problem: UncertainRegression, entries: Entries) -> WorkingEntries:
         """From nothing. Each row stops by itself, so that it does not depend on the others."""
@@ -224,7 +256,7 @@ class EntryPosteriors:
     def tally(self, renewed: WorkingEntries) -> LikelihoodSums:
         """Beside the sums of the `renewed` entries. The squares are times the noise's precision."""
         tails, dropout, entries = self.likelihood.tails, self.likelihood.dropout, self.entries
-        tally = LikelihoodSums(0.0, np.zeros(entries.n_columns), np.empty(0), np.empty(0))
+        tally = LikelihoodSums(0.0, np.zeros(entries.n_columns))
         if tails is not None:
             known = self._exact, self._exact_squares, self._scales
             tally = tally._replace(bound=tails.bound(*known), for_tails=tails.evidences(*known))
