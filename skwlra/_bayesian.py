@@ -74,10 +74,16 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         "common" is one σ, for columns in one unit. "columns" is one for each column, shrunk
         towards the others'; unless ``center="both"``, the columns may then be in different units.
         "auto" is "columns", but where the columns are short and the evidence for a level each is
-        weak, they share one.
-    loss : {"squared", "student"}, default="squared"
+        weak, they share one. Under ``loss="poisson"`` this is about the dispersion, and under
+        "logistic" it must be "auto".
+    loss : {"squared", "student", "poisson", "logistic"}, default="squared"
         "student" is for data with outliers. The noise then has heavy tails, of a weight that is
-        learnt, and each row has a noise level of its own.
+        learnt, and each row has a noise level of its own. "poisson" is for counts, and "logistic"
+        for 0/1, booleans or shares. The fitted matrix then holds log rates or log odds, and a
+        weight is an exposure or a number of trials. `predict_entries` and `reconstruct` give the
+        posterior means of the rates or probabilities, and `inverse_transform` and `recommend` their
+        medians. `score`, `residuals` and `chi2_` use the deviance. Counts may vary more than
+        Poisson's: see `noise_variance_`. Neither takes limits or ``missingness="low"``.
     missingness : {"random", "low"}, default="random"
         "low" is for data whose faint values go missing at a limit that nobody knows, as in
         proteomics. The chance of that is learnt as a function of the value, and predictions of the
@@ -90,7 +96,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
     absent : {"missing", "zero"} or None, default=None
         What the cells are that a sparse matrix does not store. "zero" never makes the matrix
         dense. None is "missing", but refuses a matrix in which most columns store a
-        single value, as indicators do.
+        single value, as indicators do. Under ``loss="poisson"``, None is "zero".
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. For a Dask array None is all too. The
         result does not depend on it.
@@ -118,11 +124,13 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         "common" or "columns", as used.
     noise_variance_ : ndarray of shape (n_features,)
         σ_j², the variance of an entry of weight one. It is near one if the weights are right 1/σ².
+        Under ``loss="poisson"`` it is the φ_j for which a count at the rate μ has the variance
+        μ + φ_j·μ². Under "logistic" it is zero.
     row_noise_ : ndarray of shape (n_samples,)
         The factor on that variance in each training row. It is one unless ``loss="student"``.
     elbo_ : float
-        The evidence lower bound, a bound on the log density of the data. With limits or
-        ``missingness="low"`` it is an estimate of that density, and no bound.
+        The evidence lower bound, a bound on the log density of the data. With limits,
+        ``missingness="low"``, "poisson" or "logistic", it is an estimate, and no strict bound.
     objective_ : float
         Minus `elbo_`, over the number of entries.
     chi2_ : float
@@ -209,7 +217,8 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         weights : {array-like, sparse matrix}, default=None
             In proportion to 1/σ², in any unit, and shaped as for `RiemannianWLRA.fit`. A few
             weights far above all the others count as 100 times the greatest of those, here and
-            in new rows, since mean-field inference cannot treat an entry as exact.
+            in new rows, since mean-field inference cannot treat an entry as exact. Under
+            "poisson" and "logistic", a value of weight w is the mean of w observations.
         below, above : {array-like, sparse matrix} of bool, default=None
             Masks, shaped as weights may be. Where one is true, X holds a limit, and the value is
             only known to lie below or above it.
@@ -472,7 +481,8 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         -------
         values : ndarray of shape (n_samples, n_features)
             ``inverse_transform(transform(X))``, but for the cells with a limit, and for gaps under
-            ``missingness="low"``. Those are predicted as by `predict_entries`.
+            ``missingness="low"``. Those are predicted as by `predict_entries`, and so are rates
+            and probabilities.
         std : ndarray of shape (n_samples, n_features)
             Only with ``return_std=True``.
 
@@ -507,6 +517,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
         The noise is that of each column's mean training weight. The diagonal also holds what is
         uncertain of the column's own loadings and offset, so it is the square of the error bars
         that `reconstruct` gives an empty row, unless hidden entries have rescaled their noise.
+        Under "poisson" and "logistic", it is the covariance of the log rates or the log odds.
 
         Returns
         -------

@@ -2,6 +2,8 @@
 
 That is the negative binomial distribution, which is Poisson's as φ_j tends to zero. The log φ_j are
 normal about a level, with a spread that is learnt, so that a column borrows what it cannot tell.
+As φ_j grows, zeros cease to bound a rate, so the mean φ_j also has an exponential prior. Its scale
+is that of geometric counts, the widest whose distribution is still log-concave.
 """
 
 from dataclasses import dataclass, replace
@@ -40,6 +42,7 @@ class Counts(Linked):
     departures: Array  # of each log φ_j from the level
     spread: float  # their prior variance, which is zero for a common φ
     limits: tuple[float, float]  # of log φ
+    usual_weight: float
     largest: float = np.inf  # of the training values
 
     @classmethod
@@ -52,10 +55,17 @@ class Counts(Linked):
             departures=np.zeros(len(means)),
             spread=0.0 if common else 1.0,
             limits=(float(least), float(most)),
+            usual_weight=float(np.median(weights)),
         )
 
-    def dispersions(self, n_columns: int) -> Array:
+    @property
+    def dispersions(self) -> Array:
         return np.exp(self.level + self.departures)
+
+    @property
+    def _costs(self) -> Array:
+        """Each column's part of minus the exponential prior's logarithm."""
+        return self.dispersions / (self.usual_weight * len(self.departures))
 
     def widened(self, seen: Array) -> Self:
         departures = np.zeros(len(seen))
@@ -85,14 +95,14 @@ class Counts(Linked):
     def log_prior(self, tally: LikelihoodSums) -> float:
         """What integrating over the departures adds to the evidence, by Laplace's method."""
         if not self.spread:
-            return 0.0
+            return -float(self._costs.sum())
         widenings = np.log1p(self.spread * tally.for_dispersion[1:].max(axis=0))
-        return -float(self.departures @ self.departures / self.spread + widenings.sum()) / 2
+        return -float(np.sum(self._costs + (self.departures**2 / self.spread + widenings) / 2))
 
     def improved(self, tally: LikelihoodSums) -> Self:
         """A Newton step on the level and the departures, and MacKay's update of the spread."""
-        slopes = tally.for_dispersion[0]
-        curvatures = tally.for_dispersion[1:].max(axis=0) + np.finfo(float).eps
+        slopes = tally.for_dispersion[0] - self._costs
+        curvatures = tally.for_dispersion[1:].max(axis=0) + self._costs
         shrinkages = 1 / (1 + self.spread * curvatures)
         pulls = shrinkages * (slopes + curvatures * self.departures)
         information = shrinkages @ curvatures
@@ -111,5 +121,5 @@ class Counts(Linked):
         room = np.log(self.largest + np.finfo(float).tiny) - means
         variances = np.minimum(variances, np.maximum(room, 1.0))
         rates, squares = (self.loss.means(means + variances * share) for share in (0.5, 1.0))
-        noises = rates + self.dispersions(0)[columns] * squares**2
+        noises = rates + self.dispersions[columns] * squares**2
         return np.stack([rates, -np.expm1(-variances) * squares**2, noises])

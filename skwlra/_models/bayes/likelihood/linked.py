@@ -38,11 +38,22 @@ _SETTLED = 1e-4
 # thousandth of an ordinary entry's precision to one that had less than that chance.
 _FARTHEST = 1e3
 _LEAST_PRECISION = 1e-100
+# Beyond this, float64 cannot tell a count from the next.
+_MOST_COUNTED = 2.0**53
 
 
 def _weights(problem: UncertainRegression, entries: Entries) -> Array:
     """The user's, since the noise's precision is fixed at one."""
     return problem.scaling[entries.indices, WEIGHT] * entries.new_weights()
+
+
+def _check_size(entries: Entries, weights: Array) -> None:
+    if np.any(weights > _MOST_COUNTED / np.maximum(entries.values, 1)):
+        raise ValueError(
+            f"X and its weights stand for more than {_MOST_COUNTED:.0e} events or trials in one "
+            "cell, which float64 cannot count. Mark sentinel values as NaN, or use "
+            'loss="squared" on the logarithms.'
+        )
 
 
 def _sites(found: Expected, means: Array) -> Array:
@@ -96,9 +107,10 @@ class Linked(Likelihood, ABC):
         """From predictors' moments, those of their rates or probabilities, and then the mean
         variance of one observation about those."""
 
-    def dispersions(self, n_columns: int) -> Array:
+    @property
+    def dispersions(self) -> Array:
         """The relative variance of each column's own noise on the rates."""
-        return np.zeros(n_columns)
+        return np.zeros(1)
 
     def for_dispersion(self, entries: Entries, trials: Trials, found: Expected) -> Array:
         return np.empty(0)
@@ -119,6 +131,7 @@ class Linked(Likelihood, ABC):
     ) -> WorkingEntries:
         """Each row climbs its own bound, halving any step that lowers it, and stops by itself."""
         n_rows, weights = entries.shape[0], _weights(problem, entries)
+        _check_size(entries, weights)
         trials, positions = self.trials(entries, weights), np.arange(entries.size)
         if local is None:
             usual = problem.predict_cells(entries, np.tile(problem.prior_mean, (n_rows, 1)))

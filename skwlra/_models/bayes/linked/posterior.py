@@ -35,7 +35,7 @@ class LinkedPosterior(Posterior):
 
     @property
     def noise_levels(self) -> Array:
-        return self._likelihood.dispersions(len(self.center))
+        return self._likelihood.dispersions * np.ones(len(self.center))
 
     def squared_errors(self, entries: Entries, signals: Array) -> Array:
         predictors = self.offsets[entries.indices] + signals
