@@ -175,7 +175,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         if count and count > 1 and not can_blend(estimator._learner()):
             raise ValueError(
                 f"n_clusters={count} needs estimator=None, or a BayesianWLRA with "
-                'missingness="random".'
+                'missingness="random" and loss="squared" or "student".'
             )
         return count
 
@@ -183,8 +183,9 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         sampling = check_flag("sample_posterior", self.sample_posterior)
         if sampling and estimator._learner() is None:
             raise ValueError(
-                f"sample_posterior=True needs a posterior, and {type(estimator).__name__} has "
-                "none. Pass estimator=None or a BayesianWLRA."
+                "sample_posterior=True needs a posterior of continuous values, and this "
+                f"{type(estimator).__name__} has none. Pass estimator=None, or a BayesianWLRA with "
+                'loss="squared" or "student".'
             )
         return sampling
 

@@ -140,10 +140,12 @@ def test_score_and_residuals_are_deviances_from_the_rest_of_the_row(case):
     rows, columns = np.nonzero(~np.isnan(X))
     without, at = X[rows], np.arange(len(rows))
     without[at, columns] = np.nan
-    means, values = model.reconstruct(without)[at, columns], X[rows, columns]
+    means, std = (each[at, columns] for each in model.reconstruct(without, return_std=True))
+    values = X[rows, columns]
+    widening = std / np.sqrt(means * (1 - means) if loss == "logistic" else means)
     squares = deviances(loss, values, means)
     assert -model.score(X) == pytest.approx(squares.mean(), rel=0.03)
-    residuals = model.residuals(X)[rows, columns]
+    residuals = model.residuals(X)[rows, columns] * widening
     assert np.corrcoef(residuals, np.sign(values - means) * np.sqrt(squares))[0, 1] > 0.99
 
 
@@ -161,10 +163,12 @@ def test_dask_gives_the_same_fit(case):
     assert_allclose(model.reconstruct(lazy(X, 60)).compute(), values, rtol=1e-8)
 
 
-def test_the_imputer_fills_with_its_means(case):
+def test_the_imputer_fills_with_its_means_and_rounds_counts(case):
     loss, X, model = case
     filled = WLRAImputer(BayesianWLRA(loss=loss, random_state=0)).fit_transform(X)
-    assert_allclose(filled, np.where(np.isnan(X), model.reconstruct(X), X), rtol=1e-6)
+    means = model.reconstruct(X)
+    fills = means if loss == "logistic" else means.round()
+    assert_allclose(filled, np.where(np.isnan(X), fills, X), rtol=1e-6)
 
 
 def test_absent_counts_are_zeros_that_are_filled_in_parts(monkeypatch):
