@@ -16,6 +16,8 @@ from skwlra._data.opening import source_of
 from skwlra._models.bayes import sweep
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.likelihood import limits
+from skwlra._models.bayes.likelihood.answers import Answers
+from skwlra._models.bayes.likelihood.counts import Counts
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.noise import column_noise
 from skwlra._models.bayes.posterior import Posterior
@@ -269,6 +271,14 @@ FAULTS = {
     "draws take the rows as certain": (
         Plant(Posterior.sample, lambda f, self, rows, *rest: f(self, certain(rows), *rest)),
         "bayesian-coverage-draws",
+    ),
+    "probabilities take the log odds as certain": (
+        Plant(Answers.observed, lambda f, self, means, spread, j: f(self, means, 0 * spread, j)),
+        "bayesian-votes-calibrated",
+    ),
+    "error bars take counts as Poisson's": (
+        Plant(Counts.observed, lambda f, self, *args: f(replace(self, level=-np.inf), *args)),
+        "bayesian-counts-coverage",
     ),
     "Huber's weights are off": (
         Plant(Huber.factors, lambda f, *args: f(*args) ** 1.2),
