@@ -8,6 +8,7 @@ import pytest
 from skwlra._backend.cells import standardized
 from skwlra._backend.clusters import Clusters
 from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_regression import UncertainRegression
@@ -27,7 +28,8 @@ from skwlra._models.bayes.summary import posterior_of
 from skwlra._models.implicit.confidence import Confidence
 from skwlra._models.riemannian import adaptive
 from skwlra._models.riemannian.batches import EqualBatches, GrowingBatches
-from skwlra._optim.losses import Huber, Student
+from skwlra._optim.linked import LinkedOffsets
+from skwlra._optim.losses import Huber, Poisson, Student
 from skwlra._optim.manifolds import Stiefel
 from skwlra._optim.metric import Metric
 from skwlra._optim.objective import Objective
@@ -284,6 +286,13 @@ FAULTS = {
         Plant(Huber.factors, lambda f, *args: f(*args) ** 1.2),
         "robust-gradient",
     ),
+    "Halley's curvature is off": (Plant(Poisson.secants, times(1.01)), "likelihood-formulas"),
+    "the offsets' prior is halved": (
+        Plant(LinkedOffsets.penalty, times(0.5)),
+        "likelihood-gradient",
+    ),
+    "rows of counts are too long": (Plant(LinkedRegression.solve, times(1.01)), "likelihood-rows"),
+    "rows of counts are far too long": (Plant(LinkedRegression.solve, times(4)), "likelihood-laws"),
     "Student's loss is off": (Plant(Student.values, times(1.01)), "robust-gradient"),
     "tails' terms are halved": (
         Plant(Tails.bound, times(0.5)),

@@ -2,6 +2,7 @@
 
 import warnings
 from itertools import product
+from typing import Any
 
 import numpy as np
 import sympy
@@ -18,7 +19,7 @@ from verification.claims.laws._draws import draw
 from verification.claims.laws._errors import A_FEW_PERCENT, A_LITTLE, NOTHING, Errors
 
 _RANK, _STEP, _OFFSET_RIDGE = 2, 1e-5, 1 / 2.5**2
-_MEANS = {"poisson": np.exp, "logistic": expit}
+_MEANS: dict[Any, Any] = {"poisson": np.exp, "logistic": expit}
 _MOST_CELLS = 6000
 
 
@@ -27,7 +28,7 @@ def _drawn(loss: str, predictors: Array, rng: np.random.Generator) -> Array:
     return (rng.poisson(means) if loss == "poisson" else rng.binomial(1, means)).astype(float)
 
 
-def _planted(loss: str, rng: np.random.Generator) -> Array:
+def _planted(loss: Any, rng: np.random.Generator) -> Array:
     return _drawn(loss, 0.7 * rng.normal(size=(30, _RANK)) @ rng.normal(size=(_RANK, 14)), rng)
 
 
@@ -103,7 +104,7 @@ def _rows(context: Context) -> Finding:
     return worst_case("relative error", cases, 1e-5)
 
 
-def broken_laws(seed: int, loss: str) -> list[str] | None:
+def broken_laws(seed: int, loss: Any) -> list[str] | None:
     """For a problem of the laws, with its standardised values as predictors. None if large."""
     problem, rng = draw(seed, "RiemannianWLRA"), np.random.default_rng(seed)
     if problem.train.seen.size > _MOST_CELLS:
