@@ -84,7 +84,9 @@ def _gradients(context: Context) -> Finding:
         X = _planted(loss, rng)
         X[rng.random(X.shape) < 0.15], W = np.nan, rng.lognormal(0, 0.5, X.shape)
         settings: dict = {"loss": loss, "penalty": penalty, "lam": lam, "center": center}
-        model = RiemannianWLRA(_RANK, tol=1e-12, random_state=0, **settings).fit(X, weights=W)
+        model = RiemannianWLRA(_RANK, tol=1e-12, random_state=0, **settings)
+        with warnings.catch_warnings(action="ignore"):  # the figure is the judge
+            model.fit(X, weights=W)
         cases.append((_distance_from_stationary(model, X, W), settings))
     return worst_case("relative gradient", cases, 1e-5)
 
