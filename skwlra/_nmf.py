@@ -17,9 +17,9 @@ from skwlra._data.entries import Entries
 from skwlra._data.input import refuse_lazy
 from skwlra._models.nmf.bootstrap import Bootstrap, Refitter
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
+from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.riemannian.robust import winsorize_outliers
-from skwlra._optim.losses import LOSSES
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
 from skwlra._prediction.pattern import stored_pattern
@@ -47,20 +47,27 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
     Entries of A may be negative, as noisy measurements are. The factors need not be unique: quite
     different ones may fit equally well.
 
+    With ``loss="poisson"``, A holds counts and g_i·f_j is their rate μ. The square becomes the
+    deviance 2·(a·log(a/μ) − a + μ), which is twice the Kullback-Leibler divergence of topic models.
+
     Parameters
     ----------
     n_components : int, default=2
         The number of factors, at most ``min(n_samples, n_features)``.
     lam : float or "auto", default="auto"
-        A number is the strength of the penalty, in the data's unit. "auto" penalises the gaps
-        instead: each counts as a light entry at its column's mean, with a weight that is chosen on
-        hidden entries. So a complete table gets no penalty, and nor does a complete row in
-        `transform`.
-    loss : {"squared", "huber", "student"}, default="squared"
-        For data with outliers, as in `RiemannianWLRA`.
+        A number is the strength of the penalty, in the data's unit, or in none under "poisson".
+        "auto" penalises the gaps instead: each counts as a light entry at its column's mean, with a
+        weight that is chosen on hidden entries. So a complete table gets no penalty, and nor does a
+        complete row in `transform`.
+    loss : {"squared", "huber", "student", "poisson"}, default="squared"
+        "huber" and "student" are for data with outliers, as in `RiemannianWLRA`. "poisson" is for
+        counts, or any values that are never negative. Each χ² below is then a deviance, `score` is
+        minus the mean deviance, and `residuals` are deviance residuals. For those two, left-out
+        rates are found to about 1%.
     n_init : int or "auto", default="auto"
         The number of starts. Each is run roughly, and the best goes on to `tol`. "auto" makes from
-        8 to 32, and stops once further ones are unlikely to find another minimum.
+        8 to 32, and stops once further ones are unlikely to find another minimum. Under
+        "poisson" the first start comes from the singular vectors, and is often enough.
     max_iter : int, default=2000
         The most passes over the data from one start.
     tol : float, default=1e-6
@@ -68,7 +75,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
     absent : {"missing", "zero"} or None, default=None
         What the cells are that a sparse matrix does not store. "zero" never makes the matrix
         dense. None refuses a sparse matrix without weights, since scikit-learn's
-        ``NMF`` reads zeros there. With weights it is "missing".
+        ``NMF`` reads zeros there. With weights it is "missing". Under "poisson" it is "zero".
     n_jobs : int, default=None
         The number of threads: None is one and -1 is all. The result does not depend on it.
     verbose : int, default=0
@@ -143,7 +150,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         n_components: int = 2,
         *,
         lam: float | Literal["auto"] = "auto",
-        loss: Literal["squared", "huber", "student"] = "squared",
+        loss: Literal["squared", "huber", "student", "poisson"] = "squared",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 2000,
         tol: float = 1e-6,
@@ -169,7 +176,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         return NMFSettings(
             rank=check_integer("n_components", self.n_components),
             lam=check_number("lam", self.lam, zero=True, auto=True),
-            loss=check_choice("loss", self.loss, tuple(LOSSES)),
+            loss=check_choice("loss", self.loss, tuple(nmf_losses())),
             n_init=n_init and check_fit_count("n_init", n_init),
             max_iter=check_integer("max_iter", self.max_iter),
             tol=check_number("tol", self.tol, zero=True),
@@ -181,7 +188,8 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            As for `RiemannianWLRA.fit`. A sparse matrix needs `absent` or `weights`.
+            As for `RiemannianWLRA.fit`. A sparse matrix needs `absent` or `weights`, unless the
+            loss is "poisson".
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None
@@ -199,7 +207,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         ):
             warn_if_unconnected(source)
             clean = source
-            if LOSSES[settings.loss].is_robust:
+            if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
             result = fit(source, clean, settings, rng, bar)
         self._set_fit(X, result, settings)
@@ -210,14 +218,16 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
     def _set_fit(self, X: Any, result: NMFFit, settings: NMFSettings) -> None:
         model, measured, descent = result.model, result.measured, result.descent
         source, history = descent.problem.source, descent.monitor.history()
-        objectives = history["objective"] / source.size * measured.unit**2
+        objectives = (
+            history["objective"] / source.size * measured.unit**descent.problem.noise.degree
+        )
         expected = result.expected_chi2 * np.maximum(measured.counts, 1) / source.size
         self._set_fitted(
             X,
             Factors(model.loadings, result.contributions, result.sizes),
             descent.monitor,
             {
-                "is_robust": not model.loss.is_squared,
+                "is_robust": model.loss.is_robust,
                 "mean_weights": measured.mean_weights if source.is_weighted else None,
                 "usual_weight": 1 / float(measured.weight_factors[0]),
                 "pattern": stored_pattern(source),
@@ -289,7 +299,7 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
         state, (name, scale) = self._state, self._state["loss"]
         stored = state["unit"], state["ridge"], state["weight_factors"]
         prior = state["gap_prior"] and GapPrior(**state["gap_prior"])
-        return NonnegativeModel.of(self.components_, *stored, LOSSES[name](scale), prior)
+        return NonnegativeModel.of(self.components_, *stored, nmf_losses()[name](scale), prior)
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         return partial(self._row_model.errors_of, self._state["noise"])

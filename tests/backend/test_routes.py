@@ -46,6 +46,7 @@ with install_recorder("numba:compile") as compiled:
         getattr(skwlra, name)(random_state=0).fit_transform(X)
         model = getattr(skwlra, name)(random_state=0)
         model.fit_transform(X.astype(np.float32), weights=rng.uniform(1, 2, X.shape))
+    skwlra.WeightedNMF(loss="poisson", n_init=1, random_state=0).fit(X).score(X)
 assert not compiled.buffer, compiled.buffer[0][1].data
 """
 needs_the_limit = pytest.mark.skipif("config.getoption('--kernels')", reason="no input is small")

@@ -81,7 +81,8 @@ class Race:
             return self._first_seconds[passes]
         return timed(lambda: self._fit(passes))[0]
 
-    def to(self, target: float) -> Reached:
+    def to(self, target: float, history_unit: float = 1.0) -> Reached:
+        """`history_unit` turns what is measured into the objective of the fits' histories."""
         target *= 1 + SLACK
         lengths = (*sorted(self._values), *_LONGER_FITS)
         enough = next((passes for passes in lengths if self.value(passes) <= target), None)
@@ -89,7 +90,7 @@ class Race:
             return Reached(None, None)
         # The history only gives a guess: its first rows are estimates, and all are our own.
         history = self._histories[enough]
-        hits = np.flatnonzero(history <= target)
+        hits = np.flatnonzero(history <= target * history_unit)
         probe = int(hits[0]) + 1 if len(hits) else len(history)
         too_few, step = 0, 1
         while enough - too_few > 1:

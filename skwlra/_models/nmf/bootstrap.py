@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from skwlra._backend.cells import in_cells, standardized
-from skwlra._data.entries import Entries
-from skwlra._data.opening import source_of
 from skwlra._data.source import Source
 from skwlra._data.standardization import standardize
 from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
+from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.starts import START_TOL, random_start
 from skwlra._utils.checks import check_number
@@ -81,17 +78,6 @@ def _pairs(base: Array, found: Array) -> tuple[Array, Array]:
     return pairs[1], np.minimum(plain, _own_parts(base).T @ _own_parts(found))[pairs]
 
 
-def _simulated_entries(
-    entries: Entries, model: NonnegativeModel, weight_unit: Any, noise: float, seed: int
-) -> Entries:
-    """Parts that are not kept get the same noise in every pass, and each its own."""
-    rng = np.random.default_rng([seed, int(np.count_nonzero(entries.values))])
-    weights = standardized(entries, model.scaling(weight_unit))[1]
-    contributions = model.transform(source_of(entries), weight_unit)
-    fitted = in_cells(entries, contributions, model.components.T.astype(np.float64))
-    return replace(entries, values=rng.normal(fitted, model.unit * np.sqrt(noise / weights)))
-
-
 @dataclass(frozen=True)
 class Refitter:
     """A fitted model with its training rows. `lam` and `noise` are in the solvers' units."""
@@ -120,7 +106,7 @@ class Refitter:
     def _from_model(self, source: Source) -> Descent:
         model, lam = self.model, self.lam
         scaling, row = model.scaling(self.weight_unit), model.directions @ model.lengths
-        typical = None if model.loss.is_squared else TypicalRow(row, np.ones_like(row))
+        typical = TypicalRow(row, np.ones_like(row)) if model.loss.is_robust else None
         problem = Factorization(source, scaling, lam, model.loss, model.prior, typical)
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
@@ -143,7 +129,7 @@ class Refitter:
 
     def _simulated(self, rng: np.random.Generator) -> tuple[Array, Array]:
         noise = self.model, self.weight_unit, self.noise, int(rng.integers(2**63))
-        simulated = self._rows.transformed(_simulated_entries, *noise)
+        simulated = noise_of(self.model.loss).simulated(self._rows, *noise)
         return self._matched(self._from_model(simulated), self._contributions)
 
     def _repeat(

@@ -8,6 +8,7 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.gap_prior import GapPrior
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._models.nmf.noise import Noise
 from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
@@ -64,7 +65,7 @@ class Columns:
     densities: Array  # the weight of the entries, for each row
 
     @classmethod
-    def of(cls, source: Source, scaling: Array, typical: Array) -> "Columns":
+    def of(cls, source: Source, scaling: Array, typical: Array, noise: Noise) -> "Columns":
         """`typical` holds each column's typical weight."""
         counts, whole_masses, *totals = source.sum(_totals, scaling, typical)
         seen, (masses, sums) = counts > 0, np.split(np.array(totals), 2)
@@ -85,7 +86,7 @@ class Columns:
         errors, means = np.where(several, variances, usual) * shares, np.zeros(len(seen))
         means[seen] = np.maximum(_shrunk(weighted + bias * (level - weighted), errors), 0.0)
         # A short column may be narrow by chance, so the usual variance counts as one more entry.
-        variances = ((counts - 1) * variances + usual) / counts
+        variances = noise.gap_variances(((counts - 1) * variances + usual) / counts, weights)
         variances /= np.mean(weights * variances) or 1.0
         return cls(seen, means, variances, whole_masses[seen] / source.filled_shape[0])
 

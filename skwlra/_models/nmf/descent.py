@@ -1,4 +1,4 @@
-"""Alternating non-negative least squares, with momentum on the profiles."""
+"""Alternating non-negative regressions, with momentum on the profiles."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import moments_of
+from skwlra._models.nmf.losses import noise_of
+from skwlra._models.nmf.noise import Noise
 from skwlra._optim.losses import Loss
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
@@ -84,7 +86,7 @@ class TypicalRow(NamedTuple):
 class Factorization:
     """Σ loss(w·(a − z·v)²) + lam·(‖Z‖² + ‖V‖²) + any prior's term, for Z, V ≥ 0.
 
-    The data a has a mean square of one.
+    The data a has a mean square of one. For counts, the loss is w·deviance(a, z·v).
     """
 
     source: Source
@@ -94,13 +96,19 @@ class Factorization:
     prior: GapPrior | None = None
     typical: TypicalRow | None = None
 
+    @property
+    def noise(self) -> Noise:
+        return noise_of(self.loss)
+
+    @cached_property
+    def moments(self) -> Array:
+        return self.source.sum(moments_of, self.scaling)[0]
+
     @cached_property
     def floors(self) -> tuple[float, float]:
         """An objective that is negligible, and a gain that rounding hides."""
-        _, masses, _, sums, squares, _ = self.source.sum(moments_of, self.scaling)[0].T
-        variation = squares.sum() - sums**2 @ (1 / np.where(masses > 0, masses, np.inf))
         # Wild values may have inflated both.
-        variation, total = np.clip([variation, squares.sum()], 0, self.source.size)
+        variation, total = np.clip(self.noise.sizes(self.moments), 0, self.source.size)
         return _NEGLIGIBLE * variation, _ROUNDING * total
 
     def regression(self, profiles: Array) -> Regression:
@@ -122,8 +130,7 @@ class Factorization:
             else (None, source.sum(*call))
         )
         value, grams, sides, squares = sums
-        following = profiles.copy()
-        solve_nonnegative(grams, sides, ridge, following)
+        following = self.noise.following(profiles, grams, sides, ridge)
         if self.lam > 0:  # alternation is slow to find this
             following = balanced(following, squares)
         value = max(float(value), 0.0) + self.lam * float(np.sum(profiles**2))
@@ -160,9 +167,7 @@ class Descent:
         recent = deque([self.at.value], WINDOW + 1)
         while monitor.running:
             ahead, momentum = self.at.following, (streak + 3) / (streak + 6) if streak else 0.0
-            pushed = np.maximum(ahead + momentum * (ahead - earlier), 0.0)
-            # Momentum must not empty a profile, from which there is no way back.
-            pushed = np.where(pushed.any(axis=0), pushed, ahead)
+            pushed = problem.noise.pushed(ahead, earlier, momentum)
             step = problem.step(pushed, self.at.guesses, inexact=inexact)
             if step.value <= self.at.value or streak == 0:
                 self.at, earlier, streak = step, ahead, streak + 1

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._backend.cells import standardized
 from skwlra._backend.regression import Regression
-from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization, TypicalRow
+from skwlra._models.nmf.losses import nmf_losses, noise_of
 from skwlra._models.nmf.model import NonnegativeModel, last_pass
 from skwlra._models.nmf.starts import (
     random_profiles,
@@ -22,17 +22,13 @@ from skwlra._models.nmf.starts import (
 )
 from skwlra._models.nmf.steep import stages
 from skwlra._models.nmf.tuning import choose_prior, prior_for_later_gaps
-from skwlra._optim.losses import LOSSES, Squared
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._robust.restoring import restored, weight_ratio
 from skwlra._robust.scale import NoiseScale, degrees_of_freedom
 from skwlra._robust.screening import screened_descent
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
-from skwlra._utils.warn import warn_caller
 
-# Of the weighted sum of squares. Pure noise about zero has half.
-_MUCH_NEGATIVE = 0.25
 # Each step of the search goes on from the last, so a fit that is cut short catches up in the next.
 _PASSES_PER_STEP = 6 * WINDOW
 
@@ -61,23 +57,6 @@ class NMFFit:
     lam: float  # in the user's unit
 
 
-@skips_zeros()
-def _negative_squares(block: Block, scaling: Array) -> tuple[float]:
-    values, weights = standardized(block.own_entries, scaling)
-    return (weights @ np.minimum(values, 0) ** 2,)
-
-
-def _warn_if_negative(source: Source, measured: Measured) -> None:
-    share = source.sum(_negative_squares, measured.scaling)[0] / source.size
-    if share > _MUCH_NEGATIVE:
-        warn_caller(
-            f"Negative values make up {share:.0%} of the weighted sum of squares of X, and "
-            "non-negative factors cannot fit them. Do not centre the data first, and mark "
-            "sentinel values such as -999 as NaN.",
-            UserWarning,
-        )
-
-
 def _penalty(block: Block, regression: Any) -> tuple[float, Array]:
     scores = regression.solve(block)
     return regression.penalty(block, scores), np.sum(scores[block.lengths > 0] ** 2, axis=0)
@@ -88,7 +67,7 @@ def _penalty_and_squares(descent: Descent) -> tuple[float, Array]:
     problem, at = descent.problem, descent.at
     if problem.prior is None:
         return problem.lam * at.squares.sum(), at.squares
-    regression = replace(problem, loss=Squared()).regression(at.profiles)
+    regression = replace(problem, loss=problem.noise.plain).regression(at.profiles)
     penalty, squares = problem.source.sum(_penalty, regression)
     return float(penalty), squares
 
@@ -137,7 +116,7 @@ def _best_start(
     rank, stopping, source = settings.rank, (settings.max_iter, settings.tol), problem.source
     first: list[Descent] = []
     if settings.lam is None and source.size < np.prod(source.shape):
-        drawn = partial(random_profiles, source, measured.sizes, rank, 0, rng)
+        drawn = partial(random_profiles, problem, measured.sizes, rank, 0, rng)
 
         def refit(problem: Factorization, profiles: Array) -> Array:
             brief = min(settings.max_iter, _PASSES_PER_STEP), settings.tol
@@ -176,14 +155,16 @@ def fit(
     source: Source, clean: Source, settings: NMFSettings, rng: np.random.Generator, bar: ProgressBar
 ) -> NMFFit:
     """Under a robust loss, all but the last descent see `clean`, which lacks the wild values."""
-    rank, stopping, loss = settings.rank, (settings.max_iter, settings.tol), LOSSES[settings.loss]
+    rank, stopping = settings.rank, (settings.max_iter, settings.tol)
+    loss = nmf_losses()[settings.loss]
     measured = standardize(clean, None, None)
-    _warn_if_negative(clean, measured)
+    kind = noise_of(loss()).for_data(clean, measured)
+    lam_unit = measured.unit ** (kind.degree - 1)
     ratio = weight_ratio(clean, source)
-    lam = min((settings.lam or 0.0) / ratio / measured.unit, LARGEST_LAM)
+    lam = min((settings.lam or 0.0) / ratio / lam_unit, LARGEST_LAM)
     equal = measured.equal_weights and clean.size == np.prod(source.shape)
     sources = stages(clean.coarse() if equal else clean)
-    problem = Factorization(next(sources), measured.scaling, lam, Squared())
+    problem = Factorization(next(sources), measured.scaling, lam, kind.plain)
 
     best, losses = _best_start(problem, measured, settings, rng, bar)
     bar.begin("fitting", settings.max_iter)
@@ -193,11 +174,11 @@ def fit(
         best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
     chosen_lam = settings.lam
     if chosen_lam is None:
-        chosen_lam = _equivalent_lam(best) * measured.unit * ratio
+        chosen_lam = _equivalent_lam(best) * lam_unit * ratio
     if settings.lam is None and problem.prior is None:
         problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
     unknowns = rank * sum(source.filled_shape)
-    if loss.is_squared:
+    if not loss.is_robust:
         noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
         noise = max(noise, float(np.finfo(source.dtype).eps))
     else:
@@ -216,7 +197,7 @@ def fit(
     contributions, (sums, squares) = source.stack_and_sum(rank, last_pass, model, regression)
     sizes = np.sqrt(sums[1]) * model.lengths * measured.unit
     with np.errstate(over="ignore"):
-        to_user = (measured.unit / np.sqrt(measured.weight_factors[0])) ** 2
+        to_user = (measured.unit ** (kind.degree / 2) / np.sqrt(measured.weight_factors[0])) ** 2
         chi2 = squares * to_user, np.sort(losses) * to_user
     expected = max(source.size - unknowns, 1)
     return NMFFit(model, measured, best, contributions, sizes, *chi2, expected, noise, chosen_lam)

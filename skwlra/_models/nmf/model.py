@@ -1,5 +1,6 @@
 """Fitted profiles, and their answer to any rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,13 @@ from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.gap_prior import GapPrior
 from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, skips_zeros
 from skwlra._models.nmf.descent import with_prior
+from skwlra._models.nmf.losses import noise_of
 from skwlra._optim.losses import Loss
+from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
@@ -49,6 +53,7 @@ class NonnegativeModel(RidgeModel):
     def scaling(self, weight_unit: float | Array) -> Array:
         # The profile of a column that had no entry is a guess, which says nothing of a row.
         known = True if self.prior is None else self.prior.weights > 0
+        known = known & noise_of(self.loss).informative(self.components)
         return make_scaling(0.0, 1 / self.unit, self.weight_factors * weight_unit * known)
 
     def regression(
@@ -61,6 +66,9 @@ class NonnegativeModel(RidgeModel):
 
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)
+
+    def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+        return noise_of(self.loss).errors_of(self, noise, weight_unit)
 
     def _only_projects(self, *_: object) -> bool:
         return False
@@ -80,9 +88,10 @@ def _last_pass_on_nonzeros(block: Block, model: NonnegativeModel, regression: An
 
 @skips_zeros(_last_pass_on_nonzeros)
 def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> tuple:
-    """The contributions, their `_sums` over rows with entries, and each column's Σ w·r²."""
+    """The contributions, their `_sums` over rows with entries, and each column's plain loss."""
     entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
     values, weights = standardized(entries, regression.scaling)
-    squares = weights * (values - in_cells(entries, scores, regression.design)) ** 2
+    fitted = in_cells(entries, scores, regression.design)
+    losses = weights * noise_of(model.loss).losses(values, fitted)
     contributions = model.in_data_units(scores)
-    return contributions, _sums(contributions[block.lengths > 0]), entries.column_sums(squares)
+    return contributions, _sums(contributions[block.lengths > 0]), entries.column_sums(losses)

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from skwlra._data.source import Source
 from skwlra._models.nmf.descent import Descent, Factorization, balanced
 from skwlra._robust.pilot import PASSES
 from skwlra._utils.progress_bar import ProgressBar
@@ -24,14 +23,14 @@ _POWERS = (2, 6, 1)
 
 
 def random_profiles(
-    source: Source, sizes: Array, rank: int, number: int, rng: np.random.Generator
+    problem: Factorization, sizes: Array, rank: int, number: int, rng: np.random.Generator
 ) -> Array:
     """For the start of that `number`, and columns whose values have those `sizes`."""
     draws = rng.random((len(sizes), rank)) ** _POWERS[number % len(_POWERS)]
-    profiles = (sizes / (sizes.max() or 1.0))[:, None] * draws
+    profiles = problem.noise.first_profiles(problem, sizes, draws, number, rng)
     lengths = np.linalg.norm(profiles, axis=0)
     # About the length of the scores, so that a penalty does not favour either side.
-    return profiles / np.where(lengths > 0, lengths, 1.0) * np.prod(source.shape) ** 0.25
+    return profiles / np.where(lengths > 0, lengths, 1.0) * np.prod(problem.source.shape) ** 0.25
 
 
 def split_means(rank: int, rng: np.random.Generator, means: Array) -> Array:
@@ -66,7 +65,7 @@ def random_start(
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> Descent:
-    drawn = partial(random_profiles, problem.source, sizes, rank, number, rng)
+    drawn = partial(random_profiles, problem, sizes, rank, number, rng)
     profiles = drawn()
     if problem.lam > 0:  # or it would remove factors before they have found their sources
         free = Descent.of(replace(problem, lam=0.0), profiles)

@@ -15,6 +15,7 @@ from skwlra._data.scaling import CAP, WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._models.nmf.columns import Columns
 from skwlra._models.nmf.descent import Descent, Factorization
+from skwlra._models.nmf.noise import Noise
 from skwlra._robust.weights import WEIGHT_CAP, geometric_mean_weights
 from skwlra._selection.holdout import folds
 from skwlra._selection.search import SETTLED, Search, grouped
@@ -32,12 +33,14 @@ _SAMPLED_CELLS, _ROWS_PER_FACTOR = 200_000, 20
 Refit = Callable[[Factorization, Array], Array]
 
 
-def _hidden_losses(block: Block, regression: Any, scaling: Array) -> tuple[Array]:
+def _hidden_losses(block: Block, regression: Any, scaling: Array, noise: Noise) -> tuple[Array]:
     hidden = block.hidden
     assert hidden is not None
     values, weights = standardized(hidden, scaling)
-    errors = values - in_cells(hidden, regression.solve(block), regression.design)
-    return (grouped(hidden.row_indices() + block.first_row, weights * errors**2),)
+    losses = noise.hidden_losses(
+        values, in_cells(hidden, regression.solve(block), regression.design)
+    )
+    return (grouped(hidden.row_indices() + block.first_row, weights * losses),)
 
 
 @dataclass
@@ -58,7 +61,9 @@ class _PriorPath:
         while len(self.fits) <= step:
             self.fits.append(self.refit(self._at(len(self.fits)), [self.start, *self.fits][-1]))
         regression = self._at(step).regression(self.fits[step])
-        return self.problem.source.sum(_hidden_losses, regression, self.scoring)[0]
+        return self.problem.source.sum(
+            _hidden_losses, regression, self.scoring, self.problem.noise
+        )[0]
 
 
 class ChosenPrior(NamedTuple):
@@ -90,12 +95,12 @@ def choose_prior(
     typical, scoring[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
 
     def path(rest: Source) -> _PriorPath:
-        columns = Columns.of(rest, scaling, typical)
+        columns = Columns.of(rest, scaling, typical, problem.noise)
         return _PriorPath(
             replace(problem, source=rest), columns, scoring, refit, start(columns.means)
         )
 
-    columns = Columns.of(source, scaling, typical)
+    columns = Columns.of(source, scaling, typical, problem.noise)
     search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
         return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
@@ -115,14 +120,17 @@ def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: Progres
         chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
         cells = rows.transformed(Entries.take_columns, chosen)
     sample = replace(
-        fitted.problem, source=source_of(cells.entries, source.threads), scaling=scaling[chosen]
+        fitted.problem,
+        source=source_of(cells.entries, source.threads).coarse(),
+        scaling=scaling[chosen],
     )
 
     def refit(problem: Factorization, _: Array) -> Array:
-        return problem.step(profiles[chosen]).following
+        return problem.step(profiles[chosen], inexact=True).following
 
     bar.begin("preparing for gaps", None)
     strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
-    columns = Columns.of(rows, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT])
+    typical = geometric_mean_weights(rows) * scaling[:, WEIGHT]
+    columns = Columns.of(rows, scaling, typical, sample.noise)
     # A longer row has more gaps, and needs no more from all of them together.
     return columns.prior(strength * len(chosen) / len(scaling))

@@ -21,6 +21,7 @@ NAMES = (
     "counts",
     "limits",
     "sources",
+    "topics",
     "tables",
     "rtables",
     "clicks",
