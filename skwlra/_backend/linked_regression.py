@@ -110,10 +110,8 @@ class LinkedRegression(Regression):
 
     @cached_property
     def _columns(self) -> dict[np.dtype, _Columns]:
-        predicting, factors = (
-            np.column_stack([self.design, self.offsets]),
-            self.scaling[:, [WEIGHT]],
-        )
+        predicting = np.column_stack([self.design, self.offsets])
+        factors = self.scaling[:, [WEIGHT]]
         arrays = predicting, factors * self.design, factors[:, 0], factors * _pairs(self.design)
         return {kind: _Columns(*(a.astype(kind) for a in arrays)) for kind in (_SINGLE, _DOUBLE)}
 
@@ -153,10 +151,8 @@ class LinkedRegression(Regression):
         for _ in range(_MOST_STEPS):
             if inverses is None:
                 inverses = self._inverses(tile.weighted(cells.variances) @ columns.pairs)
-            steps, before = (
-                np.einsum("iab,ib->ia", inverses, slopes),
-                cells.losses + scores**2 @ self.ridge,
-            )
+            steps = np.einsum("iab,ib->ia", inverses, slopes)
+            before = cells.losses + scores**2 @ self.ridge
             promised = np.vdot(steps, slopes)
             scores += steps
             cells = self._at(tile, scores)
@@ -168,9 +164,8 @@ class LinkedRegression(Regression):
             gains = np.einsum("ia,iab,ib->i", slopes, inverses, slopes)
             if gains.mean() <= _MARGIN * slack:
                 break
-            if 4 * len(going := np.flatnonzero(gains > _MARGIN * slack)) <= len(
-                gains
-            ):  # worth their copy
+            going = np.flatnonzero(gains > _MARGIN * slack)
+            if 0 < 4 * len(going) <= len(gains):  # so few are worth their copy
                 own = scores[going]
                 self._newton(tile.take(going), own, slack)
                 scores[going] = own
@@ -184,7 +179,7 @@ class LinkedRegression(Regression):
         """Of the rows' curvatures, which are raised above rounding noise."""
         systems, diagonal = unpack(grams, self.size).astype(np.float64), np.arange(self.size)
         traces = np.einsum("iaa->i", systems)[:, None]
-        noise = self.size * np.finfo(grams.dtype).eps * traces + np.finfo(_SINGLE).tiny
+        noise = self.size * np.finfo(grams.dtype).eps * traces + _EXACT
         systems[:, diagonal, diagonal] += self.ridge + noise
         return np.linalg.inv(systems)
 
@@ -242,11 +237,10 @@ class LinkedRegression(Regression):
         """The last is exact, and the others are good enough for shares."""
         losses, rough = np.zeros(self.size + 1), self._precision(block.chosen_entries, _ROUGH)
         for dtype, counts in ((rough, range(self.size)), (_DOUBLE, [self.size])):
-            for (span, tile), count in (
-                (each, c) for each in self._tiles(block, dtype) for c in counts
-            ):
-                leading = scores[span] * (np.arange(self.size) < count)
-                losses[count] += self._losses(tile, *self._predicted(tile, leading)[:2]).sum()
+            for span, tile in self._tiles(block, dtype):
+                for count in counts:
+                    leading = scores[span] * (np.arange(self.size) < count)
+                    losses[count] += self._losses(tile, *self._predicted(tile, leading)[:2]).sum()
         return np.maximum(losses + self.saturated_loss(block), 0.0)
 
     def power_step(

@@ -8,7 +8,9 @@ from skwlra._utils.typing import Array
 
 
 class Poisson(Likelihood):
-    name, bounds, meaning = "poisson", (0.0, np.inf), "counts, which are never negative"
+    # Beyond that, float64 cannot count.
+    name, bounds = "poisson", (0.0, 2.0**53)
+    meaning = "counts, which are never negative nor above 2**53"
 
     def link(self, means: Array) -> Array:
         return np.log(means)

@@ -1,6 +1,7 @@
 """GLM-PCA and logistic PCA, beside literal objectives and scikit-learn's regressions."""
 
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -210,10 +211,15 @@ def test_no_penalty_leaves_the_means_finite_and_right(case):
     assert_allclose(fitted_means(model_of(loss, lam=0, max_iter=60).fit(X)), X, 1e-3, 0.05)
 
 
-@pytest.mark.parametrize(("loss", "value"), [("poisson", -1), ("logistic", -1), ("logistic", 2)])
+@pytest.mark.parametrize(
+    ("loss", "value"), [("poisson", -1), ("poisson", 1e30), ("logistic", -1), ("logistic", 2)]
+)
 def test_impossible_values_are_refused_by_column(loss, value):
     _, X = planted(loss)
-    model, message = model_of(loss).fit(X), f'loss="{loss}" needs .* has {value} in column 3'
+    model, message = (
+        model_of(loss).fit(X),
+        f'loss="{loss}" needs .* has {re.escape(str(value))} in column 3',
+    )
     before, X[5, 3] = model.components_, value
     for method in (model.fit, model.transform, model.score):
         with pytest.raises(ValueError, match=message):
