@@ -48,7 +48,7 @@ def on_twins(request):
 
 @pytest.fixture
 def on_kernels():
-    """For a test that compares small input with large to the last bit, which needs one route."""
+    """For a test whose small input must match a large one to the last bit, or compile for it."""
     from skwlra._utils.route import route
 
     with route(twins=False):

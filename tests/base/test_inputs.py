@@ -83,6 +83,7 @@ def test_a_refit_forgets_feature_names_and_weights():
 
 
 @pytest.mark.parametrize("shape", [(10**6, 10**5), (10**5, 10**6)], ids=["tall", "wide"])
+@pytest.mark.usefixtures("on_kernels")
 def test_sparse_input_is_never_densified(shape):
     block = to_sparse(planted()[0])
     X = sparse.coo_array((block.data, (block.row * 2000, block.col * 2000)), shape)

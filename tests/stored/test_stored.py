@@ -9,7 +9,7 @@ import pytest
 
 from skwlra._base.state import FORMAT
 from skwlra._models.riemannian import checkpoint
-from tests.helpers import assert_close
+from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed
 
@@ -34,6 +34,7 @@ def test_the_present_formats_are_stored():
 
 @each_file("*.pickle")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@each_route
 def test_a_stored_model_gives_its_old_answers(file):
     found = answers(pickle.loads(file.read_bytes()), **arrays(file.with_name("data.npz")))
     for name, expected in arrays(file.with_suffix(".npz")).items():

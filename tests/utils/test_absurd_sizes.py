@@ -58,6 +58,7 @@ TOO_LARGE = {
 
 
 @pytest.mark.parametrize("what", TOO_LARGE)
+@pytest.mark.usefixtures("on_kernels")
 def test_what_cannot_fit_is_refused_before_it_takes_memory(what, monkeypatch):
     monkeypatch.setattr(memory, "machine_bytes", lambda: 10**9)
     wlra().fit(X)  # so that compiling is not measured

@@ -195,6 +195,7 @@ def test_auto_takes_a_bound_that_fits(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [(12_000, 200), (200, 12_000)], ids=["tall", "wide"])
+@pytest.mark.usefixtures("on_kernels")
 def test_the_stated_memory_is_near_the_peak(shape, monkeypatch):
     monkeypatch.setattr("skwlra._models.bayes.ascent._first_rank", lambda data: 24)
     X = random_array(shape, density=0.03, random_state=0)
