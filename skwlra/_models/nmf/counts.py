@@ -19,8 +19,7 @@ from skwlra._data.standardization import Measured
 from skwlra._data.zero_filled import open_with_zeros
 from skwlra._models.nmf.noise import Noise, redrawn
 from skwlra._models.nmf.varimax import varimax_shapes
-from skwlra._optim.losses import LIKELIHOODS
-from skwlra._optim.losses.divergence import Divergence
+from skwlra._optim.losses.divergence import AnyCounts, Divergence
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._robust.scale import degrees_of_freedom
 from skwlra._utils.typing import Array
@@ -83,7 +82,7 @@ class CountNoise(Noise):
 
         A count is the least positive value, so that the data may be in any unit.
         """
-        LIKELIHOODS["poisson"].check_all(source)
+        AnyCounts().check_all(source)
         count = min(source.map(_least_positive)) / measured.unit
         return CountNoise(
             Divergence((count if count < np.inf else 1.0) / 2 / source.filled_shape[0])

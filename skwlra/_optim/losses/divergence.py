@@ -8,6 +8,12 @@ from skwlra._optim.losses.squared import Squared
 from skwlra._utils.typing import Array
 
 
+class AnyCounts(Poisson):
+    """Rates that are not exponentials may be in any unit."""
+
+    bounds, meaning = (0.0, float("inf")), "counts, which are never negative"
+
+
 class Divergence(Squared):
     """Twice the generalised Kullback-Leibler divergence, for factors that cannot be negative.
 
@@ -20,4 +26,4 @@ class Divergence(Squared):
     def applied_to(self, regression: Regression, typical: Array | float = 0.0) -> Regression:
         prior = regression.prior if isinstance(regression, GapRegression) else None
         problem = regression.scaling, regression.design, regression.ridge
-        return CountRegression.around(*problem, prior, Poisson().check)
+        return CountRegression.around(*problem, prior, AnyCounts().check)

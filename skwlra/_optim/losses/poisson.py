@@ -6,6 +6,9 @@ from scipy.special import xlogy
 from skwlra._optim.losses.likelihood import Likelihood
 from skwlra._utils.typing import Array
 
+# The predictor of the root of float32's largest number, so that no sum of rates overflows.
+_LARGEST = 44.0
+
 
 class Poisson(Likelihood):
     # Beyond that, float64 cannot count.
@@ -16,9 +19,7 @@ class Poisson(Likelihood):
         return np.log(means)
 
     def means(self, predictors: Array) -> Array:
-        # Up to the root of the largest number, so that no sum of rates overflows.
-        largest = np.log(np.finfo(predictors.dtype).max) / 2
-        rates = np.clip(predictors, -largest, largest)
+        rates = np.clip(predictors, -_LARGEST, _LARGEST)
         return np.exp(rates, out=rates) if rates.ndim else np.exp(rates)
 
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]:
