@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._backend.gaussians import Gaussians
+from skwlra._base.aligned_axes import Axes, AxesRefitter
+from skwlra._base.bootstrap import BootstrapMixin
 from skwlra._base.connectivity import warn_if_unconnected
 from skwlra._base.estimator import LowRankModel, loaded_rows
 from skwlra._base.ranking import RankingMixin
@@ -30,12 +32,15 @@ from skwlra._models.bayes.linked.data import LINKED, check_settings, prepare_lin
 from skwlra._models.bayes.linked.posterior import LinkedPosterior, restored
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
+from skwlra._models.bayes.refits import refit
+from skwlra._models.bayes.score_errors import score_errors, undetected_sizes
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._models.bayes.summary import summarize
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
+from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import (
     check_choice,
     check_flag,
@@ -53,7 +58,7 @@ from skwlra._utils.warn import warn_caller
 _OF_ROWS = {"weights": True, "below": True, "above": True, "row_features": True}
 
 
-class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
+class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     """Weighted low-rank completion with nothing to tune, and an error bar for every cell.
 
     Entry (i, j) is Gaussian about offsets plus u_i·v_j, with a variance of σ_j² / w_ij. The fit is
@@ -103,7 +108,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start.
+        Seeds the start, and the resamples of `bootstrap`.
 
     Attributes
     ----------
@@ -167,6 +172,7 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
     # The imputer turns these off during its fit, if it needs no error bar, and if some columns are
     # indicators, which have no unit in common with the others.
     _calibrates = _has_related_columns = True
+    _fit_only = ("column_features",)
 
     def __init__(
         self,
@@ -333,6 +339,17 @@ class BayesianWLRA(ResidualsMixin, RankingMixin, LowRankModel):
             max_iter=self.max_iter,
             tol=self.tol,
         )
+
+    def _score_errors(self) -> Callable[[Source, Any], Array]:
+        posterior = self._row_model
+        inactive = undetected_sizes(posterior, self.components_, self.n_samples_seen_)
+        return partial(score_errors, posterior, inactive)
+
+    def _bootstrap(
+        self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
+    ) -> Bootstrap:
+        axes = Axes(self.components_, self.singular_values_)
+        return AxesRefitter(axes, partial(refit, self, arguments)).bootstrap(source, plan)
 
     @contextmanager
     def _new_rows(

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from skwlra._backend.gap_prior import GapPrior
+from skwlra._base.bootstrap import BootstrapMixin
 from skwlra._base.connectivity import warn_if_unconnected
 from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
@@ -14,15 +15,18 @@ from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
 from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
-from skwlra._data.input import refuse_lazy
-from skwlra._models.nmf.bootstrap import Bootstrap, Refitter
+from skwlra._data.source import Source
+from skwlra._models.nmf.bootstrap import Refitter
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
 from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
+from skwlra._models.nmf.score_errors import contribution_errors
 from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
-from skwlra._prediction.pattern import stored_pattern
+from skwlra._prediction.pattern import column_counts, stored_pattern
+from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import (
     check_choice,
     check_fit_count,
@@ -36,7 +40,7 @@ from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Seed
 
 
-class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
+class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     """Non-negative factors of a matrix whose entries are missing or have error bars.
 
     This is positive matrix factorisation [1]_. For data A and weights w with mean w̄, it finds
@@ -246,53 +250,20 @@ class WeightedNMF(ResidualsMixin, RankingMixin, LowRankModel):
             history_=history | {"objective": objectives},
         )
 
-    def bootstrap(self, X: Any, *, weights: Any = None, n_resamples: int = 100) -> Bootstrap:
-        """Refit to rows drawn with replacement, to see how well the profiles are known.
+    def _bootstrap(
+        self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
+    ) -> Bootstrap:
+        settings = self._settings()
+        known = self._state["lam"], self._state["noise"], settings.max_iter, settings.tol
+        return Refitter(source, self._row_model, weight_unit, *known).bootstrap(plan)
 
-        Each resample starts once from the model and once at random. Its factors are paired with
-        the model's by the correlation of their contributions, and scaled like them. The bias that
-        the bounds cause is estimated from 25 simulated tables, and taken off.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The training rows, in memory.
-        weights : {array-like, sparse matrix}, default=None
-            The training weights.
-        n_resamples : int, default=100
-            At most 10,000.
-
-        Returns
-        -------
-        result : Bootstrap
-            ``components`` has the shape (n_resamples, n_components, n_features), and is matched to
-            `components_`. ``correlations`` holds each pair's, plain or partial, whichever is less.
-            ``found`` says where that is at least 0.6, and ``found_share`` how often for a factor.
-            ``interval(level=0.9)`` returns two arrays shaped like `components_`: the quantiles of
-            the resamples in which the factor was found, or of all if there are none.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from skwlra import WeightedNMF
-        >>> rng = np.random.default_rng(0)
-        >>> X = rng.normal(rng.exponential(size=(100, 2)) @ [[5, 3, 0, 0], [0, 0, 2, 1]], 0.1)
-        >>> result = WeightedNMF(2, random_state=0).fit(X).bootstrap(X, n_resamples=10)
-        >>> result.components.shape, result.found_share
-        ((10, 2, 4), array([1., 1.]))
-        """
-        count = check_fit_count("n_resamples", check_integer("n_resamples", n_resamples))
-        settings, rng = self._settings(), make_generator(self.random_state)
-        refuse_lazy(X, "X", "in bootstrap")
-        refuse_lazy(weights, "weights", "in bootstrap")
-        with (
-            self._new_rows(X, weights, np.float64) as (source, weight_unit),
-            ProgressBar(check_verbose(self.verbose)) as bar,
-        ):
-            if source.size == 0:
-                raise ValueError("X has no observed entry, so there is nothing to resample.")
-            known = self._state["lam"], self._state["noise"], settings.max_iter, settings.tol
-            return Refitter(source, self._row_model, weight_unit, *known).bootstrap(count, rng, bar)
+    def _score_errors(self) -> ScoreErrors:
+        state, model, n_rows = self._state, self._row_model, self.n_samples_seen_
+        weights = 1.0 if state["mean_weights"] is None else state["mean_weights"]
+        # The pattern leaves out zeros that were absent.
+        counts = column_counts(None if self._absent == "zero" else state["pattern"], n_rows)
+        masses = counts * weights * model.weight_factors
+        return contribution_errors(model, state["noise"], self.explained_variance_, masses)
 
     @property
     def _row_model(self) -> NonnegativeModel:

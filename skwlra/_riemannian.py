@@ -115,7 +115,7 @@ class RiemannianWLRA(RiemannianModel):
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start and the batches.
+        Seeds the start, the batches, and the resamples of `bootstrap`.
 
     Attributes
     ----------

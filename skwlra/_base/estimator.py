@@ -1,7 +1,7 @@
 """`LowRankModel`, the base of every model of factors: its fitted state and its predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils._set_output import _wrap_data_with_container
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._base.migration import StoredMixin
@@ -25,7 +26,7 @@ from skwlra._optim.monitor import Monitor
 from skwlra._prediction.loadings import Factors, Loadings, explained_variance
 from skwlra._prediction.protocols import Learner, RowModel
 from skwlra._prediction.trusted_range import TrustedRange
-from skwlra._utils.checks import check_n_jobs
+from skwlra._utils.checks import check_flag, check_n_jobs
 from skwlra._utils.typing import Array
 
 _ROW_ATTRIBUTES = ("embedding_", "row_offsets_")
@@ -69,6 +70,14 @@ class LowRankModel(
     def _whitened(self, scores: Any, *, undo: bool = False) -> Any:
         """Scores as `transform` returns them, or back again."""
         return scores
+
+    def _score_errors(self) -> Callable[[Source, Any], Array]:
+        """From rows in memory and the unit of their weights to their scores' standard errors."""
+        raise ValueError(
+            f"{type(self).__name__} has no model of noise, so its scores have no standard errors. "
+            'For clicks or counts with error bars, use RiemannianWLRA with loss="logistic" or '
+            '"poisson".'
+        )
 
     def _learner(self) -> Learner | None:
         """For the imputer, if the `_row_model` is a `PosteriorModel`."""
@@ -223,7 +232,9 @@ class LowRankModel(
             return self._whitened(self.embedding_.copy())
         return self._whitened(np.hstack([self.embedding_, self.row_offsets_[:, None]]))
 
-    def transform(self, X: Any, *, weights: Any = None, **arguments: Any) -> Array:
+    def transform(
+        self, X: Any, *, weights: Any = None, return_std: bool = False, **arguments: Any
+    ) -> Any:
         """Find each row's scores, from its observed entries and their weights.
 
         Parameters
@@ -232,6 +243,8 @@ class LowRankModel(
             Rows, with missing entries as for `fit`. An empty row gets scores of zero.
         weights : {array-like, sparse matrix}, default=None
             In the unit of the training weights.
+        return_std : bool, default=False
+            Also return each score's standard error. `ImplicitWLRA` has none.
         **arguments
             For `BayesianWLRA`, the `below`, `above` and `row_features` of these rows.
 
@@ -239,9 +252,30 @@ class LowRankModel(
         -------
         scores : ndarray of shape (n_samples, n_components)
             With ``center="both"``, the row offsets follow as one more column.
+        std : ndarray of shape (n_samples, n_components)
+            Only with ``return_std=True``, in the form and the unit of `scores`. It is the root
+            mean square of their distance from the coordinates of the row's noiseless signal on
+            the fitted components. An empty row gets the spread of all rows' scores.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skwlra import RiemannianWLRA
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(rng.normal(size=(500, 1)) * [1, 1, 1, 1], 0.1)
+        >>> rows = [[1, 1, 1, 1], [1, np.nan, np.nan, np.nan], [np.nan] * 4]
+        >>> scores, std = RiemannianWLRA(1).fit(X).transform(rows, return_std=True)
+        >>> std.round(1).ravel()
+        array([0.1, 0.2, 2. ])
         """
         with self._new_rows(X, weights, **arguments) as (source, weight_unit):
-            return self._whitened(self._row_model.transform(source, weight_unit))
+            errors_of = self._score_errors() if check_flag("return_std", return_std) else None
+            scores = self._whitened(self._row_model.transform(source, weight_unit))
+            if errors_of is None:
+                return scores
+            std = self._whitened(source.stack_parts(scores.shape[1], errors_of, weight_unit))
+        # `set_output` reaches only the first item of a tuple.
+        return scores, _wrap_data_with_container("transform", std, X, self)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Turn scores into complete rows, in the units of the data.

@@ -73,3 +73,16 @@ def stored_pattern(source: Source) -> dict[str, Any] | None:
     """For `recommend`. That of a lazy source may not fit in memory."""
     without_zeros = source.without_zeros()
     return None if without_zeros.is_lazy else vars(Pattern.of(without_zeros))
+
+
+def column_counts(stored: dict[str, Any] | None, n_rows: int) -> Array | int:
+    """Each column's number of entries in a `stored_pattern`. Without one, every row counts."""
+    if stored is None:
+        return n_rows
+    pattern = Pattern(**stored)
+    if pattern.bits is None:
+        return np.bincount(pattern.indices, minlength=pattern.n_columns)
+    return sum(
+        np.unpackbits(pattern.bits[span], axis=1, count=pattern.n_columns).sum(axis=0, dtype=int)
+        for span in spans(len(pattern.bits), pattern.n_columns)
+    )

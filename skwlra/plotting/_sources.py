@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._models.nmf.bootstrap import Bootstrap
 from skwlra._nmf import WeightedNMF
+from skwlra._selection.resampling import Bootstrap
 from skwlra._utils.checks import check_flag
 from skwlra._utils.typing import Array
 from skwlra.plotting._common import (

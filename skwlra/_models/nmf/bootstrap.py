@@ -1,8 +1,7 @@
 """Refitting to resampled rows, and matching those factors to the model's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,41 +12,12 @@ from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
 from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.starts import START_TOL, random_start
-from skwlra._utils.checks import check_number
+from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.progress_bar import ProgressBar
-from skwlra._utils.random import child_generators
 from skwlra._utils.typing import Array
 
-# Of two factors' contributions, as in the US EPA's PMF 5.
-_LEAST_CORRELATION = 0.6
 _TOL, _SIMULATIONS = 1e-5, 25
 _SILENT = ProgressBar(0)
-
-
-@dataclass(frozen=True)
-class Bootstrap:
-    """What `WeightedNMF.bootstrap` returns."""
-
-    components: Array
-    correlations: Array
-
-    @property
-    def found(self) -> Array:
-        return self.correlations >= _LEAST_CORRELATION
-
-    @property
-    def found_share(self) -> Array:
-        return self.found.mean(axis=0)
-
-    def interval(self, level: float = 0.9) -> tuple[Array, Array]:
-        tail = (1 - check_number("level", level, most=1.0)) / 2
-        counted = self.found | ~self.found.any(axis=0)
-        ends = [
-            np.quantile(self.components[rows, factor], [tail, 1 - tail], axis=0)
-            for factor, rows in enumerate(counted.T)
-        ]
-        low, high = np.stack(ends, axis=1)
-        return low, high
 
 
 def _directions(contributions: Array) -> Array:
@@ -118,9 +88,9 @@ class Refitter:
         scales = at.guesses.mean(axis=0)[order] / np.where(means > 0, means, 1.0)
         return (at.profiles[:, order] * scales).T * self.model.unit, correlations
 
-    def _resampled(self, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _resampled(self, plan: Resampling, rng: np.random.Generator) -> tuple[Array, Array]:
         n_rows, rank = self._contributions.shape
-        rows, stopping = rng.choice(n_rows, (n_rows,)), (self.max_iter, self.tol)
+        rows, stopping = plan.rows(n_rows, rng), (self.max_iter, self.tol)
         near = self._from_model(self._rows.resampled(rows))
         fresh = random_start(near.problem, self._sizes, rank, rows[0], stopping, rng, _SILENT)
         # A fresh start that is as good shows how far the data leaves the factors open.
@@ -132,23 +102,15 @@ class Refitter:
         simulated = noise_of(self.model.loss).simulated(self._rows, *noise)
         return self._matched(self._from_model(simulated), self._contributions)
 
-    def _repeat(
-        self, refit: Callable, count: int, rng: np.random.Generator, bar: ProgressBar
-    ) -> Bootstrap:
-        results = []
-        for result in self.source.threads.map(refit, child_generators(rng, count)):
-            results.append(result)
-            bar.advance("")
-        return Bootstrap(*map(np.array, zip(*results, strict=True)))
-
-    def bootstrap(self, count: int, rng: np.random.Generator, bar: ProgressBar) -> Bootstrap:
+    def bootstrap(self, plan: Resampling) -> Bootstrap:
         """Noise that meets the bounds biases the profiles, which resampled rows cannot show.
 
         So the bias is measured on data simulated from the model, and taken off.
         """
-        bar.begin("resampling", count + min(count, _SIMULATIONS), " fits")
-        resampled = self._repeat(self._resampled, count, rng, bar)
-        simulated = self._repeat(self._simulated, min(count, _SIMULATIONS), rng, bar)
+        checks, threads = min(plan.count, _SIMULATIONS), self.source.threads
+        plan.bar.begin("resampling", plan.count + checks, " fits")
+        resampled = Bootstrap(*plan.repeat(partial(self._resampled, plan), plan.count, threads))
+        simulated = Bootstrap(*plan.repeat(self._simulated, checks, threads))
         known, found = self.model.components, simulated.found[..., None]
         bias = np.sum((simulated.components - known) * found, axis=0) / len(found)
         components = np.maximum(resampled.components - bias, 0.0).astype(known.dtype)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skwlra._base.aligned_axes import Axes, AxesRefitter
+from skwlra._base.bootstrap import BootstrapMixin
 from skwlra._base.connectivity import warn_if_unconnected
 from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
@@ -21,8 +23,11 @@ from skwlra._data.source import Source
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
-from skwlra._models.riemannian.settings import Settings
+from skwlra._models.riemannian.refits import QUICKEST, refit
+from skwlra._models.riemannian.score_errors import score_errors
+from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.short_rows import ShortRowModel, column_noises
+from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
@@ -31,7 +36,9 @@ from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._prediction.trusted_range import TrustedRange
+from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
@@ -39,7 +46,7 @@ from skwlra._utils.typing import Array
 _STORED_OF_MODEL = ("unit", "ridge", "row_ridge", "weight_factors")
 
 
-class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
+class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     """The fitted side of both estimators, with the attributes and methods that PCA has."""
 
     whiten: bool
@@ -70,6 +77,18 @@ class RiemannianModel(ResidualsMixin, RankingMixin, LowRankModel):
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
         return partial(self._row_model.errors_of, noise)
+
+    def _score_errors(self) -> ScoreErrors:
+        return score_errors(self._row_model, Stream.of(self._state), self.singular_values_)
+
+    def _bootstrap(
+        self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
+    ) -> Bootstrap:
+        fitted = {"n_components": self.n_components_, "lam": self.lam_}
+        settings = check_settings(vars(self) | Stream.of(self._state).settings | fitted | QUICKEST)
+        axes = Axes(self.components_, self.singular_values_)
+        earlier = Earlier(self.components_, self.singular_values_, self.mean_)
+        return AxesRefitter(axes, partial(refit, settings, earlier)).bootstrap(source, plan)
 
     @property
     def _entry_noise(self) -> float:

@@ -1,0 +1,52 @@
+"""The noise and the spread of the true scores, from the sums that a fit keeps."""
+
+import numpy as np
+
+from skwlra._models.riemannian.stream import Stream
+from skwlra._optim.losses import Likelihood
+from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._utils.typing import Array
+
+
+def _whole_variance(model: RidgeModel, stream: Stream) -> float:
+    """Of √w·r about the offsets alone. Constant data leaves only its rounding."""
+    return max(stream.losses[0] / stream.n_observed, np.finfo(model.components.dtype).eps ** 2)
+
+
+def _fitted_noise(model: RidgeModel, stream: Stream) -> float:
+    """The loss over ν − 2, which is the variance of Student's t with ν degrees of freedom.
+
+    Where the model has used up the entries, the noise may be all of the data's variance.
+    """
+    rank, has_offsets = len(model.ridge), model.row_ridge is not None
+    n_columns = np.count_nonzero(stream.masses[0])
+    unknowns = stream.n_rows * (rank + has_offsets)
+    unknowns += (n_columns - rank) * (rank + (stream.settings["center"] is not None))
+    whole, left = _whole_variance(model, stream), stream.n_observed - unknowns - 2
+    if left <= 0:
+        return whole
+    if model.loss.is_robust:
+        noise = model.loss.scale**2
+    else:
+        noise = min((stream.losses[0] - stream.losses[1:].sum()) / left, whole)
+    # The difference of the losses is no more exact than this.
+    return max(noise, np.finfo(model.components.dtype).eps * whole)
+
+
+def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
+    noise, offset_noise = _fitted_noise(model, stream), _whole_variance(model, stream)
+    if isinstance(model.loss, Likelihood):
+        # A weight counts observations. Only counts can show that they vary more than they should.
+        offset_noise = float(np.mean(model.weight_factors))
+        noise = max(offset_noise, noise * (model.loss.name == "poisson"))
+    # A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
+    # component that the nuclear penalty removed may have been as large as lam / density.
+    density = stream.masses[0].sum() / stream.n_rows / len(model.mean)
+    sizes, kept = singular_values.astype(np.float64) / model.unit, np.isfinite(model.ridge)
+    sizes += np.where(kept, sizes * np.where(kept, model.ridge, 0.0), stream.lam) / density
+    # No fit can rule out a component that is smaller than the noise of its scores.
+    variances = np.maximum(sizes**2 / stream.n_rows, noise / density)
+    if model.row_ridge is not None:  # which is the noise over the offsets' variance
+        variances = np.append(offset_noise / model.row_ridge, variances)
+    return ScoreErrors(model, noise, np.sqrt(variances), stream.masses[0])
