@@ -8,6 +8,7 @@ from skwlra.plotting._components import plot_components, plot_explained_variance
 from skwlra.plotting._convergence import plot_convergence
 from skwlra.plotting._fit import plot_fit
 from skwlra.plotting._residuals import plot_residuals
+from skwlra.plotting._scores import plot_scores
 from skwlra.plotting._sources import plot_contributions, plot_profiles
 from skwlra.plotting._validation import plot_validation_curve
 
@@ -19,5 +20,6 @@ __all__ = [
     "plot_fit",
     "plot_profiles",
     "plot_residuals",
+    "plot_scores",
     "plot_validation_curve",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._base.estimator import LowRankModel
+from skwlra._selection.resampling import Bootstrap
 from skwlra._utils.typing import Array
 
 if TYPE_CHECKING:
@@ -42,6 +43,19 @@ def check_model(model: Any) -> None:
             "its estimator_."
         )
     check_is_fitted(model)
+
+
+def interval_ends(model: Any, bootstrap: Any, level: float) -> list[Array]:
+    """The low and the high ends of the components' intervals, or nothing without a `bootstrap`."""
+    if bootstrap is None:
+        return []
+    shape = model.components_.shape
+    if not isinstance(bootstrap, Bootstrap) or bootstrap.components[0].shape != shape:
+        raise ValueError(
+            f"bootstrap must be what this model's bootstrap returned, but the "
+            f"{describe(bootstrap)} that was passed does not match its components."
+        )
+    return list(bootstrap.interval(level))
 
 
 def new_axes(n_panels: int, size: tuple[float, float]) -> Any:

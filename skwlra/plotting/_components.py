@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skwlra._selection.resampling import Bootstrap
 from skwlra._utils.checks import check_flag, check_integer
 from skwlra._utils.typing import Array
 from skwlra.plotting._common import (
     MOST_NAMES,
     add_legend,
     check_model,
+    interval_ends,
     legend_width,
     one_axes,
     tick_integers,
@@ -27,10 +29,12 @@ _N_COLOURS, _DASHES = 10, ("-", "--", ":", "-.")
 
 def plot_components(
     model: Any,
+    bootstrap: Bootstrap | None = None,
     *,
     x: ArrayLike | None = None,
     components: Iterable[int] | None = None,
     stack: bool = False,
+    level: float = 0.9,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Plot rows of `components_` against the features, with their explained variance.
@@ -39,6 +43,8 @@ def plot_components(
     ----------
     model : estimator
         A fitted skwlra model. If it scales columns, the loadings describe ``X / scale_``.
+    bootstrap : Bootstrap, default=None
+        What the model's `bootstrap` returned, to draw a band about each component.
     x : array-like of shape (n_features,), default=None
         Each feature's place on the horizontal axis, such as its wavelength, or else its name.
         None takes `feature_names_in_`. Without names, or with over 40, features are numbered.
@@ -46,6 +52,8 @@ def plot_components(
         Which to draw, counted from zero. None is all whose singular value is not zero.
     stack : bool, default=False
         Draw each component below the one before, about a zero line of its own. This suits spectra.
+    level : float, default=0.9
+        The share of the resamples that a band holds at each feature.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -78,12 +86,15 @@ def plot_components(
     few = len(places) <= MOST_NAMES
 
     curves = model.components_[chosen][:, order].astype(np.float64)
-    levels = _levels(curves) if check_flag("stack", stack) else np.zeros(len(chosen))
+    ends = [end[chosen][:, order] for end in interval_ends(model, bootstrap, level)]
+    levels = (
+        _levels(np.hstack([curves, *ends])) if check_flag("stack", stack) else np.zeros(len(chosen))
+    )
 
     is_new = ax is None
     ax = one_axes(ax, width=7.5 + legend_width(len(chosen)))
     for count, index in enumerate(chosen):
-        ax.plot(
+        [line] = ax.plot(
             places[order],
             curves[count] + levels[count],
             label=labels[count],
@@ -93,8 +104,11 @@ def plot_components(
             markersize=4,
             zorder=2 + 0.4 / (1 + index),  # later components are noisier, and go behind
         )
-    for level in np.unique(levels):
-        ax.axhline(level, color="0.6", linewidth=0.8, zorder=1)
+        if ends:
+            low, high = (end[count] + levels[count] for end in ends)
+            ax.fill_between(places[order], low, high, color=line.get_color(), alpha=0.3, lw=0)
+    for zero in np.unique(levels):
+        ax.axhline(zero, color="0.6", linewidth=0.8, zorder=1)
     if stack:
         ax.set_yticks(levels, labels)
     else:

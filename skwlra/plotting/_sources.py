@@ -16,6 +16,7 @@ from skwlra.plotting._common import (
     check_panels,
     describe,
     import_matplotlib,
+    interval_ends,
     short_label,
     tick_names,
 )
@@ -99,14 +100,7 @@ def plot_profiles(
     """
     _check(model)
     places, names = place_features(model, x)
-    curves = [model.components_.astype(np.float64)]
-    if bootstrap is not None:
-        if not isinstance(bootstrap, Bootstrap) or bootstrap.components[0].shape != curves[0].shape:
-            raise ValueError(
-                f"bootstrap must be what this model's bootstrap returned, but the "
-                f"{describe(bootstrap)} that was passed does not match its components."
-            )
-        curves += bootstrap.interval(level)
+    curves = [model.components_.astype(np.float64), *interval_ends(model, bootstrap, level)]
     bars = len(places) <= _MOST_BARS and (names is not None or x is None)
     relative = bars if shares is None else check_flag("shares", shares)
     totals, order = curves[0].sum(axis=0), np.argsort(places, kind="stable")

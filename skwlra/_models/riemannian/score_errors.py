@@ -34,6 +34,16 @@ def _fitted_noise(model: RidgeModel, stream: Stream) -> float:
     return max(noise, np.finfo(model.components.dtype).eps * whole)
 
 
+def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
+    """A few heavy entries cannot fix all of a column's k + 1 unknowns.
+
+    Its precision m solves m = Σ w / (1 + (k + 1)·w / m), and this is the solution to first order.
+    """
+    masses, squares = stream.masses
+    ratios = np.divide(squares, masses**2, out=np.zeros(len(masses)), where=masses**2 > 0)
+    return masses / (1 + (len(model.ridge) + 1) * ratios)
+
+
 def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
     noise, offset_noise = _fitted_noise(model, stream), _whole_variance(model, stream)
     if isinstance(model.loss, Likelihood):
@@ -49,4 +59,4 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
     variances = np.maximum(sizes**2 / stream.n_rows, noise / density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance
         variances = np.append(offset_noise / model.row_ridge, variances)
-    return ScoreErrors(model, noise, np.sqrt(variances), stream.masses[0])
+    return ScoreErrors(model, noise, np.sqrt(variances), _useful_masses(model, stream))

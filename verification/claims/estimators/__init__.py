@@ -7,6 +7,7 @@ from verification._claim import Claim
 from verification.claims.estimators import (
     bound,
     coverage,
+    error_bars,
     guarantee,
     leave_one_out,
     likelihoods,
@@ -27,6 +28,7 @@ CLAIMS: list[Claim] = [
     *bound.CLAIMS,
     *coverage.CLAIMS,
     *linked_posterior.CLAIMS,
+    *error_bars.CLAIMS,
     *pooling.CLAIMS,
     *robust.CLAIMS,
     *likelihoods.CLAIMS,

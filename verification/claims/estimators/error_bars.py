@@ -97,7 +97,9 @@ def component_coverage(
 ) -> float:
     hits = []
     for _ in range(n_tables):
-        model, data = _fitted(model, rng, (600 if correlation else 300, 30), correlation=correlation)
+        model, data = _fitted(
+            model, rng, (600 if correlation else 300, 30), correlation=correlation
+        )
         result = model.bootstrap(data.X, weights=data.weights, n_resamples=n_resamples, block=block)
         (low, high), truth = result.interval(_LEVEL), _true_components(model, data)
         hits.append((low <= truth) & (truth <= high))
@@ -111,7 +113,7 @@ def _near_level(found: float) -> Finding:
 
 def _scores(name: str, context: Context) -> Finding:
     rng = context.rng(f"bars-scores-{name}")
-    return _near_level(score_coverage(MODELS[name], rng, context.count(4, 40)))
+    return _near_level(score_coverage(MODELS[name], rng, context.count(8, 40)))
 
 
 def _components(name: str, context: Context) -> Finding:
@@ -122,7 +124,7 @@ def _components(name: str, context: Context) -> Finding:
 
 def _in_time(name: str, context: Context) -> Finding:
     rng = context.rng(f"bars-blocks-{name}")
-    counts = context.count(4, 20), context.count(_FEWEST_RESAMPLES, 100)
+    counts = context.count(5, 20), context.count(_FEWEST_RESAMPLES, 100)
     found = component_coverage(MODELS[name], rng, *counts, _CORRELATION, _BLOCK)
     return Finding("share held", found, ">=", _LEAST_IN_TIME)
 
