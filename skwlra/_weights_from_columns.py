@@ -295,6 +295,24 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         """
         return self._call("residuals", X, **arguments)
 
+    @available_if(_estimator_has("bootstrap"))
+    def bootstrap(self, X: Any, **arguments: Any) -> Any:
+        """The estimator's `bootstrap`, for the values in X and their weights.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training values, and their partners.
+        **arguments
+            Any other keywords of that method.
+
+        Returns
+        -------
+        result : Bootstrap
+            The components of the refits, and their intervals.
+        """
+        return self._call("bootstrap", X, **arguments)
+
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """The estimator's names for what `transform` returns.
 

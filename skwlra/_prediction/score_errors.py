@@ -32,6 +32,7 @@ class ScoreErrors:
     noise: float  # the variance of √w·r
     spreads: Array  # the root mean square of each true score, with any row offset first
     masses: Array  # each column's Σ w over the training rows
+    centers: Array | float = 0.0  # of the prior, whose deviations are the `spreads`
 
     def __call__(self, part: Source, weight_unit: float | Array) -> Array:
         """For rows in memory, in the units and the order of `transform`."""
@@ -83,13 +84,13 @@ class ScoreErrors:
         return precisions * shares, slopes * shares
 
     def _white_errors(self, grams: Array, pulls: Array, scores: Array) -> Array:
-        """In coordinates whose prior is standard normal. The `grams` are packed."""
+        """In coordinates whose prior has unit variances. The `grams` are packed."""
         values, vectors = np.linalg.eigh(unpack(grams, scores.shape[1]))
         # An eigenvalue within rounding of zero is a direction that the row leaves open.
         known = values > scores.shape[1] * _FLOAT64.eps * values[:, -1:]
         shares = 1 / (1 + known * values)
         along = known * np.einsum("iab,ia->ib", vectors, pulls)
-        along -= np.einsum("iab,ia->ib", vectors, scores)
+        along -= np.einsum("iab,ia->ib", vectors, scores - self.centers / self.spreads)
         moves = self._allowed(np.einsum("iab,ib->ia", vectors, shares * along), grams, scores)
         return np.sqrt(np.einsum("iab,ib->ia", vectors**2, shares) + moves**2)
 

@@ -102,7 +102,7 @@ def test_explained_variance_is_that_of_each_components_part(name):
 @each_model
 def test_a_model_has_only_the_abilities_that_it_can_honour(name):
     model = fitted(name)
-    for attribute in ("residuals", "score_samples", "chi2_"):
+    for attribute in ("residuals", "score_samples", "chi2_", "bootstrap"):
         assert hasattr(model, attribute) == (name in OF_VALUES)
     assert hasattr(model, "lam_") == ("lam" in model.get_params())
     assert model.explained_variance_.shape == (model.n_components_,)

@@ -53,6 +53,19 @@ def test_a_stored_model_with_options_gives_its_old_answers(file):
             assert_close(found[name], expected, 1e-6)
 
 
+@each_file("*.pickle")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:.*row_features")
+def test_a_stored_model_has_error_bars(file):
+    model, data = pickle.loads(file.read_bytes()), arrays(file.with_name("data.npz"))
+    if not hasattr(model, "bootstrap"):
+        return
+    X, W = data["X"], data["W"]
+    std = model.transform(X, weights=W, return_std=True)[1]
+    assert np.all(np.isfinite(std) & (std > 0))
+    assert np.isfinite(model.bootstrap(X, weights=W, n_resamples=1).components).all()
+
+
 @each_file("checkpoint.npz")
 def test_a_fit_goes_on_from_a_stored_checkpoint(file, tmp_path):
     X, W = arrays(file.with_name("data.npz")).values()

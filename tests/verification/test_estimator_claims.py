@@ -23,6 +23,7 @@ from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.noise import column_noise
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.prior import fit_prior
+from skwlra._models.bayes.score_errors import score_errors
 from skwlra._models.bayes.side.features import Features
 from skwlra._models.bayes.summary import posterior_of
 from skwlra._models.implicit.confidence import Confidence
@@ -39,6 +40,8 @@ from skwlra._optim.solvers import gauss_newton, lbfgs
 from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.transposed import transposed
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._selection.resampling import Resampling
 from tests.verification.planting import Plant, cases, planted, times
 from verification._claim import Context
 from verification._selection import select
@@ -309,6 +312,22 @@ FAULTS = {
     "bounded solves stop short": (
         Plant(solve_nonnegative, lambda f, g, b, r, z, **_: f(g, b, r + 0.01, z, inexact=True)),
         "nmf-kkt nmf-rows",
+    ),
+    "scores' errors are a third too small": (
+        Plant(ScoreErrors._white_errors, times(2 / 3)),
+        "bars-scores-riemannian bars-scores-nmf",
+    ),
+    "scores' posterior deviations are a third too small": (
+        Plant(score_errors, times(2 / 3)),
+        "bars-scores-bayesian",
+    ),
+    "resamples have four times the rows": (
+        Plant(Resampling.rows, lambda f, *args: np.concatenate([f(*args) for _ in range(4)])),
+        "bars-components-riemannian bars-components-bayesian bars-components-nmf",
+    ),
+    "block is ignored": (
+        Plant(Resampling.rows, lambda f, self, *args: f(replace(self, block=1), *args)),
+        "bars-blocks-riemannian bars-blocks-bayesian bars-blocks-nmf",
     ),
 }
 QUICK = {

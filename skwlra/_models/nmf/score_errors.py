@@ -53,6 +53,7 @@ def contribution_errors(
         # A count's precision is its weight over its rate, and the profiles add up to the mean rate.
         kind, rates = CountErrors, model.directions @ model.lengths
         masses = masses / np.where(rates > 0, rates, np.inf)
-    # Contributions average one, so their root mean square is no less.
+    # Contributions average one, so their root mean square is no less. It also bounds their
+    # deviation, which the empty rows of a fit would make seem smaller.
     spreads = np.maximum(np.sqrt(variances) / model.unit, model.lengths)
-    return kind(model, noise, spreads, masses)
+    return kind(model, noise, spreads, masses, model.lengths)

@@ -142,7 +142,8 @@ _STATEMENTS = {
     ),
     "blocks": (
         _in_time,
-        "With rows correlated at 0.8, they hold at least 82% if bootstrap draws blocks of 20.",
+        "With rows correlated at 0.8, the 90% intervals of bootstrap(block=20) hold at least 82% "
+        "of the true loadings.",
     ),
 }
 CLAIMS: list[Claim] = [
