@@ -120,6 +120,19 @@ def test_a_likelihood_gives_fishers_information(kind, loss):
     assert np.median(std_of(model, values, weights) / expected) == pytest.approx(1, abs=0.05)
 
 
+def test_topics_have_the_errors_of_counts():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(5 * SIGNAL).astype(float)
+    model = WeightedNMF(2, loss="poisson", n_init=2, random_state=0).fit(counts)
+    scores, std = model.transform(rng.poisson(5 * SIGNAL[1], (2000, 12)), return_std=True)
+    assert_allclose(std.mean(axis=0), scores.std(axis=0), rtol=0.12)
+    assert_allclose(std_of(model, csr_array(counts)), std_of(model, counts), rtol=1e-6)
+    # A row of zeros leaves each factor about one count, and an empty row leaves it open.
+    zeros, empty = std_of(model, [[0.0] * 12, [np.nan] * 12])
+    assert_allclose(zeros * model.components_.sum(axis=1), 1, rtol=0.5)
+    assert np.all((empty > 0.5) & (empty < 2))
+
+
 def test_an_outlier_is_worth_no_more_than_a_hole():
     wild, holed = X[:20].copy(), X[:20].copy()
     wild[:, 0], holed[:, 0] = 1e4, np.nan

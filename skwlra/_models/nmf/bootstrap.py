@@ -114,4 +114,6 @@ class Refitter:
         known, found = self.model.components, simulated.found[..., None]
         bias = np.sum((simulated.components - known) * found, axis=0) / len(found)
         components = np.maximum(resampled.components - bias, 0.0).astype(known.dtype)
+        # A value on its bound might have gone any way below it, so no correction lifts it.
+        components[resampled.components == 0] = 0
         return replace(resampled, components=components)

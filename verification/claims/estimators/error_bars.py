@@ -113,7 +113,7 @@ def _near_level(found: float) -> Finding:
 
 def _scores(name: str, context: Context) -> Finding:
     rng = context.rng(f"bars-scores-{name}")
-    return _near_level(score_coverage(MODELS[name], rng, context.count(8, 40)))
+    return _near_level(score_coverage(MODELS[name], rng, context.count(12, 40)))
 
 
 def _components(name: str, context: Context) -> Finding:
