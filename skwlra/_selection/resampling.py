@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Resampling:
 
     def repeat(
         self, refit: Callable[[np.random.Generator], tuple], count: int, threads: Threads
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Each item that `refit` returns, stacked over `count` calls."""
         results = []
         for result in threads.map(refit, child_generators(self.rng, count)):

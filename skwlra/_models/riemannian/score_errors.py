@@ -20,7 +20,7 @@ def _fitted_noise(model: RidgeModel, stream: Stream) -> float:
     Where the model has used up the entries, the noise may be all of the data's variance.
     """
     rank, has_offsets = len(model.ridge), model.row_ridge is not None
-    n_columns = np.count_nonzero(stream.masses[0])
+    n_columns = int(np.count_nonzero(stream.masses[0]))
     unknowns = stream.n_rows * (rank + has_offsets)
     unknowns += (n_columns - rank) * (rank + (stream.settings["center"] is not None))
     whole, left = _whole_variance(model, stream), stream.n_observed - unknowns - 2
