@@ -49,7 +49,7 @@ class ResidualsMixin(ABC):
         """Minus the weighted mean squared error of predicting each entry from the rest of its row.
 
         Leaving the entry out makes the score fair to every `lam` and rank, so that a plain
-        ``GridSearchCV`` can choose them. It involves no randomness, and is exact for squared errors.
+        ``GridSearchCV`` can choose them. It has no randomness, and is exact for squared errors.
         Under the Poisson and logistic losses it is minus the mean deviance. Under a robust
         loss, each error counts for at most three robust deviations of all the errors. A cell
         with a limit helps to predict, and is not scored.
