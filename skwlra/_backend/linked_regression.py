@@ -32,6 +32,9 @@ _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 class Family(Protocol):
     """See `Likelihood`."""
 
+    @property
+    def largest(self) -> float: ...
+
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]: ...
 
     def secants(self, values: Array, means: Array) -> Array: ...
@@ -133,6 +136,7 @@ class LinkedRegression(Regression):
 
     def _losses(self, tile: Tile, predictors: Array, cumulants: Array) -> Array:
         """Each row's. It overwrites the predictors."""
+        np.minimum(predictors, self.family.largest, out=predictors)
         predictors *= tile.values
         halves = tile.weighted(np.subtract(cumulants, predictors, out=predictors))
         return 2 * (halves @ self._columns[tile.values.dtype].ones).astype(np.float64)
@@ -157,7 +161,8 @@ class LinkedRegression(Regression):
             scores += steps
             cells = self._at(tile, scores)
             if len(rose := np.flatnonzero(cells.losses + scores**2 @ self.ridge > before + slack)):
-                scores[rose] -= steps[rose] * self._excess(tile.take(rose), steps[rose])[:, None]
+                failed = tile.take(rose), scores[rose] - steps[rose], steps[rose], before[rose]
+                scores[rose] = self._backtracked(*failed)
                 cells = self._at(tile, scores)
             slopes = cells.residuals @ columns.design - self.ridge * scores
             # The last curvature is good enough to tell what is left.
@@ -183,10 +188,17 @@ class LinkedRegression(Regression):
         systems[:, diagonal, diagonal] += self.ridge + noise
         return np.linalg.inv(systems)
 
-    def _excess(self, tile: Tile, steps: Array) -> Array:
-        """The share of each step beyond what is sure to gain."""
+    def _backtracked(self, tile: Tile, starts: Array, steps: Array, before: Array) -> Array:
+        """Halve each failed step until it gains, or is short enough to be sure to."""
         moves = np.maximum(tile.largest(tile.cells(steps, self.design)), _SAFE_MOVE)
-        return 1 - np.maximum(np.log1p(moves), _SAFE_MOVE) / moves
+        safe, shares = np.maximum(np.log1p(moves), _SAFE_MOVE) / moves, np.ones(len(steps))
+        scores, failed = starts + steps, safe < 1
+        while failed.any():
+            shares[failed] = np.maximum(shares / 2, safe)[failed]
+            scores = starts + shares[:, None] * steps
+            losses = self._losses(tile, *self._predicted(tile, scores)[:2])
+            failed = (losses + scores**2 @ self.ridge > before) & (shares > safe)
+        return scores
 
     def _precision(self, entries: Entries, slack: float) -> np.dtype:
         """Single, where rounding the rows' Σ y·η, of about y·log(y), is within their slack."""

@@ -24,6 +24,7 @@ class Likelihood(Loss):
     name: ClassVar[str]
     bounds: ClassVar[tuple[float, float]]  # of the values
     meaning: ClassVar[str]  # of those, for messages
+    largest: ClassVar[float] = np.inf  # a predictor beyond it counts as this one
 
     @abstractmethod
     def link(self, means: Array) -> Array:
@@ -46,7 +47,11 @@ class Likelihood(Loss):
         """The greatest y·η − A(η), which is zero at y = 0."""
 
     def deviances(self, values: Array, predictors: Array) -> Array:
-        halves = self.saturated(values) - values * predictors + self.moments(predictors)[0]
+        halves = (
+            self.saturated(values)
+            - values * np.minimum(predictors, self.largest)
+            + self.moments(predictors)[0]
+        )
         return 2 * np.maximum(halves, 0.0)
 
     def values(self, squares: Array) -> Array:

@@ -6,20 +6,18 @@ from scipy.special import xlogy
 from skwlra._optim.losses.likelihood import Likelihood
 from skwlra._utils.typing import Array
 
-# The predictor of the root of float32's largest number, so that no sum of rates overflows.
-_LARGEST = 44.0
-
 
 class Poisson(Likelihood):
     # Beyond that, float64 cannot count.
     name, bounds = "poisson", (0.0, 2.0**53)
     meaning = "counts, which are never negative nor above 2**53"
+    largest = 44.0  # its rate is the root of float32's largest number, so no sum overflows
 
     def link(self, means: Array) -> Array:
         return np.log(means)
 
     def means(self, predictors: Array) -> Array:
-        rates = np.clip(predictors, -_LARGEST, _LARGEST)
+        rates = np.clip(predictors, -self.largest, self.largest)
         return np.exp(rates, out=rates) if rates.ndim else np.exp(rates)
 
     def moments(self, predictors: Array) -> tuple[Array, Array, Array]:

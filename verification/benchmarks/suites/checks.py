@@ -70,7 +70,7 @@ def _stopped(model: RiemannianWLRA, problem: Problem, options: Options) -> Verdi
 
 def _perturbed(model: RiemannianWLRA, problem: Problem, rng: np.random.Generator) -> Verdict:
     components = model.components_.astype(np.float64)
-    direction = rng.standard_normal(components.shape[1])
+    direction = rng.standard_normal((components.shape[1],))
     direction -= components @ direction @ components
     components[0] += _ANGLE * direction / np.linalg.norm(direction)
     return examine(_with_components(model, components, problem), problem.X, problem.W)
