@@ -321,8 +321,8 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         check_n_jobs(model.n_jobs)
         if any(mask is not None for mask in limits.values()) and model._learner() is None:
             raise ValueError(
-                f"below and above need a likelihood, and {type(model).__name__} has none. Pass "
-                "estimator=None or a BayesianWLRA."
+                f"below and above need a likelihood and a posterior, and {type(model).__name__} "
+                "has no posterior. Pass estimator=None or a BayesianWLRA."
             )
         if check_flag("sample_posterior", self.sample_posterior):
             refuse_lazy(X, "X", "with sample_posterior=True")

@@ -1,8 +1,9 @@
 """Non-negative factors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -13,15 +14,18 @@ from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
-from skwlra._base.warnings import warn_unless_converged
+from skwlra._base.warnings import usual_limits, warn_unless_converged
 from skwlra._data.entries import Entries
+from skwlra._data.input.known import read_known_components
 from skwlra._data.source import Source
 from skwlra._models.nmf.bootstrap import Refitter
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
+from skwlra._models.nmf.known import knowledge_of
 from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.score_errors import contribution_errors
 from skwlra._models.riemannian.robust import winsorize_outliers
+from skwlra._optim.losses.censored import Censored
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
 from skwlra._prediction.pattern import column_counts, stored_pattern
@@ -37,7 +41,17 @@ from skwlra._utils.checks import (
 )
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
-from skwlra._utils.typing import Seed
+from skwlra._utils.typing import Array, Seed
+
+_OF_ROWS = {"weights": True, "below": True}
+
+
+def _check_limits(below: Any, loss: str) -> None:
+    if below is not None and loss != "squared":
+        raise ValueError(
+            f'below needs loss="squared" in WeightedNMF, got {loss!r}. For limits and outliers '
+            'together, use BayesianWLRA(loss="student").'
+        )
 
 
 class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
@@ -49,7 +63,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         Σ_ij (w_ij / w̄)·(a_ij − g_i·f_j)² + lam·(‖G‖² + ‖F‖²)
 
     Entries of A may be negative, as noisy measurements are. The factors need not be unique: quite
-    different ones may fit equally well.
+    different ones may fit equally well. `fit` also takes what is known of the profiles, and values
+    that are below a detection limit.
 
     With ``loss="poisson"``, A holds counts and g_i·f_j is their rate μ. The square becomes the
     deviance 2·(a·log(a/μ) − a + μ), which is twice the Kullback-Leibler divergence of topic models.
@@ -91,9 +106,11 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         The profiles, in the data's units: what each factor adds to each column, on average over
-        the training rows. They are ordered by decreasing sum.
+        the training rows. They are ordered by decreasing sum. Any `known_components` keep their
+        places and their units.
     embedding_ : ndarray of shape (n_samples, n_components)
-        The training rows' contributions. Over the rows with entries, a used factor's average one.
+        The training rows' contributions. Over the rows with entries, a used factor's average one,
+        unless `known_components` set its unit.
     n_components_ : int
         The number of factors.
     explained_variance_ : ndarray of shape (n_components,)
@@ -104,15 +121,18 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         penalty on the fitted factors would equal that of the gaps. A fit at that number differs.
     chi2_ : float
         Σ w·r² over the training entries, in the user's weights: the Q of receptor modelling.
+        A cell below a limit adds the w·r² that is expected of its unseen value.
     reduced_chi2_ : float
         `chi2_` over its expected value, which is the number of entries less
-        `n_components` for each row and column that has any, and at least 1. It is near one if the
+        `n_components` for each row and column that has any, and at least 1. Each fixed value of
+        `known_components` adds one. It is near one if the
         weights are 1/σ² and the model fits.
     column_reduced_chi2_ : ndarray of shape (n_features,)
         The same for each column, whose share of the expected value is its share of the entries.
     start_chi2_ : ndarray of shape (n_starts,)
         The χ² at which each start was compared, in ascending order. Starts see the data with any
-        extreme weights capped, and under a robust loss with its wild values winsorised.
+        extreme weights capped, and under a robust loss with its wild values winsorised. A cell
+        below a limit adds its term of the objective.
     objective_ : float
         The objective with its penalty, over the number of observed entries.
     n_iter_ : int
@@ -146,6 +166,10 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     >>> round(model.reduced_chi2_)
     1
     """
+
+    __metadata_request__fit: ClassVar = _OF_ROWS | {"known_components": True}
+    __metadata_request__transform: ClassVar = _OF_ROWS
+    __metadata_request__score: ClassVar = _OF_ROWS
 
     _reads_zeros_like = "NMF"
 
@@ -186,7 +210,15 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             tol=check_number("tol", self.tol, zero=True),
         )
 
-    def fit(self, X: Any, y: Any = None, *, weights: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        below: Any = None,
+        known_components: Any = None,
+    ) -> Self:
         """Fit the model to the observed entries.
 
         Parameters
@@ -198,6 +230,14 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             Ignored.
         weights : {array-like, sparse matrix}, default=None
             As for `RiemannianWLRA.fit`. For a table of uncertainties, pass ``uncertainties**-2``.
+        below : {array-like, sparse matrix} of bool, default=None
+            A mask, shaped as weights may be. Where it is true, X holds a detection limit, and the
+            measurement is only known to lie below it. That cell's weight is that of a measurement
+            at the limit. It needs ``loss="squared"``.
+        known_components : array-like of shape (n_components, n_features), default=None
+            What is known of the profiles: a number is fixed, and NaN is free. `components_` has
+            those numbers in those places, rounded only if X is float32. A profile with a positive
+            one is in that number's unit, and so its contributions need not average one.
 
         Returns
         -------
@@ -205,21 +245,52 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
         settings, rng = self._settings(), make_generator(self.random_state)
+        _check_limits(below, settings.loss)
         with (
             ProgressBar(check_verbose(self.verbose)) as bar,
-            training_data(self, X, y, weights, settings.rank) as source,
+            training_data(self, X, y, weights, settings.rank, below=below) as source,
         ):
+            if known_components is not None:
+                shape = settings.rank, source.shape[1]
+                known_components = read_known_components(known_components, X, shape, source.dtype)
             warn_if_unconnected(source)
             clean = source
             if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
-            result = fit(source, clean, settings, rng, bar)
-        self._set_fit(X, result, settings)
+            result = fit(source, clean, settings, knowledge_of(known_components), rng, bar)
+            limits = usual_limits(source)
+        self._set_fit(X, result, settings, limits)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
         warn_unless_converged(self, result.descent.monitor, remedy)
         return self
 
-    def _set_fit(self, X: Any, result: NMFFit, settings: NMFSettings) -> None:
+    def reconstruct(self, X: Any, *, weights: Any = None, below: Any = None) -> Array:
+        """Predict every cell of any rows, such as new ones, from their observed entries.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows, with missing entries as for `fit`. A Dask array gives a lazy result.
+        weights, below : {array-like, sparse matrix}, default=None
+            Those of X, as for `transform`.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples, n_features)
+            ``inverse_transform(transform(X))``. It has no noise, and so may exceed a limit.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skwlra import WeightedNMF
+        >>> model = WeightedNMF(1, lam=0).fit(np.outer([1.0, 2, 3, 4], [1, 2, 3]))
+        >>> model.reconstruct([[8, 10, np.nan]], below=[[True, False, False]]).round(2)
+        array([[ 5., 10., 15.]])
+        """
+        with self._new_rows(X, weights, below=below) as (source, weight_unit):
+            return source.stack_parts(source.shape[1], self._row_model.reconstruct, weight_unit)
+
+    def _set_fit(self, X: Any, result: NMFFit, settings: NMFSettings, limits: Array | None) -> None:
         model, measured, descent = result.model, result.measured, result.descent
         source, history = descent.problem.source, descent.monitor.history()
         objectives = (
@@ -240,6 +311,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 "noise": result.noise,
                 "lam": descent.problem.lam,
                 "gap_prior": model.prior and model.prior._asdict(),
+                "limits": limits,
+                **descent.problem.known.state(model.averages),
             },
             chi2_=float(result.column_chi2.sum()),
             reduced_chi2_=float(result.column_chi2.sum() / result.expected_chi2),
@@ -255,7 +328,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     ) -> Bootstrap:
         settings = self._settings()
         known = self._state["lam"], self._state["noise"], settings.max_iter, settings.tol
-        return Refitter(source, self._row_model, weight_unit, *known).bootstrap(plan)
+        fixed = knowledge_of(self._state.get("known"))
+        return Refitter(source, self._row_model, weight_unit, *known, fixed).bootstrap(plan)
 
     def _score_errors(self) -> ScoreErrors:
         state, model, n_rows = self._state, self._row_model, self.n_samples_seen_
@@ -270,7 +344,25 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         state, (name, scale) = self._state, self._state["loss"]
         stored = state["unit"], state["ridge"], state["weight_factors"]
         prior = state["gap_prior"] and GapPrior(**state["gap_prior"])
-        return NonnegativeModel.of(self.components_, *stored, nmf_losses()[name](scale), prior)
+        loss = Censored(state["noise"] ** 0.5) if name == "squared" else nmf_losses()[name](scale)
+        return NonnegativeModel.of(self.components_, *stored, loss, prior, self._averages)
+
+    @property
+    def _averages(self) -> Array:
+        """Of each factor's contributions. They are one, unless fixed values set its unit."""
+        return self._state.get("averages", np.ones(len(self.components_)))
+
+    def _column_factors(self) -> Array:
+        return self.components_.T * self._averages
+
+    @contextmanager
+    def _new_rows(
+        self, X: Any, weights: Any, dtype: Any = None, /, *, below: Any = None, **others: Any
+    ) -> Iterator[tuple[Source, Any]]:
+        self._refuse(others)
+        with self._opened(X, weights, dtype, below=below) as source:
+            _check_limits(below, self._state["loss"][0])
+            yield source, self._weight_unit(source)
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         return partial(self._row_model.errors_of, self._state["noise"])

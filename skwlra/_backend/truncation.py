@@ -1,13 +1,20 @@
-"""Gaussian draws that respect bounds."""
+"""Gaussians that are cut off at bounds."""
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import erfcx, ndtr
 from scipy.stats import truncnorm
 
 from skwlra._utils.typing import Array
 
 # In standard deviations. Beyond these, a probability rounds to one, and a draw to its bound.
 _WIDEST_DRAW, _FARTHEST_BOUND = 8.0, 1e6
+# Beyond this many deviations, differences of the hazard's terms are all rounding.
+FARTHEST = 1e3
+
+
+def hazard(z: Array) -> Array:
+    """φ(z) / Φ(z)."""
+    return np.sqrt(2 / np.pi) / erfcx(-np.minimum(z, 30.0) / np.sqrt(2))
 
 
 def truncated(draws: Array, means: Array, stds: Array, lows: Array, highs: Array) -> Array:

@@ -66,6 +66,7 @@ class BootstrapMixin(ABC):
             number of rows over which the noise stays alike, and at most a quarter of all.
         **arguments
             For `BayesianWLRA`, the `below`, `above`, `row_features` and `column_features` of `fit`.
+            For `WeightedNMF`, its `below`. Any `known_components` stay fixed without being passed.
 
         Returns
         -------

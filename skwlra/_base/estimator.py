@@ -246,7 +246,8 @@ class LowRankModel(
         return_std : bool, default=False
             Also return each score's standard error. `ImplicitWLRA` has none.
         **arguments
-            For `BayesianWLRA`, the `below`, `above` and `row_features` of these rows.
+            For `BayesianWLRA`, the `below`, `above` and `row_features` of these rows. For
+            `WeightedNMF`, their `below`.
 
         Returns
         -------

@@ -30,6 +30,11 @@ class RankingMixin:
         offsets = [self.mean_, np.ones_like(self.mean_)]
         return Scorer(np.column_stack([(self.components_ * self.scale_).T, *offsets]))
 
+    def _column_factors(self: Any) -> Array:
+        """A row for each column, whose cosines say how alike two columns are."""
+        sizes = getattr(self, "singular_values_", np.ones(len(self.components_)))
+        return self.components_.T * np.sqrt(sizes / (sizes.max() or 1.0))
+
     def _row_vectors(self: Any, scores: Array, offsets: Array) -> Array:
         return np.column_stack([scores, np.ones_like(offsets), offsets])
 
@@ -163,8 +168,7 @@ class RankingMixin:
             check_integer("n", n),
             read_positions(columns, "columns", self.n_features_in_),
         )
-        sizes = getattr(self, "singular_values_", np.ones(len(self.components_)))
-        factors = self.components_.T * np.sqrt(sizes / (sizes.max() or 1.0))
+        factors = self._column_factors()
         lengths, own = np.linalg.norm(factors, axis=1), positions.ravel()
         is_loaded = lengths > np.finfo(factors.dtype).eps * lengths.max()
         loaded, asked = np.flatnonzero(is_loaded), is_loaded[own]

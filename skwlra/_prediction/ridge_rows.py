@@ -115,8 +115,9 @@ class RidgeModel:
         units = self.scale.astype(np.float64) * self.unit
 
         def errors(entries: Entries) -> Errors:
-            found, columns = regression.left_out(Block.of(entries)), entries.indices
-            weights = entries.new_weights() * regression.scaling[columns, WEIGHT]
+            found, exact = regression.left_out(Block.of(entries)), entries.exact()
+            columns = exact.indices
+            weights = exact.new_weights() * regression.scaling[columns, WEIGHT]
             deviations = np.sqrt(noise * (1 + found.spreads) / weights)
             return Errors(found.errors * units[columns], deviations * units[columns])
 

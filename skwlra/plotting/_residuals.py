@@ -1,5 +1,6 @@
 """The rows and the cells that a model fits worst."""
 
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def plot_residuals(
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         Training rows or new ones. A frame's labels name the bars, and otherwise positions do.
     weights, below, above : {array-like, sparse matrix}, default=None
-        As for the model's `residuals`. Only `BayesianWLRA` takes the last two.
+        As for the model's `residuals`. `BayesianWLRA` takes both masks, and `WeightedNMF` `below`.
     n : int, default=15
         How many of each to show, at most 100.
     ax : array-like of two matplotlib.axes.Axes, default=None
@@ -76,7 +77,7 @@ def plot_residuals(
     n = min(check_integer("n", n), _MOST_SHOWN)
     axes = None if ax is None else check_panels(ax, 2)
     limits = {name: mask for name, mask in (("below", below), ("above", above)) if mask is not None}
-    if limits and model._learner() is None:
+    if limits and "below" not in signature(model.fit).parameters:
         raise ValueError(f"{type(model).__name__} takes neither below nor above.")
     if not isinstance(model, ResidualsMixin):
         raise TypeError(f"{type(model).__name__} ranks columns, and has no residuals.")

@@ -72,7 +72,7 @@ def plot_profiles(
         As for `plot_components`. Named features, or up to 60 without `x`, get bars. Others get
         a curve.
     shares : bool, default=None
-        Divide each column by the sum of all factors' values in it, so that traces show beside
+        Draw each factor's share of each column's fitted mean, so that traces show beside
         major species. None does so for bars, and leaves curves in the data's unit.
     level : float, default=0.9
         The share of the resamples that an interval holds.
@@ -103,9 +103,11 @@ def plot_profiles(
     curves = [model.components_.astype(np.float64), *interval_ends(model, bootstrap, level)]
     bars = len(places) <= _MOST_BARS and (names is not None or x is None)
     relative = bars if shares is None else check_flag("shares", shares)
-    totals, order = curves[0].sum(axis=0), np.argsort(places, kind="stable")
+    order = np.argsort(places, kind="stable")
     if relative:
-        curves = [100 * curve / np.where(totals > 0, totals, np.inf) for curve in curves]
+        parts = [curve * model._averages[:, None] for curve in curves]
+        totals = parts[0].sum(axis=0)
+        curves = [100 * part / np.where(totals > 0, totals, np.inf) for part in parts]
 
     panels = _panels(ax, model.n_components_)
     for factor, panel in enumerate(panels):
@@ -134,7 +136,13 @@ def _draw_profile(
 
 
 def plot_contributions(
-    model: WeightedNMF, X: Any, *, weights: Any = None, x: ArrayLike | None = None, ax: Any = None
+    model: WeightedNMF,
+    X: Any,
+    *,
+    weights: Any = None,
+    below: Any = None,
+    x: ArrayLike | None = None,
+    ax: Any = None,
 ) -> Array:
     """Plot each factor's contributions to the rows of X, such as samples over time.
 
@@ -144,7 +152,7 @@ def plot_contributions(
         A fitted model.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         Training rows or new ones.
-    weights : {array-like, sparse matrix}, default=None
+    weights, below : {array-like, sparse matrix}, default=None
         As for `transform`.
     x : array-like of shape (n_samples,), default=None
         Each row's date, number or name. None takes a pandas frame's index, or numbers the rows.
@@ -171,7 +179,7 @@ def plot_contributions(
     >>> plt.close(ax[0].figure)
     """
     _check(model)
-    with model._new_rows(X, weights) as (source, weight_unit):
+    with model._new_rows(X, weights, below=below) as (source, weight_unit):
         contributions = np.array(model._row_model.transform(source, weight_unit), dtype=np.float64)
         contributions[np.diff(source.entries.indptr) == 0] = np.nan
     index = X.index if x is None and hasattr(X, "iloc") else x

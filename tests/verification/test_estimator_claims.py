@@ -27,6 +27,8 @@ from skwlra._models.bayes.score_errors import score_errors
 from skwlra._models.bayes.side.features import Features
 from skwlra._models.bayes.summary import posterior_of
 from skwlra._models.implicit.confidence import Confidence
+from skwlra._models.nmf.known import knowledge_of
+from skwlra._models.nmf.limit_scale import has_marks
 from skwlra._models.riemannian import adaptive
 from skwlra._models.riemannian.batches import EqualBatches, GrowingBatches
 from skwlra._optim.linked import LinkedOffsets
@@ -313,6 +315,11 @@ FAULTS = {
         Plant(solve_nonnegative, lambda f, g, b, r, z, **_: f(g, b, r + 0.01, z, inexact=True)),
         "nmf-kkt nmf-rows",
     ),
+    "known profiles are bent": (
+        Plant(knowledge_of, lambda f, values: f(None if values is None else values**1.5)),
+        "nmf-known-others nmf-known-chi2",
+    ),
+    "limits count as values": (Plant(has_marks, lambda f, source: False), "nmf-limits"),
     "scores' errors are a third too small": (
         Plant(ScoreErrors._white_errors, times(2 / 3)),
         "bars-scores-riemannian bars-scores-nmf",

@@ -9,8 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from skwlra._data.source import Source
 from skwlra._data.standardization import standardize
 from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
+from skwlra._models.nmf.known import Knowledge
 from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.model import NonnegativeModel
+from skwlra._models.nmf.relabelling import relabelled
 from skwlra._models.nmf.starts import START_TOL, random_start
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.progress_bar import ProgressBar
@@ -36,7 +38,7 @@ def _own_parts(directions: Array) -> Array:
     return duals / np.where(lengths > 0, lengths, 1.0)
 
 
-def _pairs(base: Array, found: Array) -> tuple[Array, Array]:
+def _pairs(base: Array, found: Array, allowed: Array | bool = True) -> tuple[Array, Array]:
     """The found factor for each of the base's, and the lesser of two correlations between them.
 
     The pieces of a source that was split all rise and fall together, which only the partial
@@ -44,7 +46,7 @@ def _pairs(base: Array, found: Array) -> tuple[Array, Array]:
     """
     base, found = _directions(base), _directions(found.astype(np.float64))
     plain = base.T @ found
-    pairs = linear_sum_assignment(plain, maximize=True)
+    pairs = linear_sum_assignment(np.where(allowed, plain, -np.inf), maximize=True)
     return pairs[1], np.minimum(plain, _own_parts(base).T @ _own_parts(found))[pairs]
 
 
@@ -59,6 +61,7 @@ class Refitter:
     noise: float
     max_iter: int
     tol: float
+    known: Knowledge
 
     @cached_property
     def _rows(self) -> Source:
@@ -75,24 +78,27 @@ class Refitter:
 
     def _from_model(self, source: Source) -> Descent:
         model, lam = self.model, self.lam
-        scaling, row = model.scaling(self.weight_unit), model.directions @ model.lengths
+        scaling, row = model.scaling(self.weight_unit), model.directions @ model.typical_scores
         typical = TypicalRow(row, np.ones_like(row)) if model.loss.is_robust else None
-        problem = Factorization(source, scaling, lam, model.loss, model.prior, typical)
+        problem = Factorization(source, scaling, lam, model.loss, model.prior, typical, self.known)
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
 
     def _matched(self, descent: Descent, base: Array) -> tuple[Array, Array]:
         at = descent.finish(self.max_iter, max(self.tol, _TOL), _SILENT).at
         assert at.guesses is not None
-        (order, correlations), means = _pairs(base, at.guesses), base.mean(axis=0)
+        order, correlations = _pairs(base, at.guesses, self.known.may_swap())
+        means = base.mean(axis=0)
         scales = at.guesses.mean(axis=0)[order] / np.where(means > 0, means, 1.0)
-        return (at.profiles[:, order] * scales).T * self.model.unit, correlations
+        components = (at.profiles[:, order] * scales).T * self.model.unit
+        return self.known.in_own_units(components)[0], correlations
 
     def _resampled(self, plan: Resampling, rng: np.random.Generator) -> tuple[Array, Array]:
         n_rows, rank = self._contributions.shape
         rows, stopping = plan.rows(n_rows, rng), (self.max_iter, self.tol)
         near = self._from_model(self._rows.resampled(rows))
         fresh = random_start(near.problem, self._sizes, rank, rows[0], stopping, rng, _SILENT)
+        fresh = relabelled(fresh, self.max_iter, _SILENT)
         # A fresh start that is as good shows how far the data leaves the factors open.
         best = fresh if fresh.at.value <= near.at.value * (1 + 2 * START_TOL) else near
         return self._matched(best, self._contributions[rows])

@@ -25,6 +25,8 @@ def _capped(block: Block, scaling: Array, typical: Array) -> tuple[Entries, Arra
     """The entries, their values and weights, and a row of weights for each of `_CAPS`."""
     entries = block.own_entries
     values, weights = standardized(entries, scaling)
+    if entries.sides is not None:  # before any fit, all values from zero to a limit are as likely
+        values = np.where(entries.sides < 0, values / 2, values)
     return entries, values, weights, np.minimum(weights, np.outer(_CAPS, typical[entries.indices]))
 
 

@@ -13,6 +13,7 @@ from skwlra._backend.nonnegative import NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import moments_of
+from skwlra._models.nmf.known import NOTHING, Knowledge
 from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.noise import Noise
 from skwlra._optim.losses import Loss
@@ -95,6 +96,7 @@ class Factorization:
     loss: Loss
     prior: GapPrior | None = None
     typical: TypicalRow | None = None
+    known: Knowledge = NOTHING
 
     @property
     def noise(self) -> Noise:
@@ -123,6 +125,7 @@ class Factorization:
         self, profiles: Array, guesses: Array | None = None, *, inexact: bool = False
     ) -> Alternation:
         source, ridge = self.source, np.full(profiles.shape[1], self.lam)
+        profiles = self.known.imposed(profiles)
         call = _pass if source.is_local else _sums, self.regression(profiles), guesses, inexact
         guesses, sums = (
             source.stack_and_sum(len(ridge), *call)
@@ -130,7 +133,7 @@ class Factorization:
             else (None, source.sum(*call))
         )
         value, grams, sides, squares = sums
-        following = self.noise.following(profiles, grams, sides, ridge)
+        following = self.known.following(self.noise, profiles, grams, sides, ridge)
         if self.lam > 0:  # alternation is slow to find this
             following = balanced(following, squares)
         value = max(float(value), 0.0) + self.lam * float(np.sum(profiles**2))

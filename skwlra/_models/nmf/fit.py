@@ -11,8 +11,11 @@ from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization, TypicalRow
+from skwlra._models.nmf.known import Knowledge
+from skwlra._models.nmf.limit_scale import has_marks, with_first_scale, with_settled_scale
 from skwlra._models.nmf.losses import nmf_losses, noise_of
 from skwlra._models.nmf.model import NonnegativeModel, last_pass
+from skwlra._models.nmf.relabelling import relabelled
 from skwlra._models.nmf.starts import (
     random_profiles,
     random_start,
@@ -85,7 +88,7 @@ def _equivalent_lam(descent: Descent) -> float:
 
 
 def _model(problem: Factorization, profiles: Array, measured: Measured) -> NonnegativeModel:
-    """With contributions that average one, and the factor of the largest sum first."""
+    """Contributions average one and the largest factor is first, but for what is known."""
     lengths, source = np.sum(profiles**2, axis=0), problem.source
     ridge = problem.lam / np.where(lengths > 0, lengths, 1.0)
     # A column's only entry does not show how it varies with its row.
@@ -97,12 +100,15 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
     )
     totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0][0]
     components = model.components * (totals / source.filled_shape[0])[:, None]
+    known, seen = problem.known, measured.counts > 0
     if problem.prior is not None:
-        seen = measured.counts > 0
-        components[:, ~seen] = components[:, seen].mean(axis=1, keepdims=True)
-    order = np.argsort(-components.sum(axis=1), kind="stable")
-    components = np.ascontiguousarray(components[order], dtype=source.dtype)
-    return NonnegativeModel.of(components, unit, ridge[order], *others)
+        usual = components[:, seen].mean(axis=1, keepdims=True)
+        components = np.where(~seen & known.is_free(), usual, components)
+    order = known.order(components)
+    known.warn_if_undetected(components[order], seen)
+    components, averages = known.in_own_units(components[order])
+    components = np.ascontiguousarray(components, dtype=source.dtype)
+    return NonnegativeModel.of(components, unit, ridge[order], *others, averages)
 
 
 def _best_start(
@@ -138,7 +144,7 @@ def _best_start(
         if best is None or descent.at.value < best.at.value:
             best = descent
     assert best is not None
-    return best, losses
+    return relabelled(best, settings.max_iter, bar), losses
 
 
 def _descend_robustly(
@@ -152,19 +158,28 @@ def _descend_robustly(
 
 
 def fit(
-    source: Source, clean: Source, settings: NMFSettings, rng: np.random.Generator, bar: ProgressBar
+    source: Source,
+    clean: Source,
+    settings: NMFSettings,
+    known: Knowledge,
+    rng: np.random.Generator,
+    bar: ProgressBar,
 ) -> NMFFit:
     """Under a robust loss, all but the last descent see `clean`, which lacks the wild values."""
     rank, stopping = settings.rank, (settings.max_iter, settings.tol)
     loss = nmf_losses()[settings.loss]
     measured = standardize(clean, None, None)
     kind = noise_of(loss()).for_data(clean, measured)
+    known.check_units(measured.unit, source.dtype)
     lam_unit = measured.unit ** (kind.degree - 1)
     ratio = weight_ratio(clean, source)
     lam = min((settings.lam or 0.0) / ratio / lam_unit, LARGEST_LAM)
     equal = measured.equal_weights and clean.size == np.prod(source.shape)
     sources = stages(clean.coarse() if equal else clean)
-    problem = Factorization(next(sources), measured.scaling, lam, kind.plain)
+    problem = Factorization(next(sources), measured.scaling, lam, kind.plain, known=known)
+    unknowns = rank * sum(source.filled_shape) - known.count(source.column_counts > 0)
+    if is_censored := has_marks(source):
+        problem = with_first_scale(problem, measured.sizes, rank, unknowns, stopping[0], rng, bar)
 
     best, losses = _best_start(problem, measured, settings, rng, bar)
     bar.begin("fitting", settings.max_iter)
@@ -172,13 +187,17 @@ def fit(
     for steeper in sources:
         problem = replace(problem, source=steeper)
         best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
+    if is_censored:
+        best = with_settled_scale(best, unknowns, settings.tol, lambda d: d.finish(*stopping, bar))
+        problem = best.problem
     chosen_lam = settings.lam
     if chosen_lam is None:
         chosen_lam = _equivalent_lam(best) * lam_unit * ratio
     if settings.lam is None and problem.prior is None:
         problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
-    unknowns = rank * sum(source.filled_shape)
-    if not loss.is_robust:
+    if is_censored:
+        noise = problem.loss.scale**2
+    elif not loss.is_robust:
         noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
         noise = max(noise, float(np.finfo(source.dtype).eps))
     else:
@@ -188,7 +207,7 @@ def fit(
         prior = problem.prior and problem.prior._replace(weights=problem.prior.weights * ratio)
         typical = TypicalRow.of(clean, measured.scaling)
         problem = Factorization(
-            source, measured.scaling, lam * ratio, loss(noise**0.5), prior, typical
+            source, measured.scaling, lam * ratio, loss(noise**0.5), prior, typical, known
         )
         best = _descend_robustly(problem, best.at.profiles, stopping, bar)
 

@@ -1,8 +1,10 @@
 """The losses of non-negative factors, and the noise that goes with each."""
 
 from skwlra._models.nmf.counts import CountNoise
+from skwlra._models.nmf.limits import LimitNoise
 from skwlra._models.nmf.noise import Noise
 from skwlra._optim.losses import LOSSES, Loss, Squared
+from skwlra._optim.losses.censored import Censored
 from skwlra._optim.losses.divergence import Divergence
 
 
@@ -12,4 +14,6 @@ def nmf_losses() -> dict[str, type[Loss]]:
 
 
 def noise_of(loss: Loss) -> Noise:
+    if isinstance(loss, Censored):
+        return LimitNoise(loss)
     return CountNoise(loss) if isinstance(loss, Divergence) else Noise(Squared())

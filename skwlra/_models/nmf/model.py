@@ -26,6 +26,7 @@ class NonnegativeModel(RidgeModel):
     """Its `components` have any length, and its `ridge` is for profiles of length one."""
 
     prior: GapPrior | None
+    averages: Array | float = 1.0  # of the training rows' contributions
 
     @classmethod
     def of(
@@ -36,15 +37,23 @@ class NonnegativeModel(RidgeModel):
         weight_factors: Array,
         loss: Loss,
         prior: GapPrior | None,
+        averages: Array | float = 1.0,
     ) -> "NonnegativeModel":
         mean, scale = np.zeros_like(components[0]), np.ones_like(components[0])
-        return cls(components, mean, scale, unit, ridge, None, weight_factors, loss, prior)
+        return cls(
+            components, mean, scale, unit, ridge, None, weight_factors, loss, prior, averages
+        )
 
     @property
     def lengths(self) -> Array:
         """Of the profiles, in the solvers' units. An empty one counts as one."""
         lengths = np.linalg.norm(self.components.astype(np.float64) / self.unit, axis=1)
         return np.where(lengths > 0, lengths, 1.0)
+
+    @property
+    def typical_scores(self) -> Array:
+        """Those of the average training row, on the `directions`."""
+        return self.averages * self.lengths
 
     @property
     def directions(self) -> Array:
@@ -59,10 +68,10 @@ class NonnegativeModel(RidgeModel):
     def regression(
         self, weight_unit: float | Array, dtype: np.dtype, contributions: Array | float = 1.0
     ) -> Regression:
-        """`contributions` are those of a typical row."""
+        """`contributions` are those of a typical row, over the `averages`."""
         arguments = self.scaling(weight_unit), self.directions, self.ridge, dtype
         plain = with_prior(NonnegativeRegression.of(*arguments), self.prior)
-        return self.loss.applied_to(plain, contributions * self.lengths)
+        return self.loss.applied_to(plain, contributions * self.typical_scores)
 
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)
@@ -92,6 +101,6 @@ def last_pass(block: Block, model: NonnegativeModel, regression: Regression) -> 
     entries, scores = block.own_entries, regression.solve(block).astype(np.float64)
     values, weights = standardized(entries, regression.scaling)
     fitted = in_cells(entries, scores, regression.design)
-    losses = weights * noise_of(model.loss).losses(values, fitted)
+    losses = noise_of(model.loss).chi2_terms(entries, values, weights, fitted)
     contributions = model.in_data_units(scores)
     return contributions, _sums(contributions[block.lengths > 0]), entries.column_sums(losses)

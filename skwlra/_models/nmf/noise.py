@@ -41,7 +41,7 @@ def redrawn(entries: Entries, model: Any, weight_unit: Any, draw: Callable, seed
     return replace(entries, values=model.unit * draw(rng, fitted / model.unit, weights))
 
 
-def _normal(variance: float, rng: np.random.Generator, fitted: Array, weights: Array) -> Array:
+def normal(variance: float, rng: np.random.Generator, fitted: Array, weights: Array) -> Array:
     return rng.normal(fitted, np.sqrt(variance / weights))
 
 
@@ -73,6 +73,14 @@ class Noise:
 
     def hidden_losses(self, values: Array, predicted: Array) -> Array:
         return self.losses(values, predicted)
+
+    def chi2_terms(self, entries: Entries, values: Array, weights: Array, fitted: Array) -> Array:
+        """What each entry adds to χ²."""
+        return weights * self.losses(values, fitted)
+
+    def hidden_terms(self, entries: Entries, values: Array, weights: Array, fitted: Array) -> Array:
+        """What each hidden entry adds to the loss by which priors are compared."""
+        return weights * self.hidden_losses(values, fitted)
 
     def sizes(self, moments: Array) -> Array:
         """Of a loss that explains nothing, and of the terms from which a loss is subtracted."""
@@ -111,4 +119,4 @@ class Noise:
         self, source: Source, model: Any, weight_unit: Any, variance: float, seed: int
     ) -> Source:
         """The same cells, with new noise about the `model`'s fit to them."""
-        return source.transformed(redrawn, model, weight_unit, partial(_normal, variance), seed)
+        return source.transformed(redrawn, model, weight_unit, partial(normal, variance), seed)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.censored import CensoredRegression
 from skwlra._backend.gaussians import unpack
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra._backend.regression import Regression
@@ -15,6 +16,13 @@ from skwlra._utils.typing import Array
 
 class ContributionErrors(ScoreErrors):
     """The variances are those without the bounds, which are no smaller."""
+
+    def _working(
+        self, entries: Entries, regression: Regression, scores: Array
+    ) -> tuple[Array, Array]:
+        if isinstance(regression, CensoredRegression) and entries.sides is not None:
+            entries = regression.quadratic(entries, scores)
+        return super()._working(entries, regression, scores)
 
     def _allowed(self, moves: Array, grams: Array, scores: Array) -> Array:
         modes, size = scores + moves, scores.shape[1]
@@ -51,9 +59,10 @@ def contribution_errors(
     kind = ContributionErrors
     if not (model.loss.is_squared or model.loss.is_robust):
         # A count's precision is its weight over its rate, and the profiles add up to the mean rate.
-        kind, rates = CountErrors, model.directions @ model.lengths
+        kind, rates = CountErrors, model.directions @ model.typical_scores
         masses = masses / np.where(rates > 0, rates, np.inf)
-    # Contributions average one, so their root mean square is no less. It also bounds their
-    # deviation, which the empty rows of a fit would make seem smaller.
-    spreads = np.maximum(np.sqrt(variances) / model.unit, model.lengths)
-    return kind(model, noise, spreads, masses, model.lengths)
+    # The contributions' root mean square is no less than their average. That also bounds their
+    # deviation, which the empty rows of a fit would make seem smaller. An unused factor's is one.
+    usual = np.where(model.typical_scores > 0, model.typical_scores, 1.0)
+    spreads = np.maximum(np.sqrt(variances) / model.unit, usual)
+    return kind(model, noise, spreads, masses, usual)

@@ -37,10 +37,9 @@ def _hidden_losses(block: Block, regression: Any, scaling: Array, noise: Noise) 
     hidden = block.hidden
     assert hidden is not None
     values, weights = standardized(hidden, scaling)
-    losses = noise.hidden_losses(
-        values, in_cells(hidden, regression.solve(block), regression.design)
-    )
-    return (grouped(hidden.row_indices() + block.first_row, weights * losses),)
+    predicted = in_cells(hidden, regression.solve(block), regression.design)
+    losses = noise.hidden_terms(hidden, values, weights, predicted)
+    return (grouped(hidden.row_indices() + block.first_row, losses),)
 
 
 @dataclass
@@ -123,6 +122,7 @@ def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: Progres
         fitted.problem,
         source=source_of(cells.entries, source.threads).coarse(),
         scaling=scaling[chosen],
+        known=fitted.problem.known.take(chosen),
     )
 
     def refit(problem: Factorization, _: Array) -> Array:

@@ -9,6 +9,7 @@ from verification.claims.estimators import (
     coverage,
     error_bars,
     guarantee,
+    known_sources,
     leave_one_out,
     likelihoods,
     linked_posterior,
@@ -33,5 +34,6 @@ CLAIMS: list[Claim] = [
     *robust.CLAIMS,
     *likelihoods.CLAIMS,
     *nonnegative.CLAIMS,
+    *known_sources.CLAIMS,
     *recommending.CLAIMS,
 ]

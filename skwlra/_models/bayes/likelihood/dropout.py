@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtri, softmax
 
+from skwlra._backend.truncation import hazard
 from skwlra._data.entries import Entries
-from skwlra._models.bayes.likelihood.limits import Limited, hazard
+from skwlra._models.bayes.likelihood.limits import Limited
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
 

@@ -8,18 +8,12 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
+from scipy.special import log_ndtr
 
+from skwlra._backend.truncation import FARTHEST, hazard
 from skwlra._utils.typing import Array
 
-# Beyond this many deviations, differences of the hazard's terms are all rounding.
-_FARTHEST = 1e3
 _LEAST_SHARE = 1e-12
-
-
-def hazard(z: Array) -> Array:
-    """φ(z) / Φ(z)."""
-    return np.sqrt(2 / np.pi) / erfcx(-np.minimum(z, 30.0) / np.sqrt(2))
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,7 @@ class Limited:
     @cached_property
     def _gaps(self) -> Array:
         """The mean distance beyond the limit, in widths."""
-        far = self._z < -_FARTHEST
+        far = self._z < -FARTHEST
         return np.where(far, -1 / np.minimum(self._z, -1.0), self._hazards + self._z)
 
     @cached_property
