@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils._set_output import _wrap_data_with_container
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skwlra._base.migration import StoredMixin
-from skwlra._base.reading import check_absent, feature_attributes
+from skwlra._base.reading import as_output, check_absent, feature_attributes
 from skwlra._base.state import COMMON_STATE
 from skwlra._base.warnings import warn_if_limits_are_unmarked, warn_of_missing_weights
 from skwlra._data.input import check_column_order, column_labels
@@ -276,7 +275,7 @@ class LowRankModel(
                 return scores
             std = self._whitened(source.stack_parts(scores.shape[1], errors_of, weight_unit))
         # `set_output` reaches only the first item of a tuple.
-        return scores, _wrap_data_with_container("transform", std, X, self)
+        return scores, as_output(std, X, self)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Turn scores into complete rows, in the units of the data.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from skwlra._base.warnings import warn_if_y_holds_weights, warn_if_zeros_have_no_weight
@@ -26,6 +26,25 @@ def feature_attributes(X: Any) -> dict[str, Any]:
 
 class _Blank(BaseEstimator):
     """Takes what scikit-learn would write on an estimator before its fit has succeeded."""
+
+
+class _Output(TransformerMixin):
+    """Returns what it is given, so that scikit-learn's public wrapper can label it."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._sklearn_output_config = getattr(model, "_sklearn_output_config", {})
+
+    def get_feature_names_out(self) -> Any:
+        return self._model.get_feature_names_out()
+
+    def transform(self, X: Any, result: Any) -> Any:
+        return result
+
+
+def as_output(result: Any, X: Any, model: Any) -> Any:
+    """In the form that `set_output` gives to what the model's `transform` returns for X."""
+    return _Output(model).transform(X, result)
 
 
 def check_absent(
