@@ -77,6 +77,8 @@ def covering(cases):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--thorough"):
+        # The longest test goes first, so that no process waits for it at the end.
+        items.sort(key=lambda item: item.name != "test_the_default_run_passes")
         return
     grids = defaultdict(list)
     for item in items:

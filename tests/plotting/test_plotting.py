@@ -61,7 +61,8 @@ def grid(parameters, **options):
 
 
 def call(plot, model, **options):
-    return plot(model, X, **options) if plot in PANELS else plot(model, **options)
+    takes_rows = plot in PANELS or plot.__name__ == "plot_scores"
+    return plot(model, X, **options) if takes_rows else plot(model, **options)
 
 
 def lines(ax):
