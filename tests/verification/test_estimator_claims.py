@@ -352,10 +352,8 @@ def holding(claims):
 
 
 @pytest.mark.parametrize("name", cases(FAULTS, set(FAULTS) - QUICK))
-def test_claims_fail(name, request):
+def test_claims_fail(name):
     plant, claims = FAULTS[name]
-    if "nmf-kkt" in claims:  # its fits then make thousands of passes
-        request.getfixturevalue("on_kernels")
     with planted(plant):
         assert holding(claims) == []
 
