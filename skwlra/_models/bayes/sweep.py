@@ -24,6 +24,9 @@ from skwlra._utils.typing import Array
 
 # The least noise variance, relative to the data's. Sums of moments cannot resolve much less.
 _LEAST_VARIANCE = 1e-11
+# Of a column's noise variance, that a correction for limits leaves it in one sweep. It only bounds
+# the step, and is far below the share of one that a settled column has.
+_LEAST_SHARE = 0.1
 # Minus the log prior of one more component. Its prior's parameters are fitted, and would
 # otherwise let a component live on what chance offers them.
 COMPONENT_COST = 5.0
@@ -198,7 +201,9 @@ def sweep(data: Data, state: State) -> State:
     constant = data.log_constant
     if likelihood is not None:
         tally = LikelihoodSums(*sums[7:])
-        squares = np.maximum(squares + tally.squares / state.noise.precisions, 0.0)
+        # The correction is for the columns before their step, and may overshoot while they move.
+        least = _LEAST_SHARE * np.minimum(squares, counts / state.noise.precisions)
+        squares = np.maximum(squares + tally.squares / state.noise.precisions, least)
         constant += likelihood.log_prior(tally)
         constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
     squares += _LEAST_VARIANCE * counts

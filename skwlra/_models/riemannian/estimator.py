@@ -39,6 +39,7 @@ from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._selection.resampling import Bootstrap, Resampling
+from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
@@ -251,8 +252,10 @@ def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
     if result.problem.is_pca and result.lam == 0:
         squares = (result.factors.singular_values.astype(np.float64) / measured.unit) ** 2
         explained = squares @ model.components**2 / source.shape[0]
+    # A lam that hardly shrinks a typical row protects no other, however many entries that has.
+    strict = objective.lam < SETTLED * objective.density
     return {
-        "familiar": vars(FamiliarRows.of(source, measured.weight_factors)),
+        "familiar": vars(FamiliarRows.of(source, measured.weight_factors, strict=strict)),
         "counts": measured.counts,
         "noises": column_noises(model, source, variances, explained),
     }

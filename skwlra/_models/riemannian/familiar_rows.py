@@ -63,7 +63,8 @@ class FamiliarRows:
     least_evenness: float  # of a training row's weights
 
     @classmethod
-    def of(cls, source: Source, column_weights: Array) -> "FamiliarRows":
+    def of(cls, source: Source, column_weights: Array, *, strict: bool) -> "FamiliarRows":
+        """If `strict`, only the very patterns that were seen are familiar."""
         count, patterns = source.shape[1], np.empty(0, np.uint64)
         if source.size < source.shape[0] * count:
             rows = np.cumsum(source.sum(_rows_by_count)[0][1:])
@@ -72,7 +73,7 @@ class FamiliarRows:
             patterns, repeats = np.unique(keys, return_counts=True)
             # The share of rows with a pattern of their own is the chance that the next row brings
             # a new one (Good, 1953). Where that is rare too, a new pattern is foreign at any count.
-            if np.sum(repeats == 1) <= _RARE * rows[-1]:
+            if strict or np.sum(repeats == 1) <= _RARE * rows[-1]:
                 count = source.shape[1]
             else:
                 patterns = np.unique(np.concatenate(list(source.map(_keys_below, count))))

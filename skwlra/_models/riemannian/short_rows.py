@@ -111,8 +111,10 @@ class ShortRowModel(RidgeModel):
         scores, rank = prior.solve(Block.of(entries)).astype(np.float64), len(self.ridge)
         values, weights = standardized(entries, usual.scaling)
         residuals = values - in_cells(entries, scores, usual.design)
-        # An entry that is light or wild is in part a hole.
+        # An entry that is light or wild is in part a hole, and one that says nothing is all hole.
         residuals *= np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
+        says_nothing = self._certainties < self._certainties.max() * np.finfo(float).eps ** 0.5
+        residuals[says_nothing[entries.indices]] = 0
         matrix = csr_array((residuals, entries.indices, entries.indptr), entries.shape)
         scores[:, -rank:] = (scores[:, -rank:] + matrix @ usual.design[:, -rank:]) / (
             1 + self.ridge

@@ -18,6 +18,8 @@ from sklearn.pipeline import make_pipeline
 from skwlra import WLRAImputer
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, to_sparse, wlra
+from verification.claims.laws import _draws
+from verification.claims.laws._trial import Trial
 
 
 def censored(shape=(300, 12), share=0.25, seed=0):
@@ -187,3 +189,8 @@ def test_random_gaps_are_not_taken_for_low_ones():
     )
     assert abs(errors.mean()) < 0.06
     assert rms(errors) < 0.55
+
+
+def test_the_first_sweeps_under_dropout_do_not_take_a_column_for_noiseless():
+    trial = Trial("BayesianWLRA", _draws.draw(30119, "BayesianWLRA"))
+    assert trial.gaps.errors(trial.base.answer).ratio < 0.5

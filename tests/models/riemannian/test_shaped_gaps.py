@@ -9,7 +9,9 @@ from sklearn.decomposition import PCA
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
 from tests.helpers import assert_close, fitted_matrix
+from verification.claims.laws import ignorance
 from verification.claims.laws._draws import draw
+from verification.claims.laws._survey import judge
 from verification.claims.laws._trial import Trial
 
 
@@ -130,6 +132,12 @@ def test_a_few_short_training_rows_keep_their_scores_and_leave_new_ones_protecte
 def test_short_lines_in_mixed_units_are_not_filled_with_noise(seed):
     trial = Trial("RiemannianWLRA", draw(seed, "RiemannianWLRA"))
     assert trial.gaps.errors(trial.base.answer).ratio < 1.2
+
+
+@pytest.mark.parametrize("seed", [324, 30222])
+def test_rows_that_lack_half_of_unequal_columns_are_no_worse_than_plain(seed):
+    [result] = judge({"law-ignorance": ignorance.check}, seed, "RiemannianWLRA")
+    assert result.faults == []
 
 
 def test_lost_high_readings_are_filled_in_full():
