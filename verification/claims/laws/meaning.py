@@ -46,7 +46,7 @@ def _map_into(trial: Trial, low: float, high: float) -> tuple[Any, Any]:
         least = np.minimum(train.values.min(axis=0) - trial.problem.spread / np.pi, 0)
         least *= (train.values < 0).any(axis=0)
         most = np.where(train.seen, train.values, least + trial.problem.spread).max(axis=0)
-        most = least + 1.003 * (most - least)
+        most = least + 1.003 * np.where(most > least, most - least, trial.problem.spread)
     else:
         least, most = np.nanmin(train.X), np.nanmax(train.X)
         if not trial.has_offsets:
