@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+import numpy as np
+
 from skwlra._base.migration import imputers, models
 from skwlra._base.state import FORMAT
 
@@ -22,7 +24,16 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
             f"This {kind.__name__} was stored in model format {stored!r}, and this release of "
             f"skwlra reads formats up to {FORMAT}. Upgrade skwlra, to load it."
         )
-    return models.from_format_2(state) if stored <= 2 else state
+    return models.from_format_2(state) if stored <= 2 else _with_column_counts(state)
+
+
+def _with_column_counts(state: dict[str, Any]) -> dict[str, Any]:
+    """A model of short rows that was stored without them takes every column as well known."""
+    known = state["_state"].get("short_rows")
+    if not known or "counts" in known:
+        return state
+    known = known | {"counts": np.full(len(known["noises"]), np.inf)}
+    return state | {"_state": state["_state"] | {"short_rows": known}}
 
 
 def migrate_checkpoint(identity: dict[str, Any]) -> dict[str, Any]:
