@@ -21,7 +21,8 @@ _DENSE = 0.1
 
 def matrix_of(entries: Entries, numbers: Array) -> csr_array:
     # Indices of one type, or SciPy would copy the longer array.
-    return csr_array((numbers, entries.indices, entries.indptr.astype(np.int32)), entries.shape)
+    indptr = entries.indptr.astype(np.int32) if entries.size < 2**31 else entries.indptr
+    return csr_array((numbers, entries.indices, indptr), entries.shape)
 
 
 @dataclass(frozen=True)

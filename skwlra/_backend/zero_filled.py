@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET, WEIGHT
 from skwlra._data.source import Block
@@ -21,10 +21,7 @@ class ShiftedSparse:
 
     def __init__(self, entries: Entries, scaling: Array) -> None:
         factors = scaling[:, FACTOR]
-        values = entries.values * factors.take(entries.indices)
-        # Indices of one type, or SciPy would copy the longer array.
-        indptr = entries.indptr.astype(np.int32) if entries.size < 2**31 else entries.indptr
-        self._sparse = csr_array((values, entries.indices, indptr), entries.shape)
+        self._sparse = matrix_of(entries, entries.values * factors.take(entries.indices))
         self._shifts = scaling[:, CENTER] * factors + scaling[:, OFFSET]
         self.shape = entries.shape
 

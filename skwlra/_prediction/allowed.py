@@ -6,13 +6,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_positions
 from skwlra._utils.typing import Array
-
-
-def _pattern(entries: Entries) -> csr_array:
-    return csr_array((np.ones(entries.size, bool), entries.indices, entries.indptr), entries.shape)
 
 
 def _columns(given: Any, name: str, n_columns: int) -> Array:
@@ -55,7 +52,7 @@ class Allowed:
     def skipped(self, seen: Entries, span: slice) -> Entries:
         """The cells that some lists leave out, numbered among the `columns`."""
         if self.dismissed is not None:
-            both = _pattern(seen) + self.dismissed[span]
+            both = matrix_of(seen, np.ones(seen.size, bool)) + self.dismissed[span]
             both.sort_indices()
             seen = Entries(both.indptr, both.indices, np.ones(both.nnz), None, seen.n_columns)
         return seen if self.columns is None else seen.take_columns(self.columns)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
+from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
@@ -115,7 +115,7 @@ class ShortRowModel(RidgeModel):
         residuals *= np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
         says_nothing = self._certainties < self._certainties.max() * np.finfo(float).eps ** 0.5
         residuals[says_nothing[entries.indices]] = 0
-        matrix = csr_array((residuals, entries.indices, entries.indptr), entries.shape)
+        matrix = matrix_of(entries, residuals)
         scores[:, -rank:] = (scores[:, -rank:] + matrix @ usual.design[:, -rank:]) / (
             1 + self.ridge
         )
