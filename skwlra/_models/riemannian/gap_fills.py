@@ -21,7 +21,11 @@ from skwlra._utils.typing import Array
 
 
 class GapFills:
-    """Sums of squares over the gaps of standardised data, at each column's typical weight."""
+    """Sums of squares over the gaps of standardised data, in two metrics.
+
+    The first has each column's typical weight. The second has each column in its own standard
+    deviations, or a large one would hide what happens to all the rest.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem, source = problem, problem.solved.source
@@ -36,10 +40,12 @@ class GapFills:
         # This ridge halves the scores of a row of even entries.
         strong = objective.density * np.linalg.norm(point.V, axis=0).max() ** 2
         is_weak = objective.lam < SETTLED * strong and objective.loss.is_squared
-        if not (is_weak and self.n_gaps and self._expected):
+        if not (is_weak and self.n_gaps and self._expected.all()):
             return 0.0
-        supported = 2**2 * self._squares(replace(objective, lam=strong), point, 0 * point.offsets)
-        return max(self._squares(objective, point, point.offsets) - supported, 0.0) / self._expected
+        weighted, even = self._sizes(objective, point, point.offsets)
+        supported = 2**2 * self._sizes(replace(objective, lam=strong), point, 0 * point.offsets)[0]
+        # A column's loadings may be at fault too, which no ridge on the rows would show.
+        return max(weighted - supported, even - 1, 0.0)
 
     def allowed(self, explained: float = 1.0, n_hidden: float = np.inf) -> float:
         """The most of that for a fit that has `explained` this share of some hidden entries.
@@ -51,32 +57,45 @@ class GapFills:
     def are_too_large(self, objective: Objective, fit: Evaluation) -> bool:
         return self.unsupported(objective, fit.point) > self.allowed()
 
-    def _squares(self, objective: Objective, point: Point, offsets: Array) -> float:
-        roots, regression = np.sqrt(self._problem.typical_weights), objective.regression(point)[0]
-        by_row = self._problem.is_transposed
-        return float(objective.source.sum(_squared_fills, regression, offsets, roots, by_row)[0])
+    def _sizes(self, objective: Objective, point: Point, offsets: Array) -> Array:
+        """The fills' sum of squares over that of the gaps' values, in each metric."""
+        arguments = objective.regression(point)[0], offsets, np.sqrt(self._metrics)
+        squares = objective.source.sum(_squared_fills, *arguments, self._problem.is_transposed)[0]
+        return squares / self._expected
 
     @cached_property
-    def _expected(self) -> float:
-        """A gap is as large as its column's entries, and larger in a row whose entries are."""
+    def _variances(self) -> Array:
         source, measured = self._problem.objective.source, self._problem.measured
-        squares = source.sum(_column_squares, measured.scaling)[0] / np.maximum(measured.counts, 1)
-        weights = self._problem.typical_weights
-        return float(source.sum(_expected_squares, measured.scaling, weights, squares)[0])
+        return source.sum(_column_squares, measured.scaling)[0] / np.maximum(measured.counts, 1)
+
+    @cached_property
+    def _metrics(self) -> Array:
+        """A row of weights on the columns for each. A constant column has no size to go by."""
+        variances = self._variances
+        varies = variances > np.finfo(float).eps * variances.max()
+        return varies * np.stack([self._problem.typical_weights, 1 / np.where(varies, variances, 1)])
+
+    @cached_property
+    def _expected(self) -> Array:
+        """A gap is as large as its column's entries, and larger in a row whose entries are."""
+        source, scaling = self._problem.objective.source, self._problem.measured.scaling
+        return source.sum(_expected_squares, scaling, self._metrics, self._variances)[0]
 
 
 def _squared_fills(
-    block: Block, regression: Regression, offsets: Array, roots: Array, by_row: bool
-) -> tuple[float]:
+    block: Block, regression: Regression, offsets: Array, all_roots: Array, by_row: bool
+) -> tuple[list[float]]:
     """The sum over all cells, less that over the entries."""
-    left = np.column_stack([regression.solve(block).astype(np.float64), block.lengths > 0])
-    right = np.column_stack([regression.design, offsets])
-    if by_row:
-        left *= roots[block.rows + block.first_row, None]
-    else:
-        right *= roots[:, None]
-    seen = in_cells(block.own_entries, left, right)
-    return (max(float(np.vdot(left.T @ left, right.T @ right) - seen @ seen), 0.0),)
+    scores = np.column_stack([regression.solve(block).astype(np.float64), block.lengths > 0])
+    design = np.column_stack([regression.design, offsets])
+
+    def squares(roots: Array) -> float:
+        left = scores * roots[block.rows + block.first_row, None] if by_row else scores
+        right = design if by_row else design * roots[:, None]
+        seen = in_cells(block.own_entries, left, right)
+        return max(float(np.vdot(left.T @ left, right.T @ right) - seen @ seen), 0.0)
+
+    return (list(map(squares, all_roots)),)
 
 
 def _column_squares(block: Block, scaling: Array) -> tuple[Array]:
@@ -84,10 +103,12 @@ def _column_squares(block: Block, scaling: Array) -> tuple[Array]:
     return (entries.column_sums(standardized(entries, scaling)[0] ** 2),)
 
 
-def _expected_squares(block: Block, scaling: Array, weights: Array, squares: Array) -> tuple[float]:
+def _expected_squares(
+    block: Block, scaling: Array, metrics: Array, variances: Array
+) -> tuple[Array]:
     entries, lengths = block.own_entries, block.lengths
-    own, usual = standardized(entries, scaling)[0] ** 2, squares[entries.indices]
+    own, usual = standardized(entries, scaling)[0] ** 2, variances[entries.indices]
     sizes = entries.row_sums(np.divide(own, usual, np.zeros(len(own)), where=usual > 0))
     sizes = np.maximum(sizes, lengths) / np.maximum(lengths, 1)
-    in_gaps = weights @ squares - entries.row_sums(weights[entries.indices] * usual)
-    return (max(sizes @ in_gaps, 0.0),)
+    in_gaps = sizes.sum() - entries.column_sums(entries.by_entry(sizes))
+    return (np.maximum(metrics @ (variances * in_gaps), 0.0),)

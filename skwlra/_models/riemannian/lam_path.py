@@ -147,12 +147,13 @@ class LamPath:
         safe = np.array([self._beats_plain(each) for each in fold_errors])
         if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
             return int(np.where(safe, overall, np.inf).argmin())
-        search: Search[int] = Search([lambda at: fold_errors[at].hidden])
-        allowed = np.flatnonzero(fits & safe).tolist()
         # Unlike a rank, a lam that is too large costs as much as one that is too small. So only
-        # negligible differences tie, and they are no reason to fit the observed cells worse.
-        most = fold_errors[min(allowed, key=search.loss)].training * (1 + SETTLED / 2)
-        allowed = [at for at in allowed if fold_errors[at].training <= most]
+        # negligible differences tie. Nor is a gain that a search would not heed worth the whole
+        # fit of the observed cells.
+        price = SETTLED * (self._gap_share < 1)
+        losses = [each.hidden + price * each.training for each in fold_errors]
+        search: Search[int] = Search([losses.__getitem__])
+        allowed = np.flatnonzero(fits & safe).tolist()
         return search.simplest(allowed, tolerance=0.0, negligible=NEGLIGIBLE)
 
     @property

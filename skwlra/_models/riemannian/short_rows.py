@@ -80,10 +80,13 @@ class ShortRowModel(RidgeModel):
         signals = totals / (1 + self.components**2 @ self.noises / self.density / totals)
         # In this unit a robust loss keeps its scale, and the ridge is comparable with lam.
         unit = float(np.median(self.noises)) if self.loss.is_squared else self.loss.scale**2
+        weights = unit / self.noises
+        # A complete row is shrunk at least as far as lam shrinks it.
+        least = self.ridge * np.minimum(self.components**2 @ weights, 1.0)
         model = replace(
             self,
-            ridge=np.maximum(unit / signals, self.ridge),
-            weight_factors=self.weight_factors * unit / self.noises * self._certainties,
+            ridge=np.maximum(unit / signals, least),
+            weight_factors=self.weight_factors * weights * self._certainties,
         )
         return model.regression(weight_unit, dtype)
 

@@ -52,7 +52,9 @@ class Starter:
     """Starts of any rank for `problem.solved`."""
 
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
-        self._problem, self._capped, self._rng = problem, problem, rng
+        self._problem, self._capped = problem, problem
+        # Where only the optimum is asked for, which one is found should be a fact about the data.
+        self._rng = np.random.default_rng(0) if settings.polishes_rows else rng
         source, measured = problem.objective.source, problem.measured
         if not measured.equal_weights and problem.objective.loss.is_squared:
             caps = WEIGHT_CAP * problem.typical_weights / measured.scaling[:, WEIGHT]

@@ -4,11 +4,12 @@ A large nuclear penalty smooths the objective. Each *stage* lowers it, and desce
 the stage before.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from skwlra._optim.objective import Objective
+from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.penalties import Nuclear
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Progress
@@ -25,34 +26,44 @@ _LAST_SHARE, _RATIO = 1e-5, 4
 THOROUGH, _BRIEF = (60, 1e-5), (15, 1e-4)
 
 
+def _nuclear(objective: Objective, lam: float) -> Objective:
+    return replace(objective, penalty_type=Nuclear, lam=lam)
+
+
+def _loss(stage: Objective, at: Start | Evaluation) -> float:
+    at = at.evaluate(stage) if isinstance(at, Start) else at
+    return at.value - stage.penalty.value(at.point.V, at.gram)
+
+
 def _stage(
     objective: Objective, start: Start, lam: float, stopping: tuple[int, float]
 ) -> tuple[Start, float]:
     """Where a descent ends with the nuclear penalty `lam` for the objective's, and its loss."""
-    stage = replace(objective, penalty_type=Nuclear, lam=lam)
+    stage = _nuclear(objective, lam)
     end = lbfgs(stage, start.evaluate(stage), Progress(*stopping, inexact=True))
-    return Start.at(stage, end), end.value - stage.penalty.value(end.point.V, end.gram)
+    return Start.at(stage, end), _loss(stage, end)
 
 
 def _least_lam(objective: Objective, largest: float) -> float:
     return max(_LAST_SHARE * largest, objective.lam if objective.penalty.smooths else 0.0)
 
 
-def _continued(
-    objective: Objective, start: Start, lam: float, least: float, stopping: tuple[int, float]
-) -> tuple[Start, float]:
-    """Stages below `lam`, and the last one's lam.
+def _stages(
+    objective: Objective, start: Start, lam: float, largest: float, stopping: tuple[int, float]
+) -> Iterator[tuple[Start, float]]:
+    """The end and the lam of each stage below `lam`, after the `start` itself.
 
     They end once every component has entered, and the loss is mostly noise, so that it no longer
     halves from stage to stage.
     """
-    loss = np.inf
+    loss, least = np.inf, _least_lam(objective, largest)
+    yield start, lam
     while lam > least:
         before, lam = loss, lam / _RATIO
         start, loss = _stage(objective, start, lam, stopping)
+        yield start, lam
         if start.singular_values[-1] > 0 and 2 * loss > before:
-            break
-    return start, lam
+            return
 
 
 def continued_start(objective: Objective, start: Start, rank: int, largest: float) -> Start:
@@ -61,14 +72,21 @@ def continued_start(objective: Objective, start: Start, rank: int, largest: floa
     Two parts of a matrix may have settled on opposite signs of a component, and a descent can only
     turn one of them round through a spare dimension.
     """
-    start, lam = _continued(objective, start, largest, _least_lam(objective, largest), THOROUGH)
-    return _stage(objective, start.leading(rank), lam, THOROUGH)[0]
+    ends = [
+        (end.leading(rank), lam) for end, lam in _stages(objective, start, largest, largest, THOROUGH)
+    ]
+    losses = np.array([_loss(_nuclear(objective, lam), end) for end, lam in ends])
+    # Beyond this stage only the spare component gains, by fitting noise. Where those stages end
+    # hangs on rounding.
+    chosen = min(int(np.argmax(losses <= 2 * losses.min())) + 1, len(ends) - 1)
+    return _stage(objective, *ends[chosen], THOROUGH)[0]
 
 
 def start_without(objective: Objective, start: Start, fold: Array, largest: float) -> Start:
     """The first start, made to forget the entries of a `fold`, though not its choice of minimum."""
     objective = replace(objective, source=objective.source.hiding(fold))
-    return _continued(objective, start, largest / _RATIO, _least_lam(objective, largest), _BRIEF)[0]
+    *_, (end, _) = _stages(objective, start, largest / _RATIO, largest, _BRIEF)
+    return end
 
 
 def annealed_start(
