@@ -73,7 +73,9 @@ class GapFills:
         """A row of weights on the columns for each. A constant column has no size to go by."""
         variances = self._variances
         varies = variances > np.finfo(float).eps * variances.max()
-        return varies * np.stack([self._problem.typical_weights, 1 / np.where(varies, variances, 1)])
+        return varies * np.stack(
+            [self._problem.typical_weights, 1 / np.where(varies, variances, 1)]
+        )
 
     @cached_property
     def _expected(self) -> Array:

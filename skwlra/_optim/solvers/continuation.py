@@ -30,8 +30,7 @@ def _nuclear(objective: Objective, lam: float) -> Objective:
     return replace(objective, penalty_type=Nuclear, lam=lam)
 
 
-def _loss(stage: Objective, at: Start | Evaluation) -> float:
-    at = at.evaluate(stage) if isinstance(at, Start) else at
+def _loss(stage: Objective, at: Evaluation) -> float:
     return at.value - stage.penalty.value(at.point.V, at.gram)
 
 
@@ -72,10 +71,10 @@ def continued_start(objective: Objective, start: Start, rank: int, largest: floa
     Two parts of a matrix may have settled on opposite signs of a component, and a descent can only
     turn one of them round through a spare dimension.
     """
-    ends = [
-        (end.leading(rank), lam) for end, lam in _stages(objective, start, largest, largest, THOROUGH)
-    ]
-    losses = np.array([_loss(_nuclear(objective, lam), end) for end, lam in ends])
+    stages = _stages(objective, start, largest, largest, THOROUGH)
+    ends = [(end.leading(rank), lam) for end, lam in stages]
+    nuclear = [(end, _nuclear(objective, lam)) for end, lam in ends]
+    losses = np.array([_loss(stage, end.evaluate(stage)) for end, stage in nuclear])
     # Beyond this stage only the spare component gains, by fitting noise. Where those stages end
     # hangs on rounding.
     chosen = min(int(np.argmax(losses <= 2 * losses.min())) + 1, len(ends) - 1)
