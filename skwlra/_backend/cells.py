@@ -1,6 +1,7 @@
 """Numbers for each entry: standardised values, and the values of a factored matrix."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from skwlra._backend import twins
 from skwlra._backend.gaussians import spans
@@ -14,6 +15,12 @@ from skwlra._utils.typing import Array
 _DENSE = 0.15
 
 _dot_in_cells = twinned(twins.cells.dot_in_cells)(dot_in_cells)
+
+
+def matrix_of(entries: Entries, numbers: Array) -> csr_array:
+    # Indices of one type, or SciPy would copy the longer array.
+    indptr = entries.indptr.astype(np.int32) if entries.size < 2**31 else entries.indptr
+    return csr_array((numbers, entries.indices, indptr), entries.shape)
 
 
 def standardized(entries: Entries, scaling: Array) -> tuple[Array, Array]:

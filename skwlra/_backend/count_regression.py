@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.count_rows import LEAST_RATE, CountRows
 from skwlra._backend.gap_prior import GapPrior
 from skwlra._backend.gaussians import spans
 from skwlra._backend.kernels.simd import padded
 from skwlra._backend.nonnegative import Alternated
 from skwlra._backend.regression import Regression
-from skwlra._backend.tiles import matrix_of
 from skwlra._backend.uncertain_design import FLOAT64
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT, make_scaling

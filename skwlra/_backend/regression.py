@@ -159,6 +159,10 @@ class Regression:
             scores[~trusted, : self.size] = self._solve_stably(block, block.rows[~trusted])
         return scores[:, : self.size]
 
+    def solve_from(self, block: Block, guess: Array) -> Array:
+        """The same, which a `guess` at the scores may speed up."""
+        return self.solve(block)
+
     def _solve_long(self, block: Block, order: Array, scores: Array, trusted: Array) -> None:
         dtype, width = scores.dtype, scores.shape[1]
         lanes = VECTOR_BYTES // dtype.itemsize

@@ -11,7 +11,8 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, moved_places, packed_length, spans
 from skwlra._backend.kernels.bounded import scatter_moments
 from skwlra._backend.kernels.posterior import second_moments, spread_entries, sum_moments
-from skwlra._backend.kernels.simd import aligned_zeros, buffers, padded, padded_width
+from skwlra._backend.kernels.products import strip_room
+from skwlra._backend.kernels.simd import aligned_zeros, padded, padded_width
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
 from skwlra._utils.route import twinned
@@ -67,23 +68,28 @@ class UncertainDesign:
 
     def short_sums(self, block: Block, scaling: Array) -> Iterator[tuple[slice, Sums]]:
         """A few consecutive rows' sums at a time, perhaps with spare columns in `second`."""
-        for span in spans(len(block.rows), self._second.shape[1] + block.longest_row):
+        # Only dense rows are spread out. Sparse ones gain from sharing a strip with many others.
+        spread = block.longest_row * self._is_dense(block)
+        for span in spans(len(block.rows), self._second.shape[1] + spread):
             rows = block.rows[span]
             sums = self._sums(block._replace(rows=rows), scaling)
             yield slice(rows[0], rows[-1] + 1), Sums(*sums)
+
+    def _is_dense(self, block: Block) -> bool:
+        return bool(block.lengths.sum() >= _DENSE * len(block.rows) * len(self._first))
 
     @twinned(twins.posterior.row_sums)
     def _sums(self, block: Block, scaling: Array) -> tuple[Array, Array, Array]:
         count, data = len(block.rows), block.entries.arrays
         squares = np.empty((count, 1))
-        if block.lengths.sum() >= _DENSE * count * len(scaling):
+        if self._is_dense(block):
             weights, products = np.zeros((2, count, len(scaling)))
             spread_entries(data, block.rows, scaling, weights, products, squares)
             second, first = weights @ self._second, products @ self._first
         else:
             moments = self._second, self._first
             second, first = (np.empty((count, moment.shape[1])) for moment in moments)
-            scratch = buffers(FLOAT64, block.longest_row + 3, block.longest_row + 3)
+            scratch = *np.empty((2, block.lengths.sum())), strip_room(self._second)
             sum_moments(data, block.rows, scaling, moments, scratch, (second, first, squares))
         return second, first[:, : self.size], squares[:, 0]
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skwlra._backend.tiles import matrix_of
+from skwlra._backend.cells import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET, WEIGHT
 from skwlra._data.source import Block

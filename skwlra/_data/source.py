@@ -26,16 +26,19 @@ def add_up(results: Iterator[Any]) -> list[Any]:
     return totals
 
 
-def skips_zeros(substitute: Callable[..., Any] | None = None) -> Callable[[Pass], Pass]:
+def skips_zeros(
+    substitute: Callable[..., Any] | None = None, *, heeds_hidden: bool = False
+) -> Callable[[Pass], Pass]:
     """Mark a function of blocks that can do with the `Source.nonzeros` alone.
 
     Those blocks go to the `substitute`, or else to the function itself. Either way, each argument
     that has a method `for_nonzeros` is replaced by what that returns. None there means that the
-    argument needs every cell.
+    argument needs every cell. A zero has no weight to take away, so while cells are hidden this
+    only holds for a function that `heeds_hidden`, by reading `Block.hidden`.
     """
 
     def mark(function: Pass) -> Pass:
-        vars(function)["nonzeros_substitute"] = substitute
+        vars(function).update(nonzeros_substitute=substitute, heeds_hidden=heeds_hidden)
         return function
 
     return mark

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from skwlra._data.entries import Entries
+from skwlra._data.entries import Entries, find_keys
 from skwlra._data.input import nothing_observed, read_entries, read_whole
 from skwlra._data.input.absent import read_nonzeros
 from skwlra._data.input.limits import marked_cells
 from skwlra._data.input.matrix import read_weights
 from skwlra._data.memory_source import LEAST_ENTRIES_PER_COLUMN, LocalSource, MemorySource
-from skwlra._data.source import RowBatch, Source, add_up, by_part, call_on_nonzeros
+from skwlra._data.source import Block, RowBatch, Source, add_up, by_part, call_on_nonzeros
 from skwlra._utils.memory import check_memory, check_result_fits
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
@@ -90,6 +90,7 @@ class ZeroFilledSource(LocalSource):
     steps: tuple[Callable[..., Entries], ...] = ()  # applied in turn to a part and its span
     rows: RowBatch | None = None
     hidden: list[Array] | None = None
+    stored_and_hidden: Source | None = None  # takes the place of `stored` while cells are hidden
 
     @classmethod
     def of(cls, given: _Input, threads: Threads) -> "ZeroFilledSource":
@@ -190,8 +191,11 @@ class ZeroFilledSource(LocalSource):
         return self._over_parts(lambda part, _: function(part, *arguments))
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-        if self.stored is not None and (call := call_on_nonzeros(function, arguments)):
-            return self.stored.map(*call)
+        stored = self.stored or (
+            getattr(function, "heeds_hidden", False) and self.stored_and_hidden
+        )
+        if stored and (call := call_on_nonzeros(function, arguments)):
+            return stored.map(*call)
 
         def on_blocks(part: MemorySource, at: int) -> list[Any]:
             first = int(self.row_edges[at])
@@ -253,15 +257,33 @@ class ZeroFilledSource(LocalSource):
         return replace(self, entry_edges=edges, stored=None, steps=steps)
 
     def hiding(self, positions: Array) -> Source:
-        return replace(self, hidden=by_part(positions, self.entry_edges), stored=None)
+        hidden, stored = by_part(positions, self.entry_edges), self.stored
+        beside = _beside_hidden(stored, positions) if isinstance(stored, MemorySource) else None
+        return replace(self, hidden=hidden, stored=None, stored_and_hidden=beside)
 
     def locate(self, positions: Array) -> Array:
+        if self.stored is not None:
+            return np.stack([*divmod(positions, self.n_columns), 0 * positions + self.n_columns])
         order = np.argsort(positions)
         own = by_part(positions[order], self.entry_edges)
         found = self._over_parts(
             lambda part, at: part.locate(own[at]) + np.array([[self.row_edges[at]], [0], [0]])
         )
         return np.hstack(list(found))[:, np.argsort(order)]
+
+
+def _beside_hidden(stored: MemorySource, keys: Array) -> Source:
+    """The same entries, in blocks that also list the cells with those `Entries.keys` as hidden."""
+    blocks, n_columns = [], stored.shape[1]
+    for block in stored.blocks:
+        own, first = block.own_entries, int(block.rows[0])
+        indptr = np.searchsorted(keys, (first + np.arange(len(block.rows) + 1)) * n_columns)
+        cells = keys[indptr[0] : indptr[-1]] - first * n_columns
+        positions, found = find_keys(own.keys(), cells)
+        values = np.append(own.values, own.dtype.type(0))[positions] * found
+        hidden = Entries(indptr - indptr[0], cells % n_columns, values, None, n_columns)
+        blocks.append(Block(own, block.rows - first, block.longest_row, hidden, first))
+    return replace(stored, blocks=blocks)
 
 
 def _edges(sizes: Array) -> Array:

@@ -13,7 +13,7 @@ from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._optim.losses import Likelihood
-from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.objective import Evaluation, Guesses, Objective
 from skwlra._optim.offsets import Offsets, offset_direction
 from skwlra._optim.penalties import Penalty
 from skwlra._optim.point import Point
@@ -63,7 +63,7 @@ class LinkedOffsets(Offsets):
         return regression.roughly(block)[:, 0], self.direction
 
 
-@skips_zeros()
+@skips_zeros(heeds_hidden=True)
 def _pass(
     block: Block,
     regression: LinkedRegression,
@@ -73,13 +73,13 @@ def _pass(
 ) -> tuple:
     rows = block.rows + block.first_row
     guess = np.zeros((len(rows), regression.size)) if guesses is None else guesses[rows]
-    scores, *sums = regression.solved(block, guess, slack, with_curvatures=measure)
+    found = regression.solved(block, guess, slack, with_products=True, with_curvatures=measure)
     if guesses is not None:
-        guesses[rows] = scores
-    return *sums, scores.T @ scores
+        guesses[rows] = found.scores
+    return found.losses.sum(), found.products, found.curvatures, found.scores.T @ found.scores
 
 
-@skips_zeros()
+@skips_zeros(heeds_hidden=True)
 def _saturated_loss(block: Block, regression: LinkedRegression) -> tuple[float]:
     return (regression.saturated_loss(block),)
 
@@ -148,6 +148,10 @@ class LinkedObjective(Objective):
     def ordinary_part(self, value: float) -> float:
         return value
 
+    @property
+    def _keeps_guesses(self) -> bool:
+        return self.source.is_local
+
     def evaluate(
         self,
         point: Point,
@@ -157,11 +161,10 @@ class LinkedObjective(Objective):
         batch: Source | None = None,
         expected: Array | None = None,
         inexactness: float = 0.0,
+        origin: Guesses | None = None,
     ) -> Evaluation:
         (regression, lengths), n_rows = self.regression(point), self.source.shape[0]
-        guesses = None if earlier is None else earlier.guesses
-        if guesses is None and self.source.is_local:
-            guesses = np.zeros((n_rows, regression.size))
+        guesses = self._guesses(regression, earlier, origin)
         measure = measure or earlier is None
         slack = inexactness * (self._n_informative if earlier is None else earlier.value) / n_rows
         source = batch or self.source

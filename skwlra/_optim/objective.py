@@ -5,7 +5,7 @@ Values are sums over standardised entries.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,18 @@ class Evaluation:
     inexactness: float = 0.0
     guesses: Array | None = None  # the rows' latest scores, which each inexact pass overwrites
     blocks: Array | None = None  # each column's Σ w·(z, 1)(z, 1)ᵀ, where leverages would not do
+
+
+class Guesses(NamedTuple):
+    """The rows' scores in an earlier fit, and the design that they multiplied."""
+
+    scores: Array
+    design: Array
+
+    def on(self, design: Array) -> Array:
+        """The scores that come nearest to that fit on another design."""
+        mapping = np.linalg.lstsq(design, self.design, rcond=None)[0]
+        return self.scores @ mapping.T.astype(self.scores.dtype)
 
 
 def gram_and_leverages(scores: Array, whitening: Array | None) -> tuple[Array, Array]:
@@ -175,13 +187,14 @@ class Objective:
         batch: Source | None = None,
         expected: Array | None = None,
         inexactness: float = 0.0,
+        origin: Guesses | None = None,
     ) -> Evaluation:
         """One pass over the data, or an unbiased estimate of it from a `batch` of rows.
 
         The leverages are those of `earlier`, unless `measure` asks for new ones. They need ZᵀZ
         before the pass has summed it, so they use that of `earlier`, or else the `expected` one.
         The rows' objective may exceed its least value by the share `inexactness`, where that saves
-        time.
+        time. Without an `earlier` pass, they are then solved from the `origin`.
         """
         rank, n_rows = point.rank, self.source.shape[0]
         regression, lengths = self.regression(point)
@@ -197,8 +210,7 @@ class Objective:
             whitening = axes / np.sqrt(values)
         guesses = None if earlier is None else earlier.guesses
         if inexactness or not self.loss.is_squared:  # reweighting always gains from a start
-            if guesses is None and not self.source.is_lazy:
-                guesses = np.zeros((n_rows, regression.size), self.source.dtype)
+            guesses = self._guesses(regression, earlier, origin)
             settings = inexactness, guesses, self.offsets.fits_columns
             sums = (batch or self.source).sum(_inexact_pass, regression, whitening, *settings)
         else:
@@ -210,6 +222,27 @@ class Objective:
         )
         leverage_sums = self._leverage_sums(columns[1:], leverage, earlier)
         return Evaluation(point, *found, leverage_sums, inexactness, guesses)
+
+    def _guesses(
+        self, regression: Regression, earlier: Evaluation | None, origin: Guesses | None
+    ) -> Array | None:
+        if earlier is not None and earlier.guesses is not None:
+            return earlier.guesses
+        if not self._keeps_guesses:
+            return None
+        if origin is not None and len(origin.scores) == self.source.shape[0]:
+            return origin.on(regression.design)
+        return np.zeros((self.source.shape[0], regression.size), self.source.dtype)
+
+    @property
+    def _keeps_guesses(self) -> bool:
+        return not self.source.is_lazy
+
+    def origin(self, fit: Evaluation) -> Guesses | None:
+        """What the rows of a later fit may start from."""
+        if fit.guesses is None or self.loss.is_robust:  # whose rows have minima of their own
+            return None
+        return Guesses(fit.guesses, self.regression(fit.point)[0].design)
 
     def _value_gradient_and_gram(
         self, point: Point, lengths: Array, share: float, *sums: Any

@@ -6,7 +6,7 @@ import numpy as np
 
 from skwlra._data.scaling import with_offsets
 from skwlra._data.source import Source
-from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.objective import Evaluation, Guesses, Objective
 from skwlra._optim.offsets import Offsets
 from skwlra._optim.point import Point
 from skwlra._optim.spectral import leading_subspace, spectral_axes
@@ -25,12 +25,13 @@ class Start:
     singular_values: Array
     offsets: Array
     sampled_rows: int = 0  # if it has been fitted to that many rows alone
+    origin: Guesses | None = None
 
     @classmethod
     def at(cls, objective: Objective, fit: Evaluation) -> "Start":
         """The right singular vectors and singular values of P = Z·Vᵀ, largest first."""
         axes = objective.penalty.principal_axes(fit.point.V, fit.gram, fit.leverage_sums[0])
-        return cls(*axes, fit.point.offsets)
+        return cls(*axes, fit.point.offsets, origin=objective.origin(fit))
 
     def leading(self, rank: int) -> "Start":
         """The first `rank` components, or all if there are fewer."""
@@ -50,7 +51,9 @@ class Start:
         """The first pass. Its leverages come from the singular values, with a floor."""
         sizes = np.maximum(self.singular_values, 1e-2 * self.singular_values.max(initial=1.0))
         point, expected = self.point(objective), np.diag(sizes**2)
-        return objective.evaluate(point, batch=batch, expected=expected, inexactness=inexactness)
+        return objective.evaluate(
+            point, batch=batch, expected=expected, inexactness=inexactness, origin=self.origin
+        )
 
 
 def _matrix(objective: Objective, offsets: Array) -> tuple[Source, Array, Offsets]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from skwlra._backend.tiles import matrix_of
+from skwlra._backend.cells import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_positions
 from skwlra._utils.typing import Array

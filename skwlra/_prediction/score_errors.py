@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.gaussians import spans, triangle, unpack
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
-from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.source import Source
 from skwlra._prediction.ridge_rows import RidgeModel

@@ -11,7 +11,7 @@ from skwlra._data.source import Block, Source
 from skwlra._utils.typing import Array
 
 # In multiples of the column's greatest deviation in training.
-_FARTHEST = 10.0
+FARTHEST = 10.0
 # By how much a row's far entries must outweigh its near ones, in explained shares. A column of
 # pure noise has less.
 _MARGIN = 0.25
@@ -68,7 +68,7 @@ class TrustedRange:
 def _spreads(source: Source, centers: Array, scales: Array) -> tuple[Array, Array, Array]:
     """Each column's greatest deviation, its radius, and its scaled sum of squares."""
     deviations = reduce(np.maximum, source.map(_deviations, centers))
-    radii = _FARTHEST * np.maximum(deviations, scales) * (source.column_counts > 0)
+    radii = FARTHEST * np.maximum(deviations, scales) * (source.column_counts > 0)
     return deviations, radii, source.sum(_square_sums, centers, scales)[0]
 
 

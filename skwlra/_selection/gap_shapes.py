@@ -42,10 +42,10 @@ def gaps_have_shape(entries: Entries) -> bool:
     return norm > bound
 
 
-def _in_gaps(entries: Entries, keys: Array, rows: Array, lenders: Array) -> tuple[Entries, Array]:
+def _in_gaps(entries: Entries, rows: Array, lenders: Array) -> tuple[Entries, Array]:
     """The entries of `rows`, and which of them lie in a gap of the row's lender."""
     own = entries.take_rows(rows)
-    return own, ~find_keys(keys, own.by_entry(lenders) * entries.n_columns + own.indices)[1]
+    return own, ~find_keys(entries.take_rows(lenders).keys(), own.keys())[1]
 
 
 def borrowed_positions(
@@ -57,7 +57,7 @@ def borrowed_positions(
     has. With fewer it would no longer resemble the rows whose gaps are to be filled. That is waived
     `at_any_cost`, where the fullest rows borrow first for the same reason.
     """
-    lengths, keys = np.diff(entries.indptr), entries.keys()
+    lengths = np.diff(entries.indptr)
     n_seen = np.count_nonzero(np.bincount(entries.indices))
     all_lenders = np.flatnonzero((lengths > 0) & (lengths < n_seen))
     rows, found = rng.permutation(np.flatnonzero(lengths)), [np.empty(0, np.int64)]
@@ -67,13 +67,15 @@ def borrowed_positions(
         if count <= 0 or not (len(rows) and len(all_lenders)):
             break
         lenders = rng.choice(all_lenders, len(rows))
-        own, hidden = _in_gaps(entries, keys, rows, lenders)
-        sizes, own_lengths = own.row_sums(hidden.astype(float)), lengths[rows]
-        model = np.where(
-            2 * own_lengths > n_seen, np.minimum(own_lengths, lengths[lenders]), own_lengths
-        )
-        sizes *= at_any_cost | (2 * (own_lengths - sizes) >= model)
+        own_lengths, theirs = lengths[rows], lengths[lenders]
+        model = np.where(2 * own_lengths > n_seen, np.minimum(own_lengths, theirs), own_lengths)
+        least = 0 * model if at_any_cost else model / 2
+        tried = np.flatnonzero(theirs >= least)  # a row keeps no more than its lender has
+        own, hidden = _in_gaps(entries, rows[tried], lenders[tried])
+        sizes = own.row_sums(hidden.astype(float))
+        sizes *= own_lengths[tried] - sizes >= least[tried]
         borrows = (sizes > 0) & (np.cumsum(sizes) - sizes < count)
-        found.append(row_positions(entries.indptr, rows)[0][hidden & own.by_entry(borrows)])
-        rows, count = rows[~borrows], count - len(found[-1])
+        positions = row_positions(entries.indptr, rows[tried])[0]
+        found.append(positions[hidden & own.by_entry(borrows)])
+        rows, count = np.delete(rows, tried[borrows]), count - len(found[-1])
     return np.concatenate(found)

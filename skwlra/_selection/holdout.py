@@ -30,8 +30,8 @@ def folds(source: Source, rng: np.random.Generator, count: int | None = None) ->
     size = min(_size(source, SHARE), _MOST_HIDDEN)
     count = count or min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
     rng = np.random.default_rng(rng.integers(2**63))  # so that later draws do not hang on ours
-    lender = _DonorRows(source)
-    if not gaps_have_shape(lender.entries):
+    lender = _DonorRows(source) if source.size < math.prod(source.shape) else None
+    if lender is None or not gaps_have_shape(lender.entries):
         return _spared(source, _scattered(source, size, rng, count, SHARE))
     return _spared(source, (lender.fold(size, rng) for _ in range(count)))
 
@@ -62,8 +62,8 @@ def spare_last_entries(source: Source, positions: Array) -> Array:
     rows, columns, row_counts = source.locate(positions)
     left = np.arange(len(positions))
     for lines, counts in ((rows, row_counts), (columns, source.column_counts[columns])):
-        _, first, taken = np.unique(lines[left], return_index=True, return_counts=True)
-        left = np.delete(left, first[taken == counts[left[first]]])
+        emptied = np.flatnonzero(np.bincount(lines[left])[lines[left]] == counts[left])
+        left = np.delete(left, emptied[np.unique(lines[left[emptied]], return_index=True)[1]])
     return np.sort(positions[left])
 
 

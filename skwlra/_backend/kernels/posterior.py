@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from skwlra._backend.kernels.cholesky import back_substitute, factorize, packed_row
+from skwlra._backend.kernels.products import multiply
 from skwlra._backend.kernels.simd import (
     cross_products,
     fma,
@@ -27,53 +28,23 @@ JITTER, JITTER_PER_UNKNOWN = 1 + 1e-14, 1e-15
 _SAFE_PRODUCT = 1e100
 
 
-@inlined
-def _four_rows(matrix: Any, width: int, columns: Any, first: int, last: int) -> Any:
-    """The rows of `matrix` for four entries from `first`. The `last` stands in for later ones."""
-    return (
-        advance(matrix, columns[first] * width),
-        advance(matrix, columns[min(first + 1, last)] * width),
-        advance(matrix, columns[min(first + 2, last)] * width),
-        advance(matrix, columns[min(first + 3, last)] * width),
-    )
-
-
-@subroutine
-def gather(target: Any, width: int, columns: Any, factors: Any, count: int, matrix: Any) -> None:
-    """Set `target` to Σ factors[e]·matrix[columns[e]]. `factors` has three spare elements."""
-    factors[count] = factors[count + 1] = factors[count + 2] = 0.0
-    for at in range(0, width, lane_count(matrix)):
-        store(target, at, splat(target, 0.0))
-    for first in range(0, count, 4):
-        a, b, c, d = _four_rows(matrix, width, columns, first, count - 1)
-        for_a, for_b = splat(matrix, factors[first]), splat(matrix, factors[first + 1])
-        for_c, for_d = splat(matrix, factors[first + 2]), splat(matrix, factors[first + 3])
-        for at in range(0, width, lane_count(matrix)):
-            sums = fma(for_a, load(a, at), for_b * load(b, at))
-            sums = fma(for_c, load(c, at), fma(for_d, load(d, at), sums))
-            store(target, at, load(target, at) + sums)
-
-
 @kernel
 def sum_moments(
     data: Any, rows: Array, scaling: Array, moments: Any, scratch: Any, sums: Any
 ) -> None:
-    """Each row's Σ w·second_j, Σ w·a·first_j and Σ w·a², for `moments` = (second, first)."""
-    indptr, reader = address(data[0]), make_reader(data, scaling)
+    """Consecutive rows' Σ w·second_j, Σ w·a·first_j and Σ w·a², for `moments` = (second, first)."""
+    indptr, reader = advance(address(data[0]), rows[0]), make_reader(data, scaling)
     weights, products = address(scratch[0]), address(scratch[1])
     for index in range(len(rows)):
-        start = indptr[rows[index]]
-        count, columns = indptr[rows[index] + 1] - start, advance(reader[0], start)
         squares = 0.0
-        for entry in range(count):
-            _, value, weight = read_entry(reader, start + entry)
-            weights[entry], products[entry] = weight, weight * value
+        for position in range(indptr[index], indptr[index + 1]):
+            _, value, weight = read_entry(reader, position)
+            weights[position - indptr[0]], products[position - indptr[0]] = weight, weight * value
             squares += weight * value * value
         sums[2][index, 0] = squares
-        for order, factors in ((0, weights), (1, products)):
-            width = moments[order].shape[1]
-            target = advance(address(sums[order]), index * width)
-            gather(target, width, columns, factors, count, address(moments[order]))
+    columns = advance(reader[0], indptr[0])
+    multiply((indptr, columns, weights), moments[0], scratch[2], sums[0])
+    multiply((indptr, columns, products), moments[1], scratch[2], sums[1])
 
 
 @kernel

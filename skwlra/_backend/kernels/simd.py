@@ -30,12 +30,19 @@ def padded_width(count: int, dtype: np.dtype) -> int:
     return -(-count // step) * step
 
 
-def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> Array:
-    """A matrix that starts on a cache line, so that no vector straddles two."""
-    size = rows * width * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
+def _aligned(raw: Array, dtype: np.dtype) -> Array:
+    """Bytes, less 64, from the start of a cache line on, so that no vector straddles two."""
     start = -raw.__array_interface__["data"][0] % 64
-    return raw[start : start + size].view(dtype).reshape(rows, width)
+    return raw[start : start + len(raw) - 64].view(dtype)
+
+
+def aligned_empty(size: int, dtype: np.dtype) -> Array:
+    return _aligned(np.empty(size * dtype.itemsize + 64, np.uint8), dtype)
+
+
+def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> Array:
+    raw = np.zeros(rows * width * dtype.itemsize + 64, np.uint8)
+    return _aligned(raw, dtype).reshape(rows, width)
 
 
 def buffers(dtype: np.dtype, *sizes: int) -> tuple[Array, ...]:

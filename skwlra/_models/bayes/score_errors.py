@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._backend.cells import standardized
+from skwlra._backend.cells import matrix_of, standardized
 from skwlra._backend.gaussians import pack, spans, triangle, unpack
-from skwlra._backend.tiles import matrix_of
 from skwlra._data.source import Source
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import Inferred

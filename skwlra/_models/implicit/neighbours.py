@@ -6,7 +6,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, spotrf, spotri
 from scipy.sparse import csr_array
 
+from skwlra._backend.cells import matrix_of
 from skwlra._backend.gaussians import spans
+from skwlra._backend.products import pair_counts, sparse_times
 from skwlra._data.entries import Entries, find_keys
 from skwlra._data.source import Source
 from skwlra._prediction.pattern import Pattern
@@ -15,8 +17,6 @@ from skwlra._utils.typing import Array
 
 # Its matrix is dense, and takes the cube of this to invert.
 _MOST_COLUMNS = 4000
-# From this share of the cells on, dense products are the faster.
-_DENSE = 0.02
 # Up to this condition number, an inverse in float32 keeps three digits.
 _SINGLE_CONDITION = 1e4
 
@@ -28,20 +28,11 @@ def popular_columns(source: Source) -> Array:
 
 
 def _indicators(entries: Entries, head: Array) -> csr_array:
-    ones = np.ones(entries.size, np.float32)
-    return csr_array((ones, entries.indices, entries.indptr), entries.shape)[:, head]
+    return matrix_of(entries, np.ones(entries.size, np.float32))[:, head]
 
 
 def _co_counts(part: Source, head: Array) -> tuple[Array]:
-    seen, total = _indicators(part.entries, head), np.zeros((len(head), len(head)), np.float32)
-    for span in spans(seen.shape[0], len(head), least=4096):
-        rows = seen[span]
-        if np.mean(np.diff(rows.indptr) ** 2.0) > (_DENSE * len(head)) ** 2:
-            rows = rows.toarray()
-            total += rows.T @ rows
-        else:
-            total += (rows.T @ rows).toarray()
-    return (total,)
+    return (pair_counts(_indicators(part.entries, head)),)
 
 
 def co_counts(source: Source, head: Array) -> Array:
@@ -51,14 +42,16 @@ def co_counts(source: Source, head: Array) -> Array:
 
 def regress(gram: Array, ridge: float) -> Array:
     """Each column's ridge regression on all the others."""
-    single = np.abs(gram).sum(axis=0).max() < _SINGLE_CONDITION * ridge
+    single = gram.sum(axis=0).max() < _SINGLE_CONDITION * ridge
     factorize, invert = (spotrf, spotri) if single else (dpotrf, dpotri)
     system: Array = gram.astype(np.float32 if single else np.float64).T
     system[np.diag_indices_from(system)] += ridge
     inverse = invert(factorize(system, overwrite_a=True)[0], overwrite_c=True)[0]
-    diagonal = np.diagonal(inverse).copy()
-    np.fill_diagonal(inverse, 0)
-    return ((inverse + inverse.T) / -diagonal).astype(np.float32, order="C")
+    lower = inverse.T.astype(np.float32, copy=False)
+    both = lower + lower.T
+    both *= -1 / np.diagonal(lower)
+    np.fill_diagonal(both, 0)
+    return np.ascontiguousarray(both)
 
 
 @dataclass(frozen=True)
@@ -70,9 +63,7 @@ class Neighbours:
     share: float  # of those columns' scores
 
     def predict(self, entries: Entries) -> Array:
-        seen = _indicators(entries, self.head)
-        dense = seen.nnz > 2 * _DENSE * seen.shape[0] * seen.shape[1]
-        return (seen.toarray() if dense else seen) @ self.coefficients
+        return sparse_times(_indicators(entries, self.head), self.coefficients)
 
     def blended(self, values: Array, pattern: Pattern, rows: Array, columns: Array) -> Array:
         """The factors' `values` for some cells of the training matrix, with this term's share."""

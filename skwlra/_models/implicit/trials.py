@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,9 +91,13 @@ class RankingFold:
             self._fit(setting)
         if not candidate.share:
             return self._of_factors[setting]
-        ridge = candidate.ridge
-        fitted = self._remembered("neighbours", ridge, lambda: regress(self._co_counts, ridge))
-        return self._losses(*self._solved(setting), Neighbours(self._head, fitted, candidate.share))
+        neighbours = Neighbours(self._head, self._regress(candidate.ridge), candidate.share)
+        return self._losses(*self._solved(setting), neighbours)
+
+    @cached_property
+    def _regress(self) -> Callable[[float], Array]:
+        """It keeps three results: a walk ends within two steps of the best ridge."""
+        return lru_cache(3)(partial(regress, self._co_counts))
 
     @cached_property
     def _head(self) -> Array:

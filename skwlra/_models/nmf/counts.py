@@ -8,11 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.count_left_out import left_out_rates
 from skwlra._backend.count_regression import deviances
 from skwlra._backend.count_rows import LEAST_RATE, most_likely
-from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.censored import CensoredRegression
 from skwlra._backend.gaussians import unpack
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra._backend.regression import Regression
-from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._prediction.score_errors import ScoreErrors

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._backend.cells import standardized
-from skwlra._backend.tiles import matrix_of
+from skwlra._backend.cells import matrix_of, standardized
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._utils.typing import Array
 

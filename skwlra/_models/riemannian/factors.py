@@ -93,8 +93,13 @@ def _center_scores(objective: Objective, axes: Start) -> Start:
 
 
 @skips_zeros()
-def last_pass(block: Block, model: RidgeModel, regression: Regression) -> tuple:
-    scores = regression.solve(block)
+def last_pass(
+    block: Block, model: RidgeModel, regression: Regression, guesses: Array | None = None
+) -> tuple:
+    rows = block.rows + block.first_row
+    scores = (
+        regression.solve(block) if guesses is None else regression.solve_from(block, guesses[rows])
+    )
     wide, losses = scores.astype(np.float64, copy=False), regression.truncated_losses(block, scores)
     loss = regression.whole_loss(block, scores, losses)
     return model.in_data_units(scores), wide.T @ wide, losses, loss
@@ -123,16 +128,17 @@ def _order_by_gain(gains: Array, rounding: float) -> Array:
 
 def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
     axes = Start.at(objective, at)
-    is_free = objective.offsets.fits_columns and not isinstance(objective.loss, Likelihood)
-    if objective.lam == 0 and is_free:
+    is_linked = isinstance(objective.loss, Likelihood)
+    if objective.lam == 0 and objective.offsets.fits_columns and not is_linked:
         axes = _center_scores(objective, axes)
         axes = Start.at(objective, objective.evaluate(Point.of(axes.basis, axes.offsets)))
 
-    source, rank = objective.source, axes.basis.shape[1]
+    source, rank, origin = objective.source, axes.basis.shape[1], axes.origin
     for _ in range(_MOST_SORTS):
         model = row_model(objective, axes)
         regression = model.regression(source.weight_unit, source.dtype)
-        scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression)
+        guesses = origin.on(regression.design) if origin and is_linked else None
+        scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression, guesses)
         gram, losses, loss = sums
         penalty, singular_values = objective.penalty.conclude(
             axes.basis, axes.singular_values, gram[-rank:, -rank:]

@@ -17,7 +17,7 @@ from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
-from skwlra._data.source import Block
+from skwlra._data.source import Block, skips_zeros
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
 from skwlra._optim.penalties.base import LARGEST_LAM
@@ -25,7 +25,7 @@ from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
 from skwlra._optim.start import Start
 from skwlra._robust.weights import WEIGHT_CAP
-from skwlra._selection.search import ENOUGH_HIDDEN, N_GROUPS, NEGLIGIBLE, grouped
+from skwlra._selection.search import ENOUGH_HIDDEN, N_GROUPS, NEGLIGIBLE, SETTLED, grouped
 from skwlra._utils.typing import Array
 
 # A trial is solved ten times finer than the differences that a search heeds. One that needs more
@@ -83,18 +83,20 @@ def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Arra
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
+@skips_zeros(heeds_hidden=True)
 def _deviance_sums(
     block: Block, regression: LinkedRegression, balance: _Balance, guesses: Array | None
 ) -> tuple[Array, Array]:
     """The same under a likelihood. The training deviance has the user's own weights."""
     guess = regression.roughly(block) if guesses is None else guesses[block.rows + block.first_row]
-    found = regression.solved(block, guess, _TOL)
+    found = regression.solved(block, guess, SETTLED)
 
     def squares(entries: Entries) -> Array:
         predictors = regression.predictors(entries, found.scores)
         return regression.family.deviances(entries.values, predictors)
 
-    training = found.loss + regression.saturated_loss(block), block.entries.size
+    n_cells = math.prod(block.entries.shape) if regression.with_zeros else block.entries.size
+    training = found.losses.sum() + regression.saturated_loss(block), n_cells
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
@@ -124,11 +126,10 @@ Key = tuple[int, int, float]
 
 @dataclass
 class HoldoutFits:
-    """The errors of any rank and lam on any fold. Each fit begins as the last descent will.
+    """The errors of any rank and lam on any fold.
 
-    So the errors do not depend on the order in which they are asked for, and they describe the
-    minimum that the last descent will find. Under a likelihood a pass is too dear for that, and
-    each fit goes on from that of the nearest lam.
+    Where there are many minima, each fit begins as the last descent will. So the errors do not
+    depend on the order in which they are asked for, and describe the minimum that it will find.
     """
 
     problem: Problem
@@ -143,6 +144,15 @@ class HoldoutFits:
         self._starts: dict[tuple[int, int], Start] = {}
         self._ends: dict[Key, Start] = {}
         self._balance, self.fills = _Balance.of(self.problem), GapFills(self.problem)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether each fit starts from that of the nearest lam, as it may if the penalty smooths.
+
+        Under a likelihood, a pass is too dear for anything else.
+        """
+        solved = self.problem.solved
+        return solved.penalty_type.smooths or not solved.loss.is_squared
 
     def numbers(self) -> Iterator[int]:
         """Those of all folds, which are drawn as they are first needed."""
@@ -190,6 +200,8 @@ class HoldoutFits:
     def _fit_and_score(self, key: Key) -> FoldErrors:
         (number, rank, lam), solved = key, self.problem.solved
         fold, start = self._folds[number], self.nearest_fit(*key) or self._starts[number, rank]
+        if lam == LARGEST_LAM:  # it leaves only the offsets, at any rank
+            start = start.leading(1)
         objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
         fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
@@ -198,8 +210,8 @@ class HoldoutFits:
             sums, masses = objective.source.sum(_sums, *arguments)
         else:
             sums, masses = objective.source.sum(_deviance_sums, *arguments, fit.guesses)
-            if 0 < lam < LARGEST_LAM:
-                self._ends[key] = Start.at(objective, fit)
+        if self.goes_on and 0 < lam < LARGEST_LAM:
+            self._ends[key] = Start.at(objective, fit)
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
         )

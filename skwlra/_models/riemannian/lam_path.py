@@ -71,7 +71,8 @@ class LamPath:
         # A likelihood, or a penalty that does more than shrink, is meant to denoise the observed
         # cells too. Their error then only matters where one column could own the hidden error.
         denoises = not (self._penalty.only_shrinks and trials.problem.solved.loss.is_squared)
-        if denoises and scales.evenness > SETTLED:
+        self._has_one_dip = denoises and scales.evenness > SETTLED
+        if self._has_one_dip:
             self._gap_share = 1.0
         self.lams: list[float] = []
 
@@ -99,6 +100,7 @@ class LamPath:
         Unless it `is_local`, it looks for further dips.
         """
         scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
+        is_local |= self._has_one_dip
         self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
         while self.lams[-1] > scales.end and self._may_gain_below(is_local):
             lam = self.lams[-1] / step(self.lams[-1])
@@ -122,8 +124,9 @@ class LamPath:
         if hidden[-1] > hidden[-2] * (1 + SETTLED):
             return False
         rise = Difference.of(fold_errors[-1].hidden - fold_errors[-2].hidden)
-        goes_on = not self._trials.problem.solved.loss.is_squared  # from the fit before
-        if (self._penalty.smooths or goes_on) and rise.is_clear:  # no poor minimum is to blame
+        # Once the entries are matched, a fit that goes on from another only gains more passes.
+        is_matched = fold_errors[-1].training < NEGLIGIBLE**2 * hidden[-1]
+        if self._trials.goes_on and (is_matched or rise.is_clear):
             return False
         recent = 1 if is_local else 2
         earlier = hidden[:-recent].min(initial=np.inf)
@@ -150,7 +153,7 @@ class LamPath:
         # Unlike a rank, a lam that is too large costs as much as one that is too small. So only
         # negligible differences tie. Nor is a gain that a search would not heed worth the whole
         # fit of the observed cells.
-        price = SETTLED * (self._gap_share < 1)
+        price = 0.0 if self._has_one_dip else SETTLED
         losses = [each.hidden + price * each.training for each in fold_errors]
         search: Search[int] = Search([losses.__getitem__])
         allowed = np.flatnonzero(fits & safe).tolist()

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.regression import Regression
-from skwlra._backend.tiles import matrix_of
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source

@@ -19,6 +19,7 @@ from skwlra._optim.start import Start, largest_singular_value, spectral_start
 from skwlra._optim.stiefel import qf
 from skwlra._optim.transposed import other_side
 from skwlra._robust.weights import WEIGHT_CAP
+from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array
 
 # A fit with a lower `max_iter` is meant to be short, and stages that are cut short only mislead.
@@ -54,7 +55,7 @@ class Starter:
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
         self._problem, self._capped = problem, problem
         # Where only the optimum is asked for, which one is found should be a fact about the data.
-        self._rng = np.random.default_rng(0) if settings.polishes_rows else rng
+        self._rng = make_generator(0) if settings.polishes_rows else rng
         source, measured = problem.objective.source, problem.measured
         if not measured.equal_weights and problem.objective.loss.is_squared:
             caps = WEIGHT_CAP * problem.typical_weights / measured.scaling[:, WEIGHT]

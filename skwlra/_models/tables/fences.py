@@ -15,6 +15,7 @@ from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._models.tables.encoding import Encoding
 from skwlra._prediction.protocols import PosteriorModel
+from skwlra._prediction.trusted_range import FARTHEST
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -80,12 +81,17 @@ class Fences:
         beyond = self.outside(entries)
         return entries.at(np.flatnonzero(~beyond)) if beyond.any() else entries
 
+    def _multiples(self, entries: Entries, at: Array) -> Array:
+        """Some entries' distances from the medians, over those of the fences on their side."""
+        values, own = entries.values[at], self.take(entries.indices[at])
+        fences = np.where(values > own.medians, own.highs, own.lows)
+        return (values - own.medians) / (fences - own.medians)
+
     def _compressed(self, entries: Entries) -> Entries:
         """With distances beyond the fences on a logarithmic scale."""
         at, values = np.flatnonzero(self.outside(entries)), entries.values.astype(np.float64)
-        own = self.take(entries.indices[at])
-        radii = np.where(values[at] > own.medians, own.highs, own.lows) - own.medians
-        values[at] = own.medians + radii * (1 + np.log((values[at] - own.medians) / radii))
+        medians, multiples = self.medians[entries.indices[at]], self._multiples(entries, at)
+        values[at] = medians + (values[at] - medians) / multiples * (1 + np.log(multiples))
         return replace(entries, values=values)
 
     def widened(
@@ -135,7 +141,8 @@ class Fences:
 
         One beyond its fence may if its row predicts half of its distance. It also may if its row
         does not speak against it, and most of its column's variance is shared with the others:
-        that is how an exact relation extrapolates from a single value.
+        that is how an exact relation extrapolates from a single value. Silence is no proof, so that
+        goes only as far as any loadings are trusted.
         """
         at = np.flatnonzero(self.outside(entries))
         if not len(at):
@@ -148,5 +155,6 @@ class Fences:
             predicted = errors / (entries.values[at] - self.medians[columns]) < 0.5
             # The difference is twice the log Bayes factor for its being unrelated to its row.
             plausible = (errors / deviations) ** 2 < np.divide(*errors_of(alone)) ** 2 + CLEAR**2
+            plausible &= self._multiples(entries, at) < FARTHEST
         wild = ~(predicted | plausible & (posterior.explained_shares()[columns] > 0.5))
         return entries.at(np.delete(np.arange(entries.size), at[wild]))

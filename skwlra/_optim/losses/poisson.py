@@ -1,8 +1,8 @@
 """The Poisson likelihood of counts, whose rate is the exponential of the predictor."""
 
 import numpy as np
-from scipy.special import xlogy
 
+from skwlra._backend.kernels.linked_cells import LARGEST_PREDICTOR
 from skwlra._optim.losses.likelihood import Likelihood
 from skwlra._utils.typing import Array
 
@@ -11,7 +11,7 @@ class Poisson(Likelihood):
     # Beyond that, float64 cannot count.
     name, bounds = "poisson", (0.0, 2.0**53)
     meaning = "counts, which are never negative nor above 2**53"
-    largest = 44.0  # its rate is the root of float32's largest number, so no sum overflows
+    largest = LARGEST_PREDICTOR
 
     def link(self, means: Array) -> Array:
         return np.log(means)
@@ -28,4 +28,4 @@ class Poisson(Likelihood):
         return (values + means) / 2
 
     def saturated(self, values: Array) -> Array:
-        return xlogy(values, values) - values
+        return values * (np.log(values + (values == 0)) - 1)  # several times faster than xlogy

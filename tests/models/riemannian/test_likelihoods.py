@@ -209,9 +209,8 @@ def test_a_fit_never_diverges(case, options):
 @pytest.mark.parametrize("seed", range(3))
 def test_no_penalty_leaves_the_means_finite_and_right(case, seed):
     loss, X = hard_cases()[case]
-    assert_allclose(
-        fitted_means(model_of(loss, lam=0, max_iter=60, random_state=seed).fit(X)), X, 1e-3, 0.05
-    )
+    X = np.random.default_rng(seed).permutation(X, axis=1)
+    assert_allclose(fitted_means(model_of(loss, lam=0, max_iter=60).fit(X)), X, 1e-3, 0.05)
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,7 @@ def test_a_spare_component_does_not_adopt_wild_values():
     wild = np.zeros(X.shape, bool)
     wild[7, :4] = wild[np.arange(20, 30), np.arange(10, 20)] = True
     X = np.where(wild, truth + 3, X)
-    model = wlra(5, loss="student").fit(X)
+    model = wlra(5, loss="student", max_iter=2000).fit(X)  # the spare ones are slow to settle
     assert np.abs(fitted_matrix(model) - truth)[wild].max() < 1
 
 

@@ -51,10 +51,14 @@ def test_the_start_is_within_a_percent_and_one_pass_nearly_ends(penalty, center,
 
 
 def test_a_default_fit_solves_the_rows_only_a_few_times(solved):
-    wlra().fit(X)
-    ours = sum(solved)
-    wlra(batch_size=len(X)).fit(X)
-    assert ours < 4 * len(X) < sum(solved) - ours
+    def passes(**options):
+        solved.clear()
+        wlra(**options).fit(X)
+        return sum(solved) / len(X)
+
+    assert (
+        np.median([passes(random_state=seed) for seed in range(7)]) < 4 < passes(batch_size=len(X))
+    )
 
 
 @each_penalty

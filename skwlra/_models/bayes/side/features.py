@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
+from skwlra._backend.cells import matrix_of
+from skwlra._backend.products import sparse_times
 from skwlra._data.entries import Entries
 from skwlra._utils.typing import Array
 
@@ -19,8 +21,11 @@ _PROBES, _LANCZOS_STEPS = 4, 16
 def pattern_features(entries: Entries) -> list[Any]:
     """Which cells each row has, over the root of their count, and the logarithm of that count."""
     counts = np.maximum(np.diff(entries.indptr), 1.0)
-    arrays = entries.by_entry(counts**-0.5), entries.indices, entries.indptr
-    return [csr_array(arrays, entries.shape), np.log(counts)[:, None]]
+    return [matrix_of(entries, entries.by_entry(counts**-0.5)), np.log(counts)[:, None]]
+
+
+def _product(matrix: Any, dense: Array) -> Array:
+    return sparse_times(matrix.tocsr(), dense) if issparse(matrix) else matrix @ dense
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,13 @@ class Features:
 
     @cached_property
     def _transposed(self) -> Any:
-        return self.matrix.T
+        return self.matrix.T.tocsr() if issparse(self.matrix) else self.matrix.T
 
     def times(self, coefficients: Array) -> Array:
-        return self.matrix @ coefficients - self.mean @ coefficients
+        return _product(self.matrix, coefficients) - self.mean @ coefficients
 
     def _back(self, lines: Array) -> Array:
-        return self._transposed @ lines - np.outer(self.mean, lines.sum(axis=0))
+        return _product(self._transposed, lines) - np.outer(self.mean, lines.sum(axis=0))
 
     @cached_property
     def _eigen(self) -> tuple[Array, Array]:

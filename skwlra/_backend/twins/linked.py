@@ -1,0 +1,71 @@
+"""Each row's generalised linear regression by Newton's method, and what it adds to the columns."""
+
+from typing import Any
+
+import numpy as np
+
+from skwlra._backend.gaussians import triangle, unpack
+from skwlra._backend.kernels.linked import EXACT, HOPELESS, MARGIN, SAFE_MOVE
+from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.source import Block
+from skwlra._data.twins import read_rows
+from skwlra._utils.typing import Array
+
+
+def pairs(lines: Array) -> Array:
+    """Each line's packed outer product with itself."""
+    rows, columns, _ = triangle(lines.shape[1])
+    return lines[:, rows] * lines[:, columns]
+
+
+def inverses(grams: Array, ridge: Array) -> Array:
+    """Of packed curvatures, which are raised above rounding noise."""
+    systems = unpack(grams, len(ridge))
+    noise = len(ridge) * np.finfo(float).eps * np.einsum("iaa->i", systems) + EXACT
+    return np.linalg.inv(systems + np.eye(len(ridge)) * (ridge + noise[:, None, None]))
+
+
+def _read(regression: Any, block: Block) -> tuple[Array, Array]:
+    factors = regression.scaling[:, WEIGHT]
+    y, w = read_rows(block.entries.arrays, block.rows, make_scaling(0.0, 1.0, factors))
+    if not regression.with_zeros:
+        return y, w
+    w = np.tile(factors, (len(y), 1))
+    if block.hidden is not None:
+        w.ravel()[block.hidden.keys()] = 0
+    return y, w
+
+
+def solve(regression: Any, block: Block, guess: Array, request: Any) -> tuple[Array, ...]:
+    """Unlike the kernel, it finds the curvature anew for every step."""
+    design, ridge, family = regression.design, regression.ridge, regression.family
+    (y, w), z, slack = _read(regression, block), guess.astype(np.float64), request.slack
+
+    def at(z: Array) -> tuple[Array, Array, Array]:
+        predictors = np.minimum(z @ design.T + regression.offsets, family.largest)
+        cumulants, means, variances = family.moments(predictors)
+        return 2 * np.sum(w * (cumulants - y * predictors), axis=1), means, w * variances
+
+    losses, means, curvatures = at(z)
+    if request.most_steps and (hopeless := ~(losses < HOPELESS)).any():
+        z[hopeless] = 0
+        losses, means, curvatures = at(z)
+    for _ in range(request.most_steps):
+        slopes = w * (y - means) @ design - ridge * z
+        steps = np.einsum("iab,ib->ia", inverses(curvatures @ pairs(design), ridge), slopes)
+        if not (going := np.sum(steps * slopes, axis=1) > MARGIN * slack).any():
+            break
+        moves = np.max(np.abs(steps @ design.T) * (w > 0), axis=1, initial=SAFE_MOVE)
+        safe, shares = np.maximum(np.log1p(moves), SAFE_MOVE) / moves, 1.0 * going
+        start, most = z, losses + z**2 @ ridge + slack
+        while True:
+            losses, means, curvatures = at(z := start + shares[:, None] * steps)
+            if not (failed := ~(losses + z**2 @ ridge <= most) & (shares > safe)).any():
+                break
+            shares[failed] = np.maximum(shares / 2, safe)[failed]
+    residuals, lines = w * (y - means), np.column_stack([z, np.ones(len(z))])
+    products = residuals.T @ (lines if request.multiplied is None else request.multiplied)
+    secants = (w * family.secants(y, means)).T @ pairs(
+        lines[:, : None if request.with_curvatures else 0]
+    )
+    return z, losses, curvatures.sum(axis=1), residuals @ design - ridge * z, products, secants
