@@ -164,7 +164,7 @@ class LinkedObjective(Objective):
         origin: Guesses | None = None,
     ) -> Evaluation:
         (regression, lengths), n_rows = self.regression(point), self.source.shape[0]
-        guesses = self._guesses(regression, earlier, origin)
+        guesses = self._guesses(regression, earlier, origin, batch)
         measure = measure or earlier is None
         slack = inexactness * (self._n_informative if earlier is None else earlier.value) / n_rows
         source = batch or self.source

@@ -39,7 +39,7 @@ class Evaluation:
     leverage_sums: Array  # each column's Σ w·ℓ and Σ (w·ℓ)², for rows' leverages ℓ that sum to one
     # The share by which its value may be too high, since the rows were solved inexactly.
     inexactness: float = 0.0
-    guesses: Array | None = None  # the rows' latest scores, which each inexact pass overwrites
+    guesses: Array | None = None  # the rows' latest scores, which a later pass may overwrite
     blocks: Array | None = None  # each column's Σ w·(z, 1)(z, 1)ᵀ, where leverages would not do
 
 
@@ -210,7 +210,7 @@ class Objective:
             whitening = axes / np.sqrt(values)
         guesses = None if earlier is None else earlier.guesses
         if inexactness or not self.loss.is_squared:  # reweighting always gains from a start
-            guesses = self._guesses(regression, earlier, origin)
+            guesses = self._guesses(regression, earlier, origin, batch)
             settings = inexactness, guesses, self.offsets.fits_columns
             sums = (batch or self.source).sum(_inexact_pass, regression, whitening, *settings)
         else:
@@ -224,10 +224,15 @@ class Objective:
         return Evaluation(point, *found, leverage_sums, inexactness, guesses)
 
     def _guesses(
-        self, regression: Regression, earlier: Evaluation | None, origin: Guesses | None
+        self,
+        regression: Regression,
+        earlier: Evaluation | None,
+        origin: Guesses | None,
+        batch: Source | None,
     ) -> Array | None:
         if earlier is not None and earlier.guesses is not None:
-            return earlier.guesses
+            # Under other losses, a step that is then undone may leave a row in a worse minimum.
+            return earlier.guesses if self.loss.is_squared or batch else earlier.guesses.copy()
         if not self._keeps_guesses:
             return None
         if origin is not None and len(origin.scores) == self.source.shape[0]:

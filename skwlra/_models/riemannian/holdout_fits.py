@@ -210,7 +210,9 @@ class HoldoutFits:
             sums, masses = objective.source.sum(_sums, *arguments)
         else:
             sums, masses = objective.source.sum(_deviance_sums, *arguments, fit.guesses)
-        if self.goes_on and 0 < lam < LARGEST_LAM:
+        # A penalty that is next to nothing smooths nothing, and may have left a poor minimum.
+        smooths = objective.penalty.value(fit.point.V, fit.gram) > SETTLED * fit.value
+        if self.goes_on and 0 < lam < LARGEST_LAM and (smooths or not objective.loss.is_squared):
             self._ends[key] = Start.at(objective, fit)
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny

@@ -124,9 +124,7 @@ class LamPath:
         if hidden[-1] > hidden[-2] * (1 + SETTLED):
             return False
         rise = Difference.of(fold_errors[-1].hidden - fold_errors[-2].hidden)
-        # Once the entries are matched, a fit that goes on from another only gains more passes.
-        is_matched = fold_errors[-1].training < NEGLIGIBLE**2 * hidden[-1]
-        if self._trials.goes_on and (is_matched or rise.is_clear):
+        if self._trials.goes_on and rise.is_clear:  # no poor minimum is to blame
             return False
         recent = 1 if is_local else 2
         earlier = hidden[:-recent].min(initial=np.inf)

@@ -76,7 +76,8 @@ class NormalScores:
         """The mean value of each `wanted` cell, whose score is Gaussian."""
         values = means.copy()
         for at, knots in self.knots.items():
-            rows = np.flatnonzero(wanted[:, at])
+            if not len(rows := np.flatnonzero(wanted[:, at])):
+                continue
             nodes = means[rows, at] + np.outer(_NODES, np.sqrt(np.abs(variances[rows, at])))
             values[rows, at] = _NODE_WEIGHTS @ np.interp(nodes, *knots[::-1]) / _NODE_WEIGHTS.sum()
         return values

@@ -178,7 +178,7 @@ def test_a_spare_component_does_not_adopt_wild_values():
     wild = np.zeros(X.shape, bool)
     wild[7, :4] = wild[np.arange(20, 30), np.arange(10, 20)] = True
     X = np.where(wild, truth + 3, X)
-    model = wlra(5, loss="student", max_iter=2000).fit(X)  # the spare ones are slow to settle
+    model = wlra(5, loss="student").fit(X)
     assert np.abs(fitted_matrix(model) - truth)[wild].max() < 1
 
 
@@ -276,3 +276,13 @@ def test_non_negative_factors_keep_a_short_column_that_lies_far_from_the_rest():
     X[:3, -1] = 1e4 + np.arange(3)
     model = WeightedNMF(3, loss="student", n_init=1, random_state=0).fit(X)
     assert np.abs(fitted_matrix(model)[:3, -1] - 1e4).max() < 100
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_is_undone_leaves_no_row_in_a_worse_minimum(seed):
+    """The line search would then fail at any length."""
+    truth, X, *_ = spoilt((80, 40))
+    X[7, :4] = truth[7, :4] + 3
+    X[np.arange(20, 30), np.arange(10, 20)] = truth[np.arange(20, 30), np.arange(10, 20)] + 3
+    model = wlra(5, loss="student").fit(np.random.default_rng(seed).permutation(X, axis=1))
+    assert model.history_["learning_rate"].min() > 1e-6

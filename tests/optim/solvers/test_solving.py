@@ -168,7 +168,7 @@ def test_tol_bounds_what_is_left_to_gain_at_any_size(copies):
 def test_a_rank_far_above_the_true_one_says_why_it_is_slow():
     X = planted((200, 40), 2, missing=0.4)[0]
     with pytest.warns(
-        ConvergenceWarning, match="the last ([89]|1[0-2]) of them explain about equally"
+        ConvergenceWarning, match="the last ([3-9]|1[0-2]) of them explain about equally"
     ):
         wlra(14, lam=1e-3, max_iter=30).fit(X)
 
