@@ -40,6 +40,8 @@ def descend(
     progress = Progress(settings.max_iter, settings.tol, listener)
     sampled = start.sampled_rows > 0
     inexactness = 0.0 if warm or settings.polish is None else FIRST_INEXACTNESS
+    if start.origin is not None and settings.polish is not None:  # its rows are nearly solved
+        inexactness = settings.tol
     current = (
         estimate(objective, start, rng)
         if sampled
