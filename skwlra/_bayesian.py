@@ -10,23 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skwlra._backend.gaussians import Gaussians
 from skwlra._base.aligned_axes import Axes, AxesRefitter
 from skwlra._base.bootstrap import BootstrapMixin
 from skwlra._base.connectivity import warn_if_unconnected
-from skwlra._base.estimator import LowRankModel, loaded_rows
+from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
 from skwlra._base.warnings import usual_limits, warn_unless_converged
-from skwlra._data.entries import Entries, find_keys
-from skwlra._data.input import is_lazy, read_cells, read_new_weights, refuse_lazy
+from skwlra._data.entries import Entries
+from skwlra._data.input import is_lazy, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.calibration import calibrate
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
-from skwlra._models.bayes.inferred import LimitedCells
 from skwlra._models.bayes.learner import BayesLearner
 from skwlra._models.bayes.linked.data import LINKED, check_settings, prepare_linked
 from skwlra._models.bayes.linked.posterior import LinkedPosterior, restored
@@ -36,6 +34,7 @@ from skwlra._models.bayes.refits import refit
 from skwlra._models.bayes.score_errors import score_errors, undetected_sizes
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._models.bayes.summary import summarize
+from skwlra._models.bayes.training_cells import TrainingCells
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Loadings
@@ -417,58 +416,24 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             Only with ``return_std=True``.
         """
         check_is_fitted(self)
-        if isinstance(posterior := self._row_model, LinkedPosterior):
-            return self._linked_entries(posterior, rows, cols, return_std, weights)
+        return_std, posterior = check_flag("return_std", return_std), self._row_model
+        shape = self.n_samples_seen_, self.n_features_in_
+        cells_for = partial(TrainingCells.read, rows, cols, shape, self._state)
+        if isinstance(posterior, LinkedPosterior):
+            cells = cells_for('under loss="poisson" or "logistic"')
+            found = cells.under_link(posterior, read_new_weights(weights, "weights", cells.j.shape))
+            values, std = (np.asarray(each, self.components_.dtype) for each in found)
+            return (values, std) if return_std else values
         values = super().predict_entries(rows, cols)
         weights = read_new_weights(weights, "weights", values.shape)
-        return_std, limited = check_flag("return_std", return_std), self._state["limited"]
-        if len(limited["keys"]):
-            for name, positions in (("rows", rows), ("cols", cols)):
-                refuse_lazy(positions, name, "for a model that was fitted with limits")
-            i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
-            at, found = find_keys(limited["keys"], i * self.n_features_in_ + j)
-            found, at = np.asarray(found), np.asarray(at)[found]
-            values[found] = limited["means"][at]
-        else:
-            limited = None
+        if len(self._state["limited"]["keys"]):
+            values = cells_for("for a model that was fitted with limits").given_limits(
+                posterior, values
+            )
         if not return_std:
             return values
-        for name, positions in (("rows", rows), ("cols", cols)):
-            refuse_lazy(positions, name, "with return_std=True")
-        if self._state["rows"] is None:
-            raise ValueError(
-                "return_std=True needs the training rows' covariances, which the pickle of a fit "
-                "to a Dask array does not hold. Use reconstruct(X, return_std=True)."
-            )
-        stored = self._state["rows"]
-        i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
-        i, *own, row_noise = loaded_rows(i, stored["means"], stored["covariances"], self.row_noise_)
-        signal = posterior.cell_variances(Gaussians(*own), i.ravel(), j.ravel()).reshape(j.shape)
-        factors = np.array(row_noise[i])
-        if limited:
-            cells = LimitedCells(**{name: field[at] for name, field in limited.items()})
-            signal[found], factors[found] = posterior.given_limits(
-                cells, signal[found], factors[found]
-            )
-        variances = signal + factors * posterior.noise_variances(j, weights)
-        return values, np.asarray(posterior.scale[j] * np.sqrt(variances), values.dtype)
-
-    def _linked_entries(
-        self, posterior: LinkedPosterior, rows: Any, cols: Any, return_std: bool, weights: Any
-    ) -> Any:
-        """Under a link, even the means depend on the rows' covariances."""
-        for name, positions in (("rows", rows), ("cols", cols)):
-            refuse_lazy(positions, name, 'under loss="poisson" or "logistic"')
-        dtype, stored = self.embedding_.dtype, self._state["rows"]
-        i, j = read_cells(rows, cols, (self.n_samples_seen_, self.n_features_in_))
-        weights = read_new_weights(weights, "weights", j.shape)
-        i, *own = loaded_rows(i, stored["means"], stored["covariances"])
-        found = posterior.cell_moments(Gaussians(*own), i.ravel(), j.ravel())
-        values, signal, factors = found.reshape(3, *j.shape)
-        if not check_flag("return_std", return_std):
-            return np.asarray(values, dtype)
-        std = np.sqrt(signal + factors * posterior.noise_variances(j, weights))
-        return np.asarray(values, dtype), np.asarray(std, dtype)
+        std = cells_for("with return_std=True").deviations(posterior, self.row_noise_, weights)
+        return values, np.asarray(std, values.dtype)
 
     def reconstruct(
         self,

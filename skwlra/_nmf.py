@@ -258,8 +258,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
             result = fit(source, clean, settings, knowledge_of(known_components), rng, bar)
-            limits = usual_limits(source)
-        self._set_fit(X, result, settings, limits)
+            of_data = {"limits": usual_limits(source), "pattern": stored_pattern(source)}
+        self._set_fit(X, result, settings, of_data)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
         warn_unless_converged(self, result.descent.monitor, remedy)
         return self
@@ -290,7 +290,9 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         with self._new_rows(X, weights, below=below) as (source, weight_unit):
             return source.stack_parts(source.shape[1], self._row_model.reconstruct, weight_unit)
 
-    def _set_fit(self, X: Any, result: NMFFit, settings: NMFSettings, limits: Array | None) -> None:
+    def _set_fit(
+        self, X: Any, result: NMFFit, settings: NMFSettings, of_data: dict[str, Any]
+    ) -> None:
         model, measured, descent = result.model, result.measured, result.descent
         source, history = descent.problem.source, descent.monitor.history()
         objectives = (
@@ -305,13 +307,12 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 "is_robust": model.loss.is_robust,
                 "mean_weights": measured.mean_weights if source.is_weighted else None,
                 "usual_weight": 1 / float(measured.weight_factors[0]),
-                "pattern": stored_pattern(source),
                 **{name: getattr(model, name) for name in ("unit", "ridge", "weight_factors")},
                 "loss": (settings.loss, model.loss.scale),
                 "noise": result.noise,
                 "lam": descent.problem.lam,
                 "gap_prior": model.prior and model.prior._asdict(),
-                "limits": limits,
+                **of_data,
                 **descent.problem.known.state(model.averages),
             },
             chi2_=float(result.column_chi2.sum()),

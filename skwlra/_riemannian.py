@@ -115,7 +115,8 @@ class RiemannianWLRA(RiemannianModel):
     verbose : int, default=0
         Show a progress bar if positive.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start, the batches, and the resamples of `bootstrap`.
+        Seeds the batches, the further starts of `n_init`, and the resamples of `bootstrap`.
+        Without a polish, it seeds the first start too.
 
     Attributes
     ----------

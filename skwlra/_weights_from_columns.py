@@ -12,7 +12,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from skwlra._base.reading import feature_attributes
-from skwlra._data.input.paired import as_table, columns_at, paired_columns, read_partners
+from skwlra._data.input.paired import (
+    as_table,
+    columns_at,
+    evident_suffix,
+    paired_columns,
+    read_partners,
+)
 from skwlra._utils.checks import check_choice
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -93,10 +99,12 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
                 f"estimator must be one whose fit takes weights, such as RiemannianWLRA(), got "
                 f"{self.estimator!r}. Wrap that step alone, and not its pipeline."
             )
+
+    def _warn_if_sigmas(self, suffix: str) -> None:
         words = ("err", "sig", "std", "unc")
-        if self.kind == "weight" and any(word in (self.suffix or "").lower() for word in words):
+        if self.kind == "weight" and any(word in suffix.lower() for word in words):
             warn_caller(
-                f"The columns that end in {self.suffix!r} are read as weights, so a larger one "
+                f"The columns that end in {suffix!r} are read as weights, so a larger one "
                 'counts for more. If they are error bars, pass kind="sigma".',
                 UserWarning,
             )
@@ -112,6 +120,7 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         self._check_parameters()
         table, estimator = as_table(X, self), clone(self.estimator)
         pairs, features = self._pairs(table), feature_attributes(table)
+        self._warn_if_sigmas(self.suffix or evident_suffix(table) or "")
         values, weights = self._split(table, pairs)
         result = getattr(estimator, method)(values, y, weights=weights, **arguments)
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}

@@ -84,11 +84,30 @@ def _saturated_loss(block: Block, regression: LinkedRegression) -> tuple[float]:
     return (regression.saturated_loss(block),)
 
 
+@skips_zeros()
+def _distance_sums(block: Block, largest: float) -> tuple[float, float]:
+    entries = block.own_entries
+    distances = np.minimum(entries.values, largest - entries.values, dtype=np.float64)
+    weights = entries.new_weights() * (distances > 0)
+    return float(weights @ distances), float(weights.sum(dtype=np.float64))
+
+
+def _event(source: Source, loss: Likelihood) -> float:
+    """The most that one event adds to a value: the mean distance from the nearer bound, up to one.
+
+    Weights are relative, so only this shows that shares or rates stand for many trials each.
+    Values at a bound show nothing.
+    """
+    total, mass = source.sum(_distance_sums, loss.bounds[1])
+    return min(float(total / mass), 1.0) if mass else 1.0
+
+
 @dataclass(frozen=True)
 class LinkedObjective(Objective):
     """A column's working weights follow the rows' scores, so it gets a curvature of its own."""
 
     standardization: LinkedMeasured
+    event: float = 1.0  # the weight of one trial, and the unit of deviance. See `_event`.
 
     @classmethod
     def of(
@@ -97,10 +116,10 @@ class LinkedObjective(Objective):
         """With lam = 0."""
         loss.check_all(source)
         plain, ones = standardize(source, "columns", None), np.ones(source.shape[1])
-        # Each mean counts one more entry: half a success for the whole, and the whole for a column.
-        mass = plain.masses[0]
-        overall = (mass @ plain.center + 1 / 2) / (mass.sum() + 1)
-        centers = loss.link((mass * plain.center + overall) / (mass + 1))
+        mass, event = plain.masses[0], _event(source, loss)
+        # Each mean counts one more trial: half a success for the whole, and the whole for a column.
+        overall = (mass @ plain.center + event / 2) / (mass.sum() + event)
+        centers = loss.link((mass * plain.center + event * overall) / (mass + event))
         variances, centers = loss.moments(centers)[2], centers * (center is not None)
         changes: dict[str, Any] = {
             "center": centers,
@@ -111,11 +130,16 @@ class LinkedObjective(Objective):
         }
         known = {field.name: getattr(plain, field.name) for field in fields(plain)}
         measured = LinkedMeasured(**known | changes, is_even=plain.equal_weights)
-        offsets = LinkedOffsets(center is not None, column_ridge=_OFFSET_RIDGE, loss=loss)
+        ridge = _OFFSET_RIDGE * event
+        offsets = LinkedOffsets(center is not None, column_ridge=ridge, loss=loss)
         if center == "both":  # a row offset acts through o_j² = 1/n
             direction = offset_direction(ones)[0]
-            offsets = replace(offsets, direction=direction, row_ridge=_OFFSET_RIDGE / len(ones))
-        return cls(source, measured, loss, offsets, penalty, 0.0)
+            offsets = replace(offsets, direction=direction, row_ridge=ridge / len(ones))
+        return cls(source, measured, loss, offsets, penalty, 0.0, event)
+
+    @property
+    def rounding_floor(self) -> float:
+        return self.event * super().rounding_floor
 
     @property
     def mean_weight(self) -> float:
@@ -137,7 +161,8 @@ class LinkedObjective(Objective):
 
     def noise(self, value: float) -> float:
         """The deviance is a difference of sums that may be far larger."""
-        return super().noise(value) + 8 * np.finfo(float).eps * abs(self.saturated_loss)
+        in_events = super().noise(value / self.event)
+        return self.event * in_events + 8 * np.finfo(float).eps * abs(self.saturated_loss)
 
     def rise(self, before: Evaluation, after: Evaluation, step: Point) -> float:
         """An inexact value may have been rounded down, and would then bar every later step."""

@@ -11,6 +11,7 @@ from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import child_generators
 from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
+from skwlra._utils.warn import warn_caller
 
 # Of two factors' contributions, as in the US EPA's PMF 5.
 _LEAST_CORRELATION = 0.6
@@ -36,6 +37,12 @@ class Bootstrap:
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """On average, the i-th of n draws has i/(n + 1) of their distribution below it."""
         tail = (1 - check_number("level", level, most=1.0)) / 2
+        if 0 < tail * (len(self.components) + 1) < 1 - 1e-9:
+            warn_caller(
+                f"An interval at the level {level:g} needs {1 / tail - 1:.0f} resamples, and there "
+                f"are {len(self.components)}, so it is too narrow. Raise n_resamples.",
+                UserWarning,
+            )
         counted = self.found | ~self.found.any(axis=0) | (not self.counts_only_found)
         ends = [
             np.quantile(self.components[rows, factor], [tail, 1 - tail], axis=0, method="weibull")

@@ -148,3 +148,11 @@ def test_bad_input_is_named(model):
             model.bootstrap(data, **{"weights": W} | options)
     with pytest.raises(TypeError, match="takes no blocks"):
         model.bootstrap(X, weights=W, blocks=3)
+
+
+def test_too_few_resamples_for_the_level_get_a_warning():
+    X = np.random.default_rng(0).normal(size=(30, 4))
+    resamples = RiemannianWLRA(1, random_state=0).fit(X).bootstrap(X, n_resamples=3)
+    resamples.interval(0.5)
+    with pytest.warns(UserWarning, match="needs 19 resamples, and there are 3"):
+        resamples.interval(0.9)

@@ -154,3 +154,12 @@ def test_unclear_filters_are_refused(arguments, message):
     model = RiemannianWLRA(1).fit(np.random.default_rng(0).random((5, 4)))
     with pytest.raises(ValueError, match=message):
         model.recommend([0, 1], **arguments)
+
+
+@pytest.mark.parametrize("kind", [RiemannianWLRA, BayesianWLRA, WeightedNMF])
+@pytest.mark.parametrize("options", [{"loss": "poisson"}, {"absent": "zero"}])
+def test_a_training_row_is_recommended_its_zeros(kind, options):
+    X = csr_array(np.random.default_rng(0).poisson(0.5, (30, 12)))
+    model = kind(1, random_state=0, **options).fit(X)
+    columns = model.recommend([5], n=12)[0][0]
+    assert set(columns[columns >= 0]) == set(np.flatnonzero(X[[5]].toarray()[0] == 0))

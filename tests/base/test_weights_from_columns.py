@@ -189,3 +189,13 @@ class EvenWeights(WeightsFromColumns):
 @parametrize_with_checks([EvenWeights(RiemannianWLRA(1, lam=0.1, tol=1e-3, absent="zero"))])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_names_that_contradict_the_halves_are_noticed():
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)))
+    step = WeightsFromColumns(RiemannianWLRA(1))
+    with pytest.raises(ValueError, match="Pass suffix='_err'"):
+        step.fit(frame.set_axis(["a", "a_err", "bb", "bb_err"], axis=1))
+    with pytest.warns(UserWarning, match='pass kind="sigma"'):
+        step.fit(frame.set_axis(["a", "bb", "a_err", "bb_err"], axis=1))
+    assert step.fit(frame.set_axis(["a", "b", "c", "d"], axis=1)).value_columns_.tolist() == [0, 1]

@@ -33,6 +33,19 @@ def columns_at(table: Any, positions: Array) -> Any:
     return table[:, positions]
 
 
+def evident_suffix(table: Any) -> str | None:
+    """One by which a frame's names pair all of its columns."""
+    if (names := column_labels(table)) is None:
+        return None
+    shortest, longest = min(names, key=len), max(names, key=len)
+    tails = (name.removeprefix(shortest) for name in names if name.startswith(shortest))
+    for suffix in filter(longest.endswith, tails):
+        own = [name for name in names if not name.endswith(suffix)]
+        if sorted(names) == sorted([*own, *(name + suffix for name in own)]):
+            return suffix
+    return None
+
+
 def paired_columns(table: Any, suffix: str | None) -> tuple[Array, Array]:
     """The positions of the values, and those of their partners."""
     if suffix is None:
@@ -42,6 +55,13 @@ def paired_columns(table: Any, suffix: str | None) -> tuple[Array, Array]:
                 "belong to its first. Give every column of values a partner."
             )
         values, partners = np.arange(table.shape[1]).reshape(2, -1)
+        if (evident := evident_suffix(table)) is not None:
+            own, theirs = paired_columns(table, evident)
+            if not np.array_equal(theirs - own, partners - values) or own[-1] != values[-1]:
+                raise ValueError(
+                    "Without a suffix, the second half of X's columns belongs to the first, but "
+                    f"their names pair them otherwise. Pass suffix={evident!r}."
+                )
         return values, partners
     if (names := column_labels(table)) is None:
         raise ValueError(

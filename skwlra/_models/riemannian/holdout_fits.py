@@ -20,6 +20,7 @@ from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, skips_zeros
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
+from skwlra._optim.linked import LinkedObjective
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
@@ -85,11 +86,15 @@ def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Arra
 
 @skips_zeros(heeds_hidden=True)
 def _deviance_sums(
-    block: Block, regression: LinkedRegression, balance: _Balance, guesses: Array | None
+    block: Block,
+    regression: LinkedRegression,
+    balance: _Balance,
+    guesses: Array | None,
+    event: float,
 ) -> tuple[Array, Array]:
     """The same under a likelihood. The training deviance has the user's own weights."""
     guess = regression.roughly(block) if guesses is None else guesses[block.rows + block.first_row]
-    found = regression.solved(block, guess, SETTLED)
+    found = regression.solved(block, guess, SETTLED * event)
 
     def squares(entries: Entries) -> Array:
         predictors = regression.predictors(entries, found.scores)
@@ -206,10 +211,12 @@ class HoldoutFits:
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
         fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
         arguments = objective.regression(fit.point)[0], self._balance
-        if objective.loss.is_squared:
-            sums, masses = objective.source.sum(_sums, *arguments)
+        if isinstance(objective, LinkedObjective):
+            sums, masses = objective.source.sum(
+                _deviance_sums, *arguments, fit.guesses, objective.event
+            )
         else:
-            sums, masses = objective.source.sum(_deviance_sums, *arguments, fit.guesses)
+            sums, masses = objective.source.sum(_sums, *arguments)
         # A penalty that is next to nothing smooths nothing, and may have left a poor minimum.
         smooths = objective.penalty.value(fit.point.V, fit.gram) > SETTLED * fit.value
         if self.goes_on and 0 < lam < LARGEST_LAM and (smooths or not objective.loss.is_squared):
@@ -223,9 +230,9 @@ class HoldoutFits:
     @property
     def floor(self) -> float:
         """Errors within ten times those of rounding all tie. So do deviances below one in all,
-        since N entries cannot bear out a probability under 1/N.
+        since N trials cannot bear out a probability under 1/N.
         """
         solved = self.problem.solved
-        if not solved.loss.is_squared:
-            return 1 / solved.source.size
+        if isinstance(solved, LinkedObjective):
+            return solved.event / solved.source.size
         return 10**2 * solved.rounding_floor / solved.source.size

@@ -247,3 +247,21 @@ def test_swapping_yes_and_no_or_scaling_the_weights_changes_only_what_it_must(se
     assert_allclose(
         1 - fitted_means(model.fit(1 - X, weights=np.full(X.shape, unit))), first, 0, 0.01
     )
+
+
+@both_losses
+@pytest.mark.parametrize("base", [1e-2, 1e-4, 1e-7])
+def test_rare_events_in_many_trials_are_fitted_as_well_as_common_ones(loss, base):
+    rng = np.random.default_rng(0)
+    rates = base * np.exp(0.5 * rng.normal(size=(90, 2)) @ rng.normal(size=(2, 16))) / 4
+    trials = np.full(rates.shape, round(80 / base))
+    X = rng.binomial(trials, rates) / trials
+    model = model_of(loss, lam="auto").fit(X, weights=trials)
+    assert np.median(np.abs(np.log(fitted_means(model) / rates))) < 0.1  # the shares have 0.15
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_the_offsets_prior_yields_to_many_trials(flip):
+    rare = np.tile([1e-6, 1e-5, 1e-4, 1e-3], (30, 1))
+    means = fitted_means(model_of("logistic", 1, lam="auto").fit(1 - rare if flip else rare))
+    assert_allclose(1 - means if flip else means, rare, rtol=0.02)

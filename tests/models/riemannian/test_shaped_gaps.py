@@ -11,6 +11,7 @@ from skwlra import RiemannianWLRA, RiemannianWLRACV
 from tests.helpers import assert_close, fitted_matrix
 from verification.claims.laws import ignorance
 from verification.claims.laws._draws import draw
+from verification.claims.laws._errors import Gaps
 from verification.claims.laws._survey import judge
 from verification.claims.laws._trial import Trial
 
@@ -134,10 +135,24 @@ def test_short_lines_in_mixed_units_are_not_filled_with_noise(seed):
     assert trial.gaps.errors(trial.base.answer).ratio < 1.2
 
 
-@pytest.mark.parametrize("seed", [324, 30222])
+@pytest.mark.parametrize("seed", [324, 30222, 30024])
 def test_rows_that_lack_half_of_unequal_columns_are_no_worse_than_plain(seed):
     [result] = judge({"law-ignorance": ignorance.check}, seed, "RiemannianWLRA")
     assert result.faults == []
+
+
+@pytest.mark.filterwarnings("ignore:Column .* holds")
+@pytest.mark.parametrize("seed", [30024, 30073])
+def test_small_columns_beside_a_large_one_are_not_filled_with_noise(seed):
+    trial = Trial("RiemannianWLRA", problem := draw(seed, "RiemannianWLRA"))
+    assert Gaps(problem, problem.train, standardize=True).errors(trial.base.answer).ratio < 1.5
+
+
+@pytest.mark.parametrize("seed", [30006, 30030])
+def test_rounding_does_not_move_the_start_of_a_fit_to_noise(seed):
+    X = (problem := draw(seed, "RiemannianWLRA")).train.X
+    plain, scaled = (RiemannianWLRA(problem.rank).fit(unit * X) for unit in (1, 0.01))
+    assert_allclose(100 * fitted_matrix(scaled), fitted_matrix(plain), atol=0.02 * np.nanstd(X))
 
 
 def test_lost_high_readings_are_filled_in_full():

@@ -162,3 +162,9 @@ def test_the_means_of_short_columns_are_not_flattered_by_their_hidden_entries():
     X = holed(full, 0.2)
     blend, linear = (imputer(n_clusters=count).fit_transform(X) for count in ("auto", 1))
     assert rms(blend - full) < 1.02 * rms(linear - full)
+
+
+def test_a_wild_value_is_not_believed_merely_because_its_row_is_silent():
+    X = correlated()
+    row = np.where(np.arange(6) == 0, 1e4, np.nan)[None]
+    assert np.abs(imputer().fit(holed(X)).transform(row)[0, 1:]).max() < np.abs(X).max()

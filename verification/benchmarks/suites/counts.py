@@ -3,6 +3,7 @@
 import tracemalloc
 import warnings
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from verification.benchmarks._timing import timed
 NEEDS = ()
 _RANK, _HIDDEN, _LEAST_RATE, _NEIGHBOURS = 10, 0.1, 1e-4, 15
 _STORED, _PASSES = 0.03, 3
+_GLMPCA_PENALTY, _RACED_PASSES = 10.0, (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 
 
 def _cells(options: Options, report: Report, common: dict[str, Any]) -> None:
@@ -50,6 +52,27 @@ def _cells(options: Options, report: Report, common: dict[str, Any]) -> None:
         seconds, scores = timed(partial(model.fit_transform, csr_array(X)))
         row(name, model.embedding_, model.inverse_transform(scores), seconds)
         model.set_params(lam=model.lam_)
+    if find_spec("glmpca") is None:
+        report.skip("glmpca: pip install glmpca")
+    else:
+        _race_glmpca(X, report, common)
+
+
+def _race_glmpca(X: Array, report: Report, common: dict[str, Any]) -> None:
+    """Its ridge on both factors is our nuclear penalty. Its factors are rebalanced first."""
+    from glmpca.glmpca import glmpca
+
+    peer_seconds, peer = timed(partial(glmpca, X.T, _RANK, penalty=_GLMPCA_PENALTY))
+    nuclear_norm = np.linalg.norm(peer["factors"], axis=0).sum()  # its loadings are orthonormal
+    target, counts = (peer["dev"][-1] + 2 * _GLMPCA_PENALTY * nuclear_norm) / X.size, csr_array(X)
+    settings = {"loss": "poisson", "center": "both", "penalty": "nuclear", "lam": _GLMPCA_PENALTY}
+    report.table(("glmpca's objective:.5f", "glmpca (s)", "Our passes", "Ours (s)", "Ratio"))
+    for passes in _RACED_PASSES:
+        model = RiemannianWLRA(_RANK, max_iter=passes, **settings, **common)
+        seconds = timed(partial(model.fit, counts))[0]
+        if model.objective_ <= target:
+            return report.row(target, peer_seconds, passes, seconds, peer_seconds / seconds)
+    return report.row(target, peer_seconds, None, None, None)
 
 
 def _votes(options: Options, report: Report, common: dict[str, Any]) -> None:
@@ -80,7 +103,9 @@ def generated_counts(n_rows: int, n_columns: int, seed: int) -> csr_array:
 
 def _growth(options: Options, report: Report, common: dict[str, Any]) -> None:
     report.table(("Rows", "Columns", "Seconds", "Peak over the input's memory"))
-    for shape in ((200, 100), (2000, 100)) if options.quick else ((2000, 5000), (20_000, 5000)):
+    for shape in (
+        ((200, 100), (2000, 100)) if options.quick else ((10_000, 20_000), (100_000, 20_000))
+    ):
         X = generated_counts(*shape, options.seed)
         size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
         model = RiemannianWLRA(_RANK, loss="poisson", lam=0.01, max_iter=_PASSES, **common)

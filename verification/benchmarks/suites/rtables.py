@@ -8,6 +8,7 @@ random 1,000 rows of a longer table. Hide a fifth of the cells, three times over
 import time
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -66,11 +67,29 @@ def ratios(table: pd.DataFrame, seed: int, n_masks: int = _MASKS) -> pd.Series:
     return pd.DataFrame(found).median(skipna=False).dropna()
 
 
+def _miceforest_seconds(table: pd.DataFrame, seed: int) -> float | None:
+    """The processor's time for three iterations on one mask, unless it refuses the table."""
+    from miceforest import ImputationKernel
+
+    holed = table.mask(np.random.default_rng(seed).random(table.shape) < _HIDDEN)
+    types = {name: float if own.kind in "iuf" else "category" for name, own in holed.dtypes.items()}
+    holed = holed.astype(types).set_axis([f"x{at}" for at in range(len(types))], axis=1)
+    started = time.process_time()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            options = {"mean_match_candidates": 0, "random_state": seed}
+            ImputationKernel(holed.reset_index(drop=True), **options).mice(3, num_threads=1)
+    except (AssertionError, ValueError):
+        return None
+    return time.process_time() - started
+
+
 def run(options: Options, report: Report) -> None:
-    report.table(
-        ("Table", "Rows", "Columns graded", "Median:.3f", "Worst:.3f", "Its column", "Seconds")
-    )
+    heads = "Columns graded", "Median:.3f", "Worst:.3f", "Its column", "Seconds", "miceforest (s)"
+    report.table(("Table", "Rows", *heads))
     graded: list[float] = []
+    leads: list[float] = []
+    races = find_spec("miceforest") is not None and not options.quick
     for name, table in tables(options.seed):
         started = time.process_time()
         try:
@@ -84,10 +103,17 @@ def run(options: Options, report: Report) -> None:
             continue
         if len(found):
             worst = float(found.median()), float(found.max()), str(found.idxmax())
-            report.row(name, len(table), len(found), *worst, time.process_time() - started)
+            seconds = (time.process_time() - started) / (1 if options.quick else _MASKS)
+            peer_seconds = _miceforest_seconds(table, options.seed) if races else None
+            report.row(name, len(table), len(found), *worst, seconds, peer_seconds)
+            leads += [peer_seconds / seconds] if peer_seconds else []
             graded += found.tolist()
         if options.quick:
             break
     report.summary("Columns graded", len(graded))
     report.summary("Median ratio to the mean or mode", float(np.median(graded)))
     report.summary("Columns over 10% worse", sum(ratio > _WORST for ratio in graded))
+    if leads:
+        report.summary("Tables that miceforest fills", len(leads))
+        report.summary("Those that it fills sooner", sum(lead < 1 for lead in leads))
+        report.summary("Median of its time over ours", float(np.median(leads)))

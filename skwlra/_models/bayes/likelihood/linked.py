@@ -39,7 +39,7 @@ _SETTLED = 1e-4
 _FARTHEST = 1e3
 _LEAST_PRECISION = 1e-100
 # Beyond this, float64 cannot tell a count from the next.
-_MOST_COUNTED = 2.0**53
+_MOST_COUNTED = losses.Poisson.bounds[1]
 
 
 def _weights(problem: UncertainRegression, entries: Entries) -> Array:
