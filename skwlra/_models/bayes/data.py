@@ -20,6 +20,7 @@ from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts
 from skwlra._models.bayes.side.features import Features, pattern_features
+from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
@@ -48,6 +49,7 @@ class Data:
     likelihood: Likelihood | None  # the first guess
     features: tuple[Any, Any] = (None, None)  # the user's, of all rows and of all columns
     row_seen: Array | None = None  # with the rows' features
+    rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -174,4 +176,5 @@ def prepare(
         likelihood=likelihood,
         features=features,
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
+        rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
     )

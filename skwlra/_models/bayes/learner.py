@@ -31,7 +31,7 @@ class BayesLearner:
         self, source: Source, most_rank: int, max_iter: int, tol: float, *, related: bool
     ) -> Posterior:
         data = prepare(source, "columns", "auto", related=related)
-        return _fitted(data, most_rank, Monitor(max_iter, tol))
+        return _fitted(data, most_rank, Monitor(max_iter, tol)).trusting(source)
 
     def refit(self, source: Source, tol: float) -> Posterior:
         data = prepare(source, self.center, self.noise, robust=self.is_robust, related=False)

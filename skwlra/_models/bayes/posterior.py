@@ -90,6 +90,12 @@ class Posterior:
         precision, mean = np.diag(1 / self.row_variances), np.zeros_like(self.row_variances)
         return UncertainRegression(scaling, self._columns, self.rank, precision, mean)
 
+    def trusting(self, source: Source) -> "Posterior":
+        """With the `TrustedRange` of these training entries."""
+        noises = np.sqrt(self.noise_variances(np.arange(source.shape[1]), None)) * self.scale
+        found = TrustedRange.of(source, self.center, noises, self.explained_shares())
+        return replace(self, trusted_range=vars(found))
+
     def with_features(self, source: Source, features: Any) -> Source:
         """Rows in memory, which carry what their features say."""
         shifts = RowSide(**self.side or {}).from_features(features)

@@ -24,7 +24,6 @@ from skwlra._models.bayes.sweep import State, row_problem
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
 
@@ -243,11 +242,9 @@ def summarize(source: Source, data: Data, state: State, width: int) -> FitSummar
         scores,
         (values * unit).astype(dtype),
     )
-    noises = np.sqrt(posterior.noise_variances(np.arange(source.shape[1]), None)) * posterior.scale
-    trusted_range = TrustedRange.of(source, posterior.center, noises, posterior.explained_shares())
     limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
     return FitSummary(
-        replace(posterior, trusted_range=vars(trusted_range)),
+        posterior.trusting(source),
         factors,
         shares.astype(dtype),
         sum(chi2),

@@ -206,7 +206,7 @@ def sweep(data: Data, state: State) -> State:
         squares = np.maximum(squares + tally.squares / state.noise.precisions, least)
         constant += likelihood.log_prior(tally)
         constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
-    squares += _LEAST_VARIANCE * counts
+    squares = np.maximum(squares + _LEAST_VARIANCE * counts, data.rounding * counts)
     noise = _noise(data, state, squares)
     fit = noise.evidence - for_rows.divergence + constant
     elbo = fit - for_columns.divergence - COMPONENT_COST * rank

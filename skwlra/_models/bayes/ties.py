@@ -1,7 +1,7 @@
-"""The noise of columns whose entries are nearly all tied at one end, as zeros often are.
+"""The noise of columns whose entries are mostly tied, as zeros and top ratings often are.
 
-The likelihood of such a column has no bound. A few components reproduce its few other entries,
-its noise falls to nothing, and it would then dictate the scores of every new row.
+The likelihood of such a column has no bound. A few components reproduce its few other entries, or
+heavy tails excuse them. Its noise falls to nothing, and it would then dictate every row's scores.
 """
 
 from functools import reduce
@@ -10,9 +10,25 @@ import numpy as np
 
 from skwlra._data.source import Block, Source
 from skwlra._models.bayes.noise import Noise
+from skwlra._robust.scale import sampled_entries
 from skwlra._utils.typing import Array
 
 _SIDES = np.array([[-1.0], [1.0]])
+
+
+def rounding_variances(rows: Source) -> Array:
+    """The h²/12 of rounding to each column's least step h, if it has ties (Sheppard, 1898)."""
+    entries = sampled_entries(rows).exact()
+    order = np.lexsort((entries.values, entries.indices))
+    columns, rises = entries.indices[order], np.diff(entries.values[order].astype(np.float64))
+    is_inner, steps = np.diff(columns) == 0, np.full(entries.n_columns, np.inf)
+    columns, rises = columns[1:][is_inner], rises[is_inner]
+    np.minimum.at(steps, columns[rises > 0], rises[rises > 0])
+    # Two values may be a constant and a wild one, which show no step.
+    n_ties, n_steps = (
+        np.bincount(columns[own], None, len(steps)) for own in (rises == 0, rises > 0)
+    )
+    return np.where((n_ties > n_steps) & (n_steps > 1), steps, 0.0) ** 2 / 12
 
 
 def _ends(block: Block) -> Array:

@@ -137,3 +137,17 @@ def test_a_row_that_is_far_out_as_a_whole_is_extrapolated():
     model, far = bayesian().fit(rng.normal(U @ V.T, 0.01)), 1e3 * V.T
     for known in np.arange(8) < 5, np.arange(8) == np.abs(V).argmax():
         assert_close(model.reconstruct(np.where(known, far, np.nan)), far, 0.01)
+
+
+def test_top_ratings_do_not_let_a_column_lose_its_noise():
+    rng = np.random.default_rng(0)
+    X = np.clip(
+        np.round(rng.normal(4.4 + np.outer(rng.normal(size=60), np.linspace(0, 1, 12)), 0.5)), 1, 5
+    )
+    X[:, :4] = np.where(rng.random((60, 4)) < 0.85, 5, rng.integers(3, 5, (60, 4)))
+    X[0, 8] = 1000
+    model = BayesianWLRA(loss="student", random_state=0)
+    with pytest.warns(UserWarning, match="Most entries of X equal"):
+        model.fit(X)
+    assert model.noise_variance_.min() > 0.01
+    assert np.abs(model.residuals(X)).argmax() == 8

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from skwlra._backend.clusters import Cells, Clusters
+from skwlra._models.tables.local import LocalModels
 from tests.data.dask.arrays import lazy
 from tests.helpers import each_route, planted
 from verification.claims.estimators.pooling import pooled_coverage
@@ -166,3 +167,13 @@ def test_tiny_tables_are_filled(shape, n_clusters):
         assert np.isfinite(
             imputer(n_clusters=n_clusters, sample_posterior=sampling).fit_transform(X)
         ).all()
+
+
+def test_a_column_that_is_constant_in_a_cluster_does_not_throw_its_new_rows_off():
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.normal(size=(60, 1)), 0.1, (60, 8))
+    values[:, 0] *= 1e-5
+    cells = Cells(values, np.full(values.shape, np.inf))
+    member = LocalModels.single(BayesianWLRA()._learner(), cells, np.ones(8))
+    row = Cells(np.array([[1.0, 0.5, 0.5, 0.5, 0, 0, 0, 0]]), np.repeat([[np.inf, 0.0]], 4, axis=1))
+    assert_allclose(member.predict(row, variances=False)[0][0, 4:], 0.5, atol=0.2)
