@@ -43,7 +43,7 @@ def pair_counts(ones: csr_array) -> Array:
     if np.mean(np.diff(ones.indptr) ** 2.0) < (_DENSE * len(counts)) ** 2:
         count_pairs(_pattern(ones), _pattern(ones.tocsc()), counts)
         return counts
-    for span in spans(*ones.shape, least=len(counts)):
+    for span in spans(ones.shape[0], len(counts), least=len(counts)):
         rows = ones[span].toarray()
         counts += rows.T @ rows
     return counts

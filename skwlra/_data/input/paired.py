@@ -56,8 +56,8 @@ def paired_columns(table: Any, suffix: str | None) -> tuple[Array, Array]:
             )
         values, partners = np.arange(table.shape[1]).reshape(2, -1)
         if (evident := evident_suffix(table)) is not None:
-            own, theirs = paired_columns(table, evident)
-            if not np.array_equal(theirs - own, partners - values) or own[-1] != values[-1]:
+            named = np.array(paired_columns(table, evident))
+            if not np.array_equal(named, [values, partners]):
                 raise ValueError(
                     "Without a suffix, the second half of X's columns belongs to the first, but "
                     f"their names pair them otherwise. Pass suffix={evident!r}."

@@ -47,10 +47,10 @@ class TrainingCells:
                 "This call needs the training rows' covariances, which the pickle of a fit "
                 "to a Dask array does not hold. Use reconstruct(X, return_std=True)."
             )
-        places, means, covariances, *others = loaded_rows(
+        places, means, covariances, *loaded = loaded_rows(
             self.i, stored["means"], stored["covariances"], *others
         )
-        return places, Gaussians(means, covariances), *others
+        return places, Gaussians(means, covariances), *loaded
 
     def given_limits(self, posterior: Posterior, means: Array) -> Array:
         """The signal's `means`, changed in place where a value is known not to have been seen."""

@@ -12,7 +12,7 @@ from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Standardization, moments_of
 from skwlra._models.implicit.confidence import Confidence, count_range
 from skwlra._optim.losses import Squared
-from skwlra._optim.objective import Evaluation, Objective, gram_and_leverages, spectrum
+from skwlra._optim.objective import Evaluation, Guesses, Objective, gram_and_leverages, spectrum
 from skwlra._optim.offsets import Offsets
 from skwlra._optim.penalties import Nuclear
 from skwlra._optim.point import Point
@@ -118,6 +118,7 @@ class ClickObjective(Objective):
         batch: Source | None = None,
         expected: Array | None = None,
         inexactness: float = 0.0,
+        origin: Guesses | None = None,
     ) -> Evaluation:
         """On the axes of VᵀV, the cells' p² are a ridge on each score."""
         V, source = np.ascontiguousarray(point.V), self.source

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array
 
+from skwlra import BayesianWLRA
 from tests.helpers import assert_close, bayesian, each_center, fitted_matrix, planted
 
 
