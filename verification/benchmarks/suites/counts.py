@@ -65,7 +65,7 @@ def _race_glmpca(X: Array, report: Report, common: dict[str, Any]) -> None:
     peer_seconds, peer = timed(partial(glmpca, X.T, _RANK, penalty=_GLMPCA_PENALTY))
     nuclear_norm = np.linalg.norm(peer["factors"], axis=0).sum()  # its loadings are orthonormal
     target, counts = (peer["dev"][-1] + 2 * _GLMPCA_PENALTY * nuclear_norm) / X.size, csr_array(X)
-    settings = common | {"loss": "poisson", "center": "both", "penalty": "nuclear"}
+    settings: Any = common | {"loss": "poisson", "center": "both", "penalty": "nuclear"}
     report.table(("glmpca's objective:.5f", "glmpca (s)", "Our passes", "Ours (s)", "Ratio"))
     for passes in _RACED_PASSES:
         model = RiemannianWLRA(_RANK, lam=_GLMPCA_PENALTY, max_iter=passes, **settings)
