@@ -432,7 +432,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             )
         if not return_std:
             return values
-        std = cells_for("with return_std=True").deviations(posterior, self.row_noise_, weights)
+        cells = cells_for("with return_std=True")
+        std = cells.deviations(posterior, getattr(self, "row_noise_", None), weights)
         return values, np.asarray(std, values.dtype)
 
     def reconstruct(

@@ -93,7 +93,7 @@ def plot_profiles(
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(rng.exponential(size=(100, 2)) @ [[5, 3, 0, 0], [0, 0, 2, 1]], 0.1)
     >>> model = WeightedNMF(2, random_state=0).fit(X)
-    >>> ax = plot_profiles(model, model.bootstrap(X, n_resamples=10), x=["Na", "Cl", "Si", "Al"])
+    >>> ax = plot_profiles(model, model.bootstrap(X, n_resamples=20), x=["Na", "Cl", "Si", "Al"])
     >>> ax[0].get_title("left")
     'factor 0, found in 100% of resamples'
     >>> plt.close(ax[0].figure)

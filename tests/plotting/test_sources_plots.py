@@ -31,7 +31,7 @@ def render(axes):
 
 @pytest.mark.parametrize("shares", [None, False])
 def test_profiles_are_bars_with_their_intervals(model, shares):
-    resamples = model.bootstrap(FRAME, n_resamples=5)
+    resamples = model.bootstrap(FRAME, n_resamples=9)
     axes = plot_profiles(model, resamples, shares=shares, level=0.8)
     unit = 1 if shares is False else model.components_.sum(axis=0) / 100
     assert_allclose(

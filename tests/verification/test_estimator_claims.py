@@ -296,7 +296,10 @@ FAULTS = {
         Plant(LinkedOffsets.penalty, times(0.5)),
         "likelihood-gradient",
     ),
-    "rows of counts are too long": (Plant(LinkedRegression.solve, times(1.01)), "likelihood-rows"),
+    "rows of counts are too long": (
+        Plant(LinkedRegression.solve_from, times(1.01)),
+        "likelihood-rows",
+    ),
     "rows of counts are far too long": (Plant(LinkedRegression.solve, times(4)), "likelihood-laws"),
     "Student's loss is off": (Plant(Student.values, times(1.01)), "robust-gradient"),
     "tails' terms are halved": (

@@ -171,7 +171,7 @@ def test_degenerate_data_gives_finite_factors(case, lam):
     data, rank = DEGENERATE[case](np.abs(X[:20, :6]))
     fitted = nmf(rank, lam=lam).fit(data)
     resamples = fitted.bootstrap(data, n_resamples=3)
-    for found in (fitted.components_, fitted.transform(data), *resamples.interval()):
+    for found in (fitted.components_, fitted.transform(data), *resamples.interval(0.5)):
         assert np.isfinite(found).all()
         assert found.min() >= 0
     assert np.isfinite([fitted.score(data), *fitted.column_reduced_chi2_]).all()
@@ -241,7 +241,7 @@ def test_resamples_are_matched_and_seeded(model):
     assert result.components.shape == (12, 3, 14)
     assert_array_equal(result.found_share, 1)
     assert_close(result.components.mean(axis=0), model.components_, 0.03)
-    (low, high), (narrow, _) = result.interval(), result.interval(0.5)
+    (low, high), (narrow, _) = result.interval(0.8), result.interval(0.5)
     assert np.all((low <= narrow) & (narrow <= high))
     threaded = pickle.loads(pickle.dumps(model)).set_params(n_jobs=2)
     assert_array_equal(

@@ -115,7 +115,9 @@ def test_more_starts_escape_local_minima():
     for seed in range(8):
         rng = np.random.default_rng(seed)
         X, W = rng.normal(size=(8, 8)), rng.lognormal(0, 3, (8, 8))
-        one, many = (wlra(1, lam=1e-3, n_init=n).fit(X, weights=W).objective_ for n in (1, 6))
+        one, many = (
+            wlra(1, lam=1e-3, n_init=n, max_iter=1000).fit(X, weights=W).objective_ for n in (1, 6)
+        )
         gains.append(1 - many / one)
     assert min(gains) > -1e-9
     assert max(gains) > 0.01
@@ -125,9 +127,15 @@ def test_more_starts_escape_local_minima():
 @pytest.mark.parametrize("make_seed", [int, np.random.RandomState, np.random.default_rng])
 def test_a_seed_fixes_the_fit(make_seed):
     X, _ = planted()
-    first, second, other = (wlra(lam="auto", random_state=make_seed(s)).fit(X) for s in (1, 1, 2))
+    models = (wlra(lam="auto", batch_size=10, random_state=make_seed(s)) for s in (1, 1, 2))
+    first, second, other = (model.fit(X) for model in models)
     assert_same_fit(first, second)
     assert first.objective_ != other.objective_
+
+
+def test_a_small_default_fit_is_the_same_without_a_seed():
+    X, _ = planted()
+    assert_same_fit(*(wlra(lam="auto", random_state=None).fit(X) for _ in range(2)))
 
 
 def test_verbose_shows_each_stage_and_changes_nothing(capsys):
