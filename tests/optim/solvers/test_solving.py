@@ -127,7 +127,7 @@ def test_more_starts_escape_local_minima():
 @pytest.mark.parametrize("make_seed", [int, np.random.RandomState, np.random.default_rng])
 def test_a_seed_fixes_the_fit(make_seed):
     X, _ = planted()
-    models = (wlra(lam="auto", batch_size=10, random_state=make_seed(s)) for s in (1, 1, 2))
+    models = (wlra(lam="auto", polish=None, tol=1e-3, random_state=make_seed(s)) for s in (1, 1, 2))
     first, second, other = (model.fit(X) for model in models)
     assert_same_fit(first, second)
     assert first.objective_ != other.objective_
