@@ -23,6 +23,8 @@ from skwlra._utils.typing import Array
 _MOST_STEPS = 100
 # In deviance, which is about one for each entry. Two Newton steps from here reach `EXACT`.
 _ROUGH = 1e-2
+# The likelihoods that the kernel knows.
+_IS_LOGISTIC = {"poisson": False, "logistic": True}
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -135,7 +137,7 @@ class LinkedRegression(Regression):
             block.rows,
             self._columns[dtype],
             self.ridge,
-            (self.family.name == "logistic", self.with_zeros, width),
+            (_IS_LOGISTIC[self.family.name], self.with_zeros, width),
             (request.slack, request.most_steps, float(np.finfo(dtype).eps)),
             room,
             scores,
