@@ -69,6 +69,7 @@ def ratios(table: pd.DataFrame, seed: int, n_masks: int = _MASKS) -> pd.Series:
 
 def _miceforest_seconds(table: pd.DataFrame, seed: int) -> float | None:
     """The processor's time for three iterations on one mask, unless it refuses the table."""
+    from lightgbm.basic import LightGBMError
     from miceforest import ImputationKernel
 
     holed = table.mask(np.random.default_rng(seed).random(table.shape) < _HIDDEN)
@@ -79,7 +80,7 @@ def _miceforest_seconds(table: pd.DataFrame, seed: int) -> float | None:
         with warnings.catch_warnings(action="ignore"):
             options = {"mean_match_candidates": 0, "random_state": seed}
             ImputationKernel(holed.reset_index(drop=True), **options).mice(3, num_threads=1)
-    except (AssertionError, ValueError):
+    except (AssertionError, ValueError, LightGBMError):
         return None
     return time.process_time() - started
 
