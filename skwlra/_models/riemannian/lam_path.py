@@ -152,10 +152,12 @@ class LamPath:
         # negligible differences tie. Nor is a gain that a search would not heed worth the whole
         # fit of the observed cells.
         price = 0.0 if self._has_one_dip else SETTLED
-        losses = [each.hidden + price * each.training for each in fold_errors]
-        search: Search[int] = Search([losses.__getitem__])
-        allowed = np.flatnonzero(fits & safe).tolist()
-        return search.simplest(allowed, tolerance=0.0, negligible=NEGLIGIBLE)
+        losses = np.array([each.hidden.mean() + price * each.training for each in fold_errors])
+        losses[~(fits & safe)] = np.inf
+        tied = np.flatnonzero(losses <= losses.min() * (1 + NEGLIGIBLE)).tolist()
+        # A large column that no lam predicts makes them all tie. The weights still see the rest.
+        search: Search[int] = Search([lambda at: fold_errors[at].as_weighted])
+        return search.simplest(tied, negligible=SETTLED)
 
     @property
     def hidden_errors(self) -> Array:

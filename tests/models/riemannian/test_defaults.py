@@ -132,3 +132,12 @@ def test_a_huge_column_that_nothing_predicts_is_named():
     with pytest.warns(UserWarning, match="Column 4 holds 100.0% of the variance"):
         RiemannianWLRA(3, random_state=0).fit(X)
     assert RiemannianWLRA(3, scale="std", random_state=0).fit(X).converged_
+
+
+def test_a_large_column_that_nothing_predicts_leaves_the_other_columns_their_fit():
+    problem = draw_problem(5038)
+    assert problem.kind["units"] == "one large"
+    model = RiemannianWLRA(problem.rank, random_state=0)
+    fitted = model.inverse_transform(model.fit_transform(problem.X, weights=problem.weights))
+    errors = np.sqrt(np.mean((fitted - problem.truth) ** 2, axis=0))
+    assert np.median(errors / problem.truth.std(axis=0)) < 0.5  # the means alone give 1
