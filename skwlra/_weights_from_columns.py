@@ -51,7 +51,7 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     ----------
     estimator_ : estimator
         The fitted copy of `estimator`.
-    value_columns_, weight_columns_ : ndarray of int of shape (n_features_in_ // 2,)
+    value_columns_, weight_columns_ : ndarray of int of shape (n_pairs,)
         The positions in X of the values, and of their partners.
     n_features_in_ : int
         The number of columns seen in `fit`, partners included.
