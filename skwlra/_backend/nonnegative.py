@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skwlra._backend import twins
-from skwlra._backend.cells import standardized
+from skwlra._backend.cells import matrix_of, standardized
 from skwlra._backend.gaussians import pack, spans
 from skwlra._backend.kernels.bounded import solve_bounded
 from skwlra._backend.kernels.cholesky import system_length
@@ -150,7 +149,7 @@ class _ZeroFilled(NonnegativeRegression):
 
     def _value_matrix(self, block: Block) -> Any:
         entries = block.own_entries
-        return csr_array((entries.values, entries.indices, entries.indptr), entries.shape)
+        return matrix_of(entries, entries.values)
 
     def _column_squares(self, values: Any) -> Array:
         return np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])

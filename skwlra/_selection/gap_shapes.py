@@ -4,8 +4,8 @@ A row *borrows* the gaps of another, its *lender*: it hides the entries that the
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from skwlra._backend.cells import matrix_of
 from skwlra._data.entries import Entries, find_keys, row_positions
 from skwlra._utils.typing import Array
 
@@ -22,7 +22,7 @@ def gaps_have_shape(entries: Entries) -> bool:
     about the length of its longest row plus that of its longest column (Bandeira and van Handel,
     Annals of Probability 44, 2016). Bands, runs, patches and forms exceed that.
     """
-    mask = csr_array((np.ones(entries.size), entries.indices, entries.indptr), entries.shape)
+    mask = matrix_of(entries, np.ones(entries.size))
     mask = mask[np.diff(entries.indptr) > 0][
         :, np.bincount(entries.indices, minlength=1).nonzero()[0]
     ]

@@ -4,6 +4,7 @@ from typing import Any
 
 from scipy.sparse import csr_array
 
+from skwlra._backend.cells import matrix_of
 from skwlra._data.source import Source
 from skwlra._prediction.protocols import Learner, PosteriorModel
 from skwlra._utils.typing import Array
@@ -23,7 +24,7 @@ def fit_model(model: Any, source: Source) -> None:
     entries = source.entries
 
     def matrix(numbers: Array) -> csr_array:
-        return csr_array((numbers, entries.indices, entries.indptr), entries.shape)
+        return matrix_of(entries, numbers)
 
     arguments = {"weights": matrix(entries.user_weights()) if source.is_weighted else None}
     if entries.sides is not None:
