@@ -144,13 +144,13 @@ class Checkpoint:
     def save_fold_errors(self, known: dict[Key, FoldErrors]) -> None:
         if self._file is not None:
             rows = [np.append(key, fold_errors.numbers) for key, fold_errors in known.items()]
-            self._save({"fold_errors": np.array(rows)})
+            self._save({"trials": np.array(rows)})
 
     def fold_errors(self) -> dict[Key, FoldErrors]:
         """Those of the trials that the file holds."""
         return {
             (int(row[0]), int(row[1]), float(row[2])): FoldErrors.of(row[3:])
-            for row in self._saved.get("fold_errors", ())
+            for row in self._saved.get("trials", ())
         }
 
     def descent(self) -> tuple[float, Start] | None:

@@ -1,8 +1,10 @@
-"""The warning for a column so large that the first component only copies it."""
+"""The warnings for a column so large that no lam suits both it and the rest."""
 
 import numpy as np
 
 from skwlra._data.standardization import Measured
+from skwlra._models.riemannian.problem import Problem
+from skwlra._selection.search import SETTLED
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -22,5 +24,26 @@ def warn_if_one_column_rules(measured: Measured, hidden_errors: Array) -> None:
             "columns hardly predict it. As in PCA, the first component only copies it, noise "
             'included. If it is in another unit, pass scale="std". If it is mostly noise, give it '
             "a lower weight.",
+            UserWarning,
+        )
+
+
+def warn_if_lam_removes_a_column(problem: Problem) -> None:
+    """A lam halves a column's fit where it equals the column's mean weight over all rows."""
+    measured, objective = problem.measured, problem.objective
+    if not objective.penalty_type.only_shrinks or not objective.loss.is_squared:
+        return
+    seen, weights = measured.counts > 0, problem.typical_weights
+    squares = seen * (measured.sizes / measured.scale / measured.unit) ** 2
+    column, signals = int(squares.argmax()), weights * squares
+    is_light = weights[column] < SETTLED * np.median(weights[seen])
+    # A column that is light because it is noisy has less signal than most, and is rightly shrunk.
+    is_informative = 2 * signals[column] > np.median(signals[seen])
+    halving = weights[column] * measured.counts[column] / objective.source.shape[0]
+    if is_light and is_informative and objective.lam > halving:
+        warn_caller(
+            f"Column {column} is far larger and lighter than most. The lam that the others need "
+            "leaves less than half of its fit, so it stays near its mean. If the weights are "
+            '1/σ² for columns in different units, pass scale="weights".',
             UserWarning,
         )

@@ -10,7 +10,10 @@ from skwlra._backend.regression import Regression
 from skwlra._data.source import Source
 from skwlra._models.riemannian.checkpoint import Checkpoint
 from skwlra._models.riemannian.descent import Run, best_descent, descend
-from skwlra._models.riemannian.dominant_column import warn_if_one_column_rules
+from skwlra._models.riemannian.dominant_column import (
+    warn_if_lam_removes_a_column,
+    warn_if_one_column_rules,
+)
 from skwlra._models.riemannian.factors import SolvedFactors, factors
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.holdout_fits import HoldoutFits
@@ -190,6 +193,8 @@ def _fit_problem(
             lam = checkpoint.lam = lam * LAM_STEP**2
             problem, shown = problem.with_lam(lam), shown_on(bar, "fitting", settings.max_iter)
             run = descend(problem.solved, start, settings, rng, shown, warm=warm)
+        if settings.lam is None:
+            warn_if_lam_removes_a_column(problem)
         end = _on_rows(problem, run.end)
     if settings.is_robust:
         problem, run, end = _descend_robustly(problem, end, source, ratio, settings, rng, bar)

@@ -31,17 +31,20 @@ class GapFills:
         self._problem, source = problem, problem.solved.source
         self.n_gaps = math.prod(source.filled_shape) - source.size
 
+    def may_be_unsupported(self, objective: Objective, point: Point) -> bool:
+        """Only under a lam that hardly shrinks a row of even entries."""
+        is_weak = objective.lam < SETTLED * _strong_lam(objective, point)
+        return bool(is_weak and objective.loss.is_squared and self.n_gaps and self._expected.all())
+
     def unsupported(self, objective: Objective, point: Point) -> float:
         """What a fit to the solved matrix owes to a small lam, over the size of the gaps' values.
 
         Those may be unusually large, as where the highest readings are lost. So fills that the
         entries hold up against a strong ridge are taken at their word.
         """
-        # This ridge halves the scores of a row of even entries.
-        strong = objective.density * np.linalg.norm(point.V, axis=0).max() ** 2
-        is_weak = objective.lam < SETTLED * strong and objective.loss.is_squared
-        if not (is_weak and self.n_gaps and self._expected.all()):
+        if not self.may_be_unsupported(objective, point):
             return 0.0
+        strong = _strong_lam(objective, point)
         weighted, even = self._sizes(objective, point, point.offsets)
         supported = 2**2 * self._sizes(replace(objective, lam=strong), point, 0 * point.offsets)[0]
         # A column's loadings may be at fault too, which no ridge on the rows would show.
@@ -82,6 +85,11 @@ class GapFills:
         """A gap is as large as its column's entries, and larger in a row whose entries are."""
         source, scaling = self._problem.objective.source, self._problem.measured.scaling
         return source.sum(_expected_squares, scaling, self._metrics, self._variances)[0]
+
+
+def _strong_lam(objective: Objective, point: Point) -> float:
+    """The ridge that halves the scores of a row of even entries."""
+    return objective.density * np.linalg.norm(point.V, axis=0).max() ** 2
 
 
 def _squared_fills(

@@ -21,6 +21,7 @@ from skwlra._data.source import Block, skips_zeros
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
 from skwlra._optim.linked import LinkedObjective
+from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
@@ -39,7 +40,6 @@ _USUAL_FOLDS = 5
 class FoldErrors(NamedTuple):
     """Mean squared errors of standardised entries."""
 
-    fills: float  # see `GapFills.unsupported`
     training: float
     capped: float  # in the hidden entries, with each column's typical weight restored
     # Both for each group of rows, and scaled so that their mean is that of the hidden entries.
@@ -48,7 +48,7 @@ class FoldErrors(NamedTuple):
 
     @classmethod
     def of(cls, numbers: Array) -> "FoldErrors":
-        return cls(*numbers[:3].tolist(), *np.split(numbers[3:], 2))
+        return cls(*numbers[:2].tolist(), *np.split(numbers[2:], 2))
 
     @property
     def numbers(self) -> Array:
@@ -138,7 +138,7 @@ class HoldoutFits:
     """
 
     problem: Problem
-    start: Callable[[int, Array], Start]  # for a rank and a fold
+    start: Callable[[int, Array | None], Start]  # for a rank, without any fold
     unused: Iterator[Array]  # folds of the solved matrix
     listener: Listener | None
     known: dict[Key, FoldErrors]
@@ -192,7 +192,7 @@ class HoldoutFits:
     def pooled(self, numbers: Iterable[int], rank: int, lam: float) -> FoldErrors:
         each = (self.fold_errors(at, rank, lam) for at in numbers)
         fields = list(zip(*each, strict=True))
-        return FoldErrors(*np.mean(fields[:3], axis=1).tolist(), *map(np.concatenate, fields[3:]))
+        return FoldErrors(*np.mean(fields[:2], axis=1).tolist(), *map(np.concatenate, fields[2:]))
 
     def n_hidden(self, numbers: Iterable[int]) -> int:
         return sum(len(self._folds[number]) for number in numbers)
@@ -202,14 +202,25 @@ class HoldoutFits:
         nearest = min(keys, key=lambda key: abs(key[2] - lam) / (key[2] + lam), default=None)
         return self._ends[nearest] if nearest else None
 
+    def unsupported_fills(self, rank: int, lam: float) -> float:
+        """Those of a fit to all the entries. A fold's would be larger, as its lines are shorter."""
+        objective = replace(self.problem.solved, lam=lam)
+        start = self.nearest_fit(0, rank, lam) or self.start(rank, None)
+        if not self.fills.may_be_unsupported(objective, start.point(objective)):
+            return 0.0
+        return self.fills.unsupported(objective, self._fit(objective, start).point)
+
+    def _fit(self, objective: Objective, start: Start) -> Evaluation:
+        progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
+        return lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
+
     def _fit_and_score(self, key: Key) -> FoldErrors:
         (number, rank, lam), solved = key, self.problem.solved
         fold, start = self._folds[number], self.nearest_fit(*key) or self._starts[number, rank]
         if lam == LARGEST_LAM:  # it leaves only the offsets, at any rank
             start = start.leading(1)
         objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
-        progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
-        fit = lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)
+        fit = self._fit(objective, start)
         arguments = objective.regression(fit.point)[0], self._balance
         if isinstance(objective, LinkedObjective):
             sums, masses = objective.source.sum(
@@ -224,8 +235,7 @@ class HoldoutFits:
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
         )
-        fills = self.fills.unsupported(objective, fit.point)
-        return FoldErrors.of(np.append(fills, np.maximum(errors, self.floor)))
+        return FoldErrors.of(np.maximum(errors, self.floor))
 
     @property
     def floor(self) -> float:

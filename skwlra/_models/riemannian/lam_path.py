@@ -65,7 +65,7 @@ class LamPath:
             trials.problem.solved.penalty_type,
         )
         self.folds, self._fold_errors = folds, partial(trials.pooled, folds, rank)
-        self._plain = trials.pooled(folds, rank, LARGEST_LAM)
+        self._rank, self._plain = rank, trials.pooled(folds, rank, LARGEST_LAM)
         self._n_gaps = trials.fills.n_gaps
         self._gap_share = self._n_gaps / (self._n_gaps + trials.problem.solved.source.size)
         # A likelihood, or a penalty that does more than shrink, is meant to denoise the observed
@@ -86,13 +86,17 @@ class LamPath:
     def _beats_plain(self, fold_errors: FoldErrors) -> bool:
         """Within sampling error: that of the hidden entries, or of a mean over the real gaps."""
         excess = Difference.of(fold_errors.as_weighted - self._plain.as_weighted)
-        share = excess.mean / self._plain.as_weighted.mean()
-        if excess.is_clear and self._n_gaps * share**2 > 2:
-            return False
-        # A few ruined rows are never clear, since they make their own standard error.
-        explained = 1 - fold_errors.capped / self._plain.capped
-        allowed = self._trials.fills.allowed(explained, self._trials.n_hidden(self.folds))
-        return fold_errors.fills <= allowed
+        # A few heavy cells or ruined rows make their own standard error, and so are never clear.
+        shares = [fold_errors.capped / self._plain.capped - 1]
+        shares += [excess.mean / self._plain.as_weighted.mean()] * excess.is_clear
+        return self._n_gaps * max(*shares, 0.0) ** 2 <= 2
+
+    def _fills_safely(self, lam: float, fold_errors: FoldErrors) -> bool:
+        """Whether its fills are no larger than its gain on the hidden entries bears out."""
+        plain, fills = self._plain, self._trials.fills
+        left = fold_errors.capped / plain.capped, fold_errors.hidden.mean() / plain.hidden.mean()
+        allowed = fills.allowed(1 - min(left), self._trials.n_hidden(self.folds))
+        return self._trials.unsupported_fills(self._rank, lam) <= allowed
 
     def walk(self, first: float | None, *, is_local: bool = False) -> "LamPath":
         """From `first`, down and then up, for as long as a better lam may lie that way.
@@ -110,7 +114,7 @@ class LamPath:
             self.lams.append(self._trials.same(lam))
         largest = self._penalty.largest_lam(scales.natural, scales.typical)
         while self.lams[0] < largest and self._may_gain_above():
-            self.lams.insert(0, self._trials.same(self.lams[0] * step(self.lams[0])))
+            self.lams.insert(0, self._above(self.lams[0]))
         return self
 
     def _may_gain_below(self, is_local: bool) -> bool:
@@ -170,13 +174,30 @@ class LamPath:
         return self.lams[self._choose(list(map(self._fold_errors, self.lams)))]
 
     def best(self) -> float:
+        """The lam that the hidden entries prefer, or else the first above it that is safe."""
+        scales = self._scales
+        if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
+            return self._penalty.fallback_lam(scales.natural)
+        lam = self.best_of_path()
+        if self._fills_safely(between := self._best_near(lam), self._fold_errors(lam)):
+            return between
+        lam = lam if lam > between else self._above(lam)
+        while lam < self._penalty.largest_lam(scales.natural, scales.typical):
+            fold_errors = self._fold_errors(lam)
+            if self._beats_plain(fold_errors) and self._fills_safely(lam, fold_errors):
+                break
+            lam = self._above(lam)
+        return lam
+
+    def _above(self, lam: float) -> float:
+        return self._trials.same(lam * self._penalty.lam_step(lam, self._scales.natural))
+
+    def _best_near(self, lam: float) -> float:
         """The same choice among values between the steps, so that it moves smoothly with the data.
 
         Errors are interpolated by parabolas in the logarithm of lam.
         """
-        if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
-            return self._penalty.fallback_lam(self._scales.natural)
-        at = self.lams.index(self.best_of_path())
+        at = self.lams.index(lam)
         if not 0 < at < len(self.lams) - 1:
             return self.lams[at]
         near = np.array(self.lams[at - 1 : at + 2])

@@ -73,7 +73,7 @@ def in_attempt(attempt, n_passes=1):
 
 
 STAGES = {
-    "search": ({"lam": "auto"}, lambda: lambda saved: len(saved["fold_errors"]) == 3),
+    "search": ({"lam": "auto"}, lambda: lambda saved: len(saved["trials"]) == 3),
     "descent after a search": ({"lam": "auto"}, lambda: in_attempt(0)),
     "descent": ({}, lambda: in_attempt(0, 3)),
     "later start": ({"n_init": 3}, lambda: in_attempt(1, 2)),
@@ -126,7 +126,7 @@ def test_a_finished_fit_is_only_confirmed(file, options):
 def test_the_search_goes_on_with_the_same_hidden_entries(file, seed):
     X = planted(noise=0.5)[0]
     whole = wlra(lam="auto", random_state=np.random.Generator(np.random.Philox(0))).fit(X)
-    with interrupted(lambda saved: len(saved["fold_errors"]) == 2):
+    with interrupted(lambda saved: len(saved["trials"]) == 2):
         first_seed = np.random.Generator(np.random.Philox(0))
         wlra(lam="auto", random_state=first_seed).fit(X, checkpoint=file)
     assert_same_fit(wlra(lam="auto", random_state=seed).fit(X, checkpoint=file), whole)

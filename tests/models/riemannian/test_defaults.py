@@ -134,6 +134,15 @@ def test_a_huge_column_that_nothing_predicts_is_named():
     assert RiemannianWLRA(3, scale="std", random_state=0).fit(X).converged_
 
 
+def test_a_light_column_that_lam_holds_to_its_mean_is_named_with_a_remedy_that_works():
+    problem = draw_problem(5146)
+    column = problem.truth.std(axis=0).argmax()
+    with pytest.warns(UserWarning, match=f'Column {column} is far larger .* scale="weights"'):
+        error = true_error(problem, RiemannianWLRA(problem.rank, random_state=0))
+    remedy = RiemannianWLRA(problem.rank, scale="weights", random_state=0)
+    assert true_error(problem, remedy) < error / 5
+
+
 def test_a_large_column_that_nothing_predicts_leaves_the_other_columns_their_fit():
     problem = draw_problem(5038)
     assert problem.kind["units"] == "one large"
@@ -141,3 +150,4 @@ def test_a_large_column_that_nothing_predicts_leaves_the_other_columns_their_fit
     fitted = model.inverse_transform(model.fit_transform(problem.X, weights=problem.weights))
     errors = np.sqrt(np.mean((fitted - problem.truth) ** 2, axis=0))
     assert np.median(errors / problem.truth.std(axis=0)) < 0.5  # the means alone give 1
+    assert rms(errors) < 0.2 * rms(problem.truth.std(axis=0))  # and it keeps its own

@@ -130,6 +130,7 @@ def test_a_few_short_training_rows_keep_their_scores_and_leave_new_ones_protecte
 
 
 @pytest.mark.parametrize("seed", [317, 324, 10021, 42106])
+@pytest.mark.filterwarnings("ignore:Column .* is far larger and lighter")
 def test_short_lines_in_mixed_units_are_not_filled_with_noise(seed):
     trial = Trial("RiemannianWLRA", draw(seed, "RiemannianWLRA"))
     assert trial.gaps.errors(trial.base.answer).ratio < 1.2
