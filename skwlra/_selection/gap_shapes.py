@@ -4,6 +4,7 @@ A row *borrows* the gaps of another, its *lender*: it hides the entries that the
 """
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from skwlra._backend.cells import matrix_of
 from skwlra._data.entries import Entries, find_keys, row_positions
@@ -42,10 +43,15 @@ def gaps_have_shape(entries: Entries) -> bool:
     return norm > bound
 
 
-def _in_gaps(entries: Entries, rows: Array, lenders: Array) -> tuple[Entries, Array]:
-    """The entries of `rows`, and which of them lie in a gap of the row's lender."""
-    own = entries.take_rows(rows)
-    return own, ~find_keys(entries.take_rows(lenders).keys(), own.keys())[1]
+def _in_gaps(entries: Entries, rows: Array, lenders: Array) -> Array:
+    """The positions of the entries of `rows` that lie in a gap of the row's lender."""
+    is_shared = find_keys(entries.take_rows(lenders).keys(), entries.take_rows(rows).keys())[1]
+    return row_positions(entries.indptr, rows)[0][~is_shared]
+
+
+def _shared_counts(mask: csr_array, rows: Array, lenders: Array) -> Array:
+    """How many columns each of `rows` has in common with its lender."""
+    return np.diff(mask[rows].multiply(mask[lenders]).indptr)
 
 
 def borrowed_positions(
@@ -61,6 +67,7 @@ def borrowed_positions(
     n_seen = np.count_nonzero(np.bincount(entries.indices))
     all_lenders = np.flatnonzero((lengths > 0) & (lengths < n_seen))
     rows, found = rng.permutation(np.flatnonzero(lengths)), [np.empty(0, np.int64)]
+    mask = matrix_of(entries, np.ones(entries.size, bool))
     if at_any_cost:
         rows = rows[np.argsort(-lengths[rows], kind="stable")]
     for _ in range(_LENDERS_TRIED):
@@ -71,11 +78,9 @@ def borrowed_positions(
         model = np.where(2 * own_lengths > n_seen, np.minimum(own_lengths, theirs), own_lengths)
         least = 0 * model if at_any_cost else model / 2
         tried = np.flatnonzero(theirs >= least)  # a row keeps no more than its lender has
-        own, hidden = _in_gaps(entries, rows[tried], lenders[tried])
-        sizes = own.row_sums(hidden.astype(float))
-        sizes *= own_lengths[tried] - sizes >= least[tried]
-        borrows = (sizes > 0) & (np.cumsum(sizes) - sizes < count)
-        positions = row_positions(entries.indptr, rows[tried])[0]
-        found.append(positions[hidden & own.by_entry(borrows)])
-        rows, count = np.delete(rows, tried[borrows]), count - len(found[-1])
+        kept = _shared_counts(mask, rows[tried], lenders[tried])
+        sizes = (own_lengths[tried] - kept) * (kept >= least[tried])
+        chosen = tried[(sizes > 0) & (np.cumsum(sizes) - sizes < count)]
+        found.append(_in_gaps(entries, rows[chosen], lenders[chosen]))
+        rows, count = np.delete(rows, chosen), count - len(found[-1])
     return np.concatenate(found)
