@@ -187,7 +187,7 @@ def _fit_problem(
         lam, start, warm = _begin(problem, settings, earlier, rng, bar, checkpoint)
         checkpoint.lam, problem = lam, problem.with_lam(lam)
         run = best_descent(problem.solved, start, warm, settings, rng, bar, checkpoint)
-        fills = GapFills(problem)
+        fills, start = GapFills(problem), replace(start, origin=None)  # which frees its scores
         # The whole descent may go further than the trials did, and meets other rows.
         while settings.lam is None and lam > 0 and fills.are_too_large(problem.solved, run.end):
             lam = checkpoint.lam = lam * LAM_STEP**2

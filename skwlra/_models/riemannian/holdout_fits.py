@@ -21,7 +21,7 @@ from skwlra._data.source import Block, skips_zeros
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.problem import Problem
 from skwlra._optim.linked import LinkedObjective
-from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.objective import Evaluation, Guesses, Objective
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress
@@ -148,6 +148,7 @@ class HoldoutFits:
         self._folds: list[Array] = []
         self._starts: dict[tuple[int, int], Start] = {}
         self._ends: dict[Key, Start] = {}
+        self._origin: Guesses | None = None  # only the latest, since each is as large as the scores
         self._balance, self.fills = _Balance.of(self.problem), GapFills(self.problem)
 
     @property
@@ -200,7 +201,7 @@ class HoldoutFits:
     def nearest_fit(self, number: int, rank: int, lam: float) -> Start | None:
         keys = [key for key in self._ends if key[:2] == (number, rank)]
         nearest = min(keys, key=lambda key: abs(key[2] - lam) / (key[2] + lam), default=None)
-        return self._ends[nearest] if nearest else None
+        return replace(self._ends[nearest], origin=self._origin) if nearest else None
 
     def unsupported_fills(self, rank: int, lam: float) -> float:
         """Those of a fit to all the entries. A fold's would be larger, as its lines are shorter."""
@@ -231,7 +232,8 @@ class HoldoutFits:
         # A penalty that is next to nothing smooths nothing, and may have left a poor minimum.
         smooths = objective.penalty.value(fit.point.V, fit.gram) > SETTLED * fit.value
         if self.goes_on and 0 < lam < LARGEST_LAM and (smooths or not objective.loss.is_squared):
-            self._ends[key] = Start.at(objective, fit)
+            end = Start.at(objective, fit)
+            self._ends[key], self._origin = replace(end, origin=None), end.origin
         errors = sums / np.maximum(
             np.repeat(masses, [1, 1, N_GROUPS, N_GROUPS]), np.finfo(float).tiny
         )
