@@ -103,7 +103,10 @@ def choose_prior(
     search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
         return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
-    step, first = search.choose(list(_worth_trying(search))), search.folds[0]
+    # A prior that is too strong costs as much as one that is too weak. Only the columns' means
+    # get the benefit of the doubt.
+    best = search.choose(list(_worth_trying(search)), tolerance=0.0, negligible=SETTLED)
+    step, first = search.simplest([0, best]), search.folds[0]
     assert isinstance(first, _PriorPath)
     return ChosenPrior(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
 
