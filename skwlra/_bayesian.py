@@ -32,6 +32,7 @@ from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.refits import refit
 from skwlra._models.bayes.score_errors import score_errors, undetected_sizes
+from skwlra._models.bayes.screening import without_untrusted
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._models.bayes.summary import summarize
 from skwlra._models.bayes.training_cells import TrainingCells
@@ -260,23 +261,22 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
+            fitted = source
             if loss in LINKED:
                 data = prepare_linked(source, loss, center, noise, (of_rows, of_columns))
             else:
-                data = prepare(
-                    source,
-                    center,
-                    noise,
-                    robust=robust,
-                    low=low,
-                    related=self._has_related_columns,
-                    features=(of_rows, of_columns),
+                related = self._has_related_columns
+                prepared = partial(
+                    prepare, center=center, noise=noise, robust=robust, related=related
                 )
+                if robust and not low:  # where an entry that is left out would pass for a low one
+                    fitted = without_untrusted(source, prepared, bound, max_iter)
+                data = prepared(fitted, low=low, features=(of_rows, of_columns))
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
             state = maximize_elbo(data, bound, monitor, rng, bar)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
-            found = summarize(source, data, state, rank or max(state.rank, 1))
+            found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)
         common = state.noise.is_common and (loss != "poisson" or noise == "common")

@@ -60,8 +60,9 @@ class TrustedRange:
         return near | (is_far_row[rows] & (radii > 0))
 
     def within(self, entries: Entries) -> Entries:
-        """The entries that count."""
+        """The entries that count. A limit far out on the safe side says little, and may stay."""
         covered = self.covers(entries)
+        covered = covered if entries.sides is None else covered | (entries.sides != 0)
         return entries if covered.all() else entries.at(np.flatnonzero(covered))
 
 

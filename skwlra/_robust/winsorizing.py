@@ -39,8 +39,8 @@ def _clipped(entries: Entries, lows: Array, highs: Array) -> Entries:
     return entries if np.array_equal(values, entries.values) else replace(entries, values=values)
 
 
-def winsorized_columns(source: Source) -> Source:
-    """With each value clipped to a few robust deviations about its column's median."""
+def column_bulks(source: Source) -> tuple[Array, Array]:
+    """Each column's median, and the distance from it beyond which a value looks wild."""
     sample, n_columns = sampled_entries(source), source.shape[1]
     medians = column_medians(sample.indices, sample.values, n_columns)[0]
     distances = np.abs(sample.values - medians[sample.indices])
@@ -48,7 +48,13 @@ def winsorized_columns(source: Source) -> Source:
     widths, counts = column_medians(sample.indices[apart], distances[apart], n_columns)
     if apart.any():
         widths = np.where(counts < _FEW, np.fmax(widths, np.nanmedian(widths)), widths)
-    return source.transformed(_clipped, medians - _WIDTH * widths, medians + _WIDTH * widths)
+    return medians, _WIDTH * widths
+
+
+def winsorized_columns(source: Source) -> Source:
+    """With each value clipped to a few robust deviations about its column's median."""
+    medians, widths = column_bulks(source)
+    return source.transformed(_clipped, medians - widths, medians + widths)
 
 
 def warn_if_mostly_tied(source: Source) -> None:

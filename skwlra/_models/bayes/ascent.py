@@ -20,6 +20,8 @@ from skwlra._models.bayes.sweep import State, sweep
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 
+# For a fit that only informs another. A gain of this much for each entry changes errors by 0.1%.
+ROUGH_TOL = 1e-3
 # Pruning from many components finds weak ones that adding would miss, so a fit starts with up to
 # 32, and at most four unknowns an entry. In sparse data spare ones are dear and seldom needed: it
 # starts with one for each percent of the cells that it has, or with three entries an unknown.

@@ -17,7 +17,7 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.truncation import truncated
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
-from skwlra._models.bayes.ascent import resume
+from skwlra._models.bayes.ascent import ROUGH_TOL, resume
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.error_bars import Calibration, prior_variances
 from skwlra._models.bayes.pieces import Piece, pieces_of
@@ -32,8 +32,6 @@ _LEVEL = 0.9
 _PRECISION = 0.01
 # So many rows and entries give that precision in one fold, and further ones would only cost time.
 _ENOUGH_ROWS, _ENOUGH_ENTRIES = 2000, 200_000
-# A gain of this much for each entry changes the errors by about 0.1%.
-_TOL = 1e-3
 # Under Student's noise, an error of so many median errors is a wild value: four deviations.
 _WILD = 6.0
 # Of the logarithm of a factor: about the range of float64's digits.
@@ -103,7 +101,7 @@ def _solved(
     def lack(t: float) -> float:
         return math.copysign(1.0, end) * (np.quantile(cells.ratios(path(t)), level) - 1)
 
-    if lack(0.0) <= _TOL:
+    if lack(0.0) <= ROUGH_TOL:
         return path(0.0)
     return path(end if lack(end) >= 0 else brentq(lack, 0.0, end))
 
@@ -127,7 +125,7 @@ def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenEr
         fewer = replace(
             data, rows=source, standardization=replace(data.standardization, counts=counts)
         )
-        refit = resume(fewer, state, Monitor(max_iter, _TOL))
+        refit = resume(fewer, state, Monitor(max_iter, ROUGH_TOL))
         pieces = pieces_of(source, data.standardization.scaling)
         yield _joined([_hidden_errors(fewer, refit, piece, hidden, rng) for piece in pieces])
 

@@ -31,18 +31,18 @@ class BayesLearner:
         self, source: Source, most_rank: int, max_iter: int, tol: float, *, related: bool
     ) -> Posterior:
         data = prepare(source, "columns", "auto", related=related)
-        return _fitted(data, most_rank, Monitor(max_iter, tol)).trusting(source)
+        return quick_posterior(data, most_rank, Monitor(max_iter, tol)).trusting(source)
 
     def refit(self, source: Source, tol: float) -> Posterior:
         data = prepare(source, self.center, self.noise, robust=self.is_robust, related=False)
         monitor = Monitor(self.max_iter, max(self.tol, tol))
-        return _fitted(data, most_rank(self.rank, source), monitor)
+        return quick_posterior(data, most_rank(self.rank, source), monitor)
 
     def restored(self, state: dict[str, Any]) -> Posterior:
         return Posterior(**state)
 
 
-def _fitted(data: Data, rank: int, monitor: Monitor) -> Posterior:
+def quick_posterior(data: Data, rank: int, monitor: Monitor) -> Posterior:
     return posterior_of(
         data, maximize_elbo(data, rank, monitor, np.random.default_rng(0), ProgressBar(0))
     )

@@ -121,10 +121,8 @@ class Posterior:
 
     def _usable(self, entries: Entries) -> Entries:
         entries = self._with_gaps(entries)
-        if self.trusted_range:  # a limit far out on the safe side says little, and harms nothing
-            covered = TrustedRange(**self.trusted_range).covers(entries)
-            covered = covered if entries.sides is None else covered | (entries.sides != 0)
-            entries = entries if covered.all() else entries.at(np.flatnonzero(covered))
+        if self.trusted_range:
+            entries = TrustedRange(**self.trusted_range).within(entries)
         return capped(entries, self.weight_caps)
 
     def infer(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Inferred:

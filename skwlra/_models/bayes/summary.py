@@ -203,9 +203,10 @@ class FitSummary(NamedTuple):
     limited: LimitedCells
 
 
-def summarize(source: Source, data: Data, state: State, width: int) -> FitSummary:
-    """With `width` components, for all of X."""
-    posterior, dtype, unit = posterior_of(data, state), source.dtype, data.standardization.unit
+def summarize(source: Source, fitted: Source, data: Data, state: State, width: int) -> FitSummary:
+    """With `width` components, for all of X, of which some entries may not have been `fitted`."""
+    posterior = posterior_of(data, state).trusting(fitted)
+    dtype, unit = source.dtype, data.standardization.unit
     if data.features[0] is not None:
         source = posterior.with_features(source, data.features[0])
     n_rows = data.rows.shape[0]
@@ -244,7 +245,7 @@ def summarize(source: Source, data: Data, state: State, width: int) -> FitSummar
     )
     limited = _all_limited(list(by_part[0]), list(by_part[1]), source.shape[1])
     return FitSummary(
-        posterior.trusting(source),
+        posterior,
         factors,
         shares.astype(dtype),
         sum(chi2),

@@ -1,0 +1,75 @@
+"""Training entries so wild that a fit under Student's noise leaves them out, as it would new ones.
+
+Heavy tails bound such an entry's pull on the factors, but not on the rest. A single one makes the
+tails as heavy as they can be, and adds to its column's size, from which short columns borrow.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from skwlra._data.entries import Entries
+from skwlra._data.source import Block, Source
+from skwlra._models.bayes.ascent import ROUGH_TOL
+from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.learner import quick_posterior
+from skwlra._models.bayes.posterior import Posterior
+from skwlra._optim.monitor import Monitor
+from skwlra._prediction.trusted_range import FARTHEST, TrustedRange
+from skwlra._robust.winsorizing import column_bulks
+from skwlra._utils.typing import Array
+
+
+def without_untrusted(
+    source: Source, prepared: Callable[[Source], Data], rank: int, max_iter: int
+) -> Source:
+    """Without the entries beyond the others' `TrustedRange`, unless a pilot fit predicts them."""
+    medians, widths = map(np.nan_to_num, column_bulks(source))
+    radii = _radii(source, medians, widths)
+    if not source.sum(_count_beyond, medians, radii)[0]:
+        return source
+    posterior = quick_posterior(prepared(source), rank, Monitor(max_iter, ROUGH_TOL))
+    predicted = reduce(np.maximum, source.map_parts(_farthest_predicted, posterior, medians))
+    radii = _radii(source, medians, np.maximum(widths, predicted))
+    near = source.transformed(TrustedRange(medians, radii, np.zeros_like(radii)).within)
+    shares = (posterior.trusting(near).trusted_range or {})["explained_shares"]
+    return source.transformed(TrustedRange(medians, radii, shares).within)
+
+
+def _distances(entries: Entries, medians: Array) -> Array:
+    return np.abs(entries.values - medians[entries.indices])
+
+
+def _farthest(entries: Entries, distances: Array) -> Array:
+    greatest = np.zeros(entries.n_columns)
+    np.maximum.at(greatest, entries.indices, distances)
+    return greatest
+
+
+def _farthest_within(block: Block, medians: Array, radii: Array) -> Array:
+    entries = block.own_entries.exact()
+    distances = _distances(entries, medians)
+    return _farthest(entries, distances * (distances <= radii[entries.indices]))
+
+
+def _radii(source: Source, medians: Array, radii: Array) -> Array:
+    """The entries within `radii` are trusted, and so is any in the range of trusted ones."""
+    while True:
+        wider = FARTHEST * reduce(np.maximum, source.map(_farthest_within, medians, radii))
+        if np.all(wider <= radii):
+            return np.where(wider > 0, radii, np.inf)  # ties show no range
+        radii = np.maximum(radii, wider)
+
+
+def _count_beyond(block: Block, medians: Array, radii: Array) -> tuple[int]:
+    entries = block.own_entries.exact()
+    return (int(np.sum(_distances(entries, medians) >= radii[entries.indices])),)
+
+
+def _farthest_predicted(part: Source, posterior: Posterior, medians: Array) -> Array:
+    """Of the entries of whose distance the rest of their row predicts a half."""
+    entries = part.entries.exact()
+    errors = posterior.errors_of(part.weight_unit)(part.entries)[0]
+    distances = _distances(entries, medians)
+    return _farthest(entries, distances * (2 * np.abs(errors) < distances))
