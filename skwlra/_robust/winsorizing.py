@@ -47,7 +47,8 @@ def column_bulks(source: Source) -> tuple[Array, Array]:
     apart = distances > 0
     widths, counts = column_medians(sample.indices[apart], distances[apart], n_columns)
     if apart.any():
-        widths = np.where(counts < _FEW, np.fmax(widths, np.nanmedian(widths)), widths)
+        is_short = counts + 1 < _FEW  # the median is an entry too
+        widths = np.where(is_short, np.fmax(widths, np.nanmedian(widths)), widths)
     return medians, _WIDTH * widths
 
 
