@@ -20,7 +20,7 @@ from skwlra._utils.typing import Array
 
 FLOAT64 = np.dtype(np.float64)
 # From this share of observed cells on, a matrix product beats visiting the entries.
-_DENSE = 0.15
+_DENSE = 0.4
 # More than rounding leaves of a term that is taken off a sum, so that the rest stays definite.
 _SUBTRACTION_ERROR = 100 * np.finfo(float).eps
 
@@ -69,8 +69,8 @@ class UncertainDesign:
     def short_sums(self, block: Block, scaling: Array) -> Iterator[tuple[slice, Sums]]:
         """A few consecutive rows' sums at a time, perhaps with spare columns in `second`."""
         # Only dense rows are spread out. Sparse ones gain from sharing a strip with many others.
-        spread = block.longest_row * self._is_dense(block)
-        for span in spans(len(block.rows), self._second.shape[1] + spread):
+        spread, least = (block.longest_row, 0) if self._is_dense(block) else (0, len(self._first))
+        for span in spans(len(block.rows), self._second.shape[1] + spread, least):
             rows = block.rows[span]
             sums = self._sums(block._replace(rows=rows), scaling)
             yield slice(rows[0], rows[-1] + 1), Sums(*sums)

@@ -6,7 +6,7 @@ A row *borrows* the gaps of another, its *lender*: it hides the entries that the
 import numpy as np
 
 from skwlra._backend.cells import matrix_of
-from skwlra._data.entries import Entries, find_keys, row_positions
+from skwlra._data.entries import Entries, row_positions
 from skwlra._utils.typing import Array
 
 # The power method finds a singular value that stands out of the bulk in a few steps.
@@ -44,8 +44,12 @@ def gaps_have_shape(entries: Entries) -> bool:
 
 def _in_gaps(entries: Entries, rows: Array, lenders: Array) -> tuple[Entries, Array]:
     """The entries of `rows`, and which of them lie in a gap of the row's lender."""
-    own = entries.take_rows(rows)
-    return own, ~find_keys(entries.take_rows(lenders).keys(), own.keys())[1]
+    own, theirs = entries.take_rows(rows), entries.take_rows(lenders)
+    # A product merges the sorted rows, which is several times faster than a search.
+    shared = matrix_of(own, np.arange(1.0, own.size + 1)) * matrix_of(theirs, np.ones(theirs.size))
+    hidden = np.ones(own.size, bool)
+    hidden[shared.data.astype(np.intp) - 1] = False
+    return own, hidden
 
 
 def borrowed_positions(

@@ -11,9 +11,15 @@ from skwlra._backend.kernels.simd import (
     splat,
     store,
 )
-from skwlra._utils.jit import kernel, subroutine
+from skwlra._utils.jit import inlined, kernel, subroutine
 from skwlra._utils.pointers import address, advance
 from skwlra._utils.typing import Array
+
+
+@inlined
+def _added(line: Any, apart: int, factor: float, left: Any, right: Any) -> tuple[Any, Any]:
+    factors = splat(line, factor)
+    return fma(factors, load(line, 0), left), fma(factors, load(line, apart), right)
 
 
 @subroutine
@@ -35,12 +41,19 @@ def multiply(sparse: Any, dense: Array, room: Array, out: Array) -> None:
                 store(address(room), (2 * line + 1) * lanes, load(strip, line * width + apart))
             strip, stride, apart = address(room), 2 * lanes, lanes
         for row in range(len(out)):
-            a = b = zero
-            for entry in range(indptr[row] - indptr[0], indptr[row + 1] - indptr[0]):
-                factor, own = splat(strip, factors[entry]), advance(strip, columns[entry] * stride)
-                a, b = fma(factor, load(own, 0), a), fma(factor, load(own, apart), b)
-            store(address(out), row * width + left, a)
-            store(address(out), row * width + right, b)
+            start, stop = indptr[row] - indptr[0], indptr[row + 1] - indptr[0]
+            a = b = c = d = zero
+            # Alternate entries have sums of their own, so that none waits for the last addition.
+            for entry in range(start, stop - 1, 2):
+                own = advance(strip, columns[entry] * stride)
+                a, b = _added(own, apart, factors[entry], a, b)
+                own = advance(strip, columns[entry + 1] * stride)
+                c, d = _added(own, apart, factors[entry + 1], c, d)
+            if (stop - start) & 1:
+                own = advance(strip, columns[stop - 1] * stride)
+                a, b = _added(own, apart, factors[stop - 1], a, b)
+            store(address(out), row * width + left, a + c)
+            store(address(out), row * width + right, b + d)
 
 
 def strip_room(dense: Array) -> Array:

@@ -24,8 +24,8 @@ from skwlra._utils.progress_bar import ProgressBar
 ROUGH_TOL = 1e-3
 # Pruning from many components finds weak ones that adding would miss, so a fit starts with up to
 # 32, and at most four unknowns an entry. In sparse data spare ones are dear and seldom needed: it
-# starts with one for each percent of the cells that it has, or with three entries an unknown.
-_LEAST_AT_FIRST, _MOST_AT_FIRST, _MOST_UNKNOWNS, _ENTRIES_PER_UNKNOWN = 8, 32, 4, 3
+# starts with one for each percent of the cells that it has, or with six entries an unknown.
+_LEAST_AT_FIRST, _MOST_AT_FIRST, _MOST_UNKNOWNS, _ENTRIES_PER_UNKNOWN = 8, 32, 4, 6
 # Reliabilities: of a component on its way to zero, which sweeps alone would only creep towards,
 # and of one that has to earn its place. Stronger ones stay, since the bound undervalues them.
 _DYING, _DOUBTFUL = 0.01, 0.3
