@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -55,11 +56,11 @@ class Clusters:
     means: Array
     covariances: Array
 
-    @property
+    @cached_property
     def precisions(self) -> Array:
         return np.linalg.inv(self.covariances)
 
-    @property
+    @cached_property
     def constants(self) -> Array:
         """Each cluster's log density at its mean, but for a term that all share."""
         return np.log(self.shares) - np.linalg.slogdet(self.covariances).logabsdet / 2
@@ -120,3 +121,26 @@ class Clusters:
         draws = np.zeros(noise.shape)
         self._pass(cells, np.ones(len(picks)), (picks, noise), (_NONE, draws, _NONE))
         return draws
+
+
+@dataclass(frozen=True)
+class Mixtures:
+    """Several, for the same columns. The twin conditions all their clusters in one go."""
+
+    each: list[Clusters]
+
+    @cached_property
+    def joined(self) -> Clusters:
+        fields = ((own.shares, own.means, own.covariances) for own in self.each)
+        return Clusters(*map(np.concatenate, zip(*fields, strict=True)))
+
+    @cached_property
+    def places(self) -> list[slice]:
+        """Of each one's clusters among the `joined` ones."""
+        ends = accumulate((len(own.shares) for own in self.each), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @twinned(twins.clusters.expect_each)
+    def expect(self, cells: Cells, *, squares: bool = False) -> Array:
+        """Those of `Clusters.expect`, with a second axis for the mixtures."""
+        return np.stack([own.expect(cells, squares=squares) for own in self.each], axis=1)

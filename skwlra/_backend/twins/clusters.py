@@ -10,8 +10,7 @@ from skwlra._utils.typing import Array
 
 
 class _Conditioned(NamedTuple):
-    densities: Array  # each row's log density
-    shares: Array
+    logs: Array  # of each cluster's share times the row's density there
     deviations: Array  # of each column from the cluster's mean, with the unknowns filled in
     places: Array  # the columns of each row's unknowns, filled up with the spare column `width`
     covariances: Array  # of those
@@ -55,16 +54,21 @@ def _condition(
     back_substitute(flat)
     deviations[:, places, rows] += sides.swapaxes(0, 1)
 
+    spreads = invert(flat).reshape(size, size, count, n_rows) if covariances else np.empty(0)
+    return _Conditioned(logs, deviations, places, spreads)
+
+
+def _shared_out(logs: Array) -> tuple[Array, Array]:
+    """Each row's log density, and the clusters' shares of the row."""
     greatest = logs.max(axis=0)
     shares = np.where(logs - greatest > NEGLIGIBLE, np.exp(logs - greatest), 0.0)
     whole = shares.sum(axis=0)
-    spreads = invert(flat).reshape(size, size, count, n_rows) if covariances else np.empty(0)
-    return _Conditioned(greatest + np.log(whole), shares / whole, deviations, places, spreads)
+    return greatest + np.log(whole), shares / whole
 
 
 def moments(mixture: Any, cells: Any, weights: Array) -> tuple[float, Array]:
-    densities, shares, f, places, covariances = _condition(mixture, cells, covariances=True)
-    count, size, _ = f.shape
+    logs, f, places, covariances = _condition(mixture, cells, covariances=True)
+    (densities, shares), (count, size, _) = _shared_out(logs), f.shape
     shares, f[:, -1] = shares * weights, 1.0
     targets = (places[:, None] * size + places)[:, :, None] + size**2 * np.arange(count)[:, None]
     spreads = np.bincount(targets.ravel(), (shares * covariances).ravel(), count * size**2)
@@ -74,19 +78,29 @@ def moments(mixture: Any, cells: Any, weights: Array) -> tuple[float, Array]:
 
 
 def expect(mixture: Any, cells: Any, *, squares: bool = False) -> Array:
-    _, shares, deviations, places, covariances = _condition(mixture, cells, covariances=squares)
-    values = deviations[:, :-1] + mixture.means[:, :, None]
-    found = [np.einsum("ci,cji->ij", shares, values)]
+    return _expect(mixture, [slice(0, None)], cells, squares)[:, 0]
+
+
+def expect_each(mixtures: Any, cells: Any, *, squares: bool = False) -> Array:
+    return _expect(mixtures.joined, mixtures.places, cells, squares)
+
+
+def _expect(joined: Any, mixtures: list[slice], cells: Any, squares: bool) -> Array:
+    """Under each of the `mixtures`, which are runs of the `joined` clusters."""
+    logs, deviations, places, covariances = _condition(joined, cells, covariances=squares)
+    terms = [deviations[:, :-1] + joined.means[:, :, None]]
     if squares:
-        variances = np.zeros((len(cells.values), deviations.shape[1]))
-        variances[np.arange(len(variances)), places] = np.einsum("ci,aaci->ai", shares, covariances)
-        found.append(np.einsum("ci,cji->ij", shares, values**2) + variances[:, :-1])
-    return np.where(cells.sites < np.inf, found, 0.0)
+        variances = np.zeros(deviations.shape)
+        variances[:, places, np.arange(len(cells.values))] = np.einsum("aaci->cai", covariances)
+        terms.append(terms[0] ** 2 + variances[:, :-1])
+    shares = np.vstack([_shared_out(logs[own])[1] for own in mixtures])
+    found = np.add.reduceat(shares[:, None] * terms, [own.start for own in mixtures], axis=1)
+    return np.where(cells.sites < np.inf, found.mT, 0.0)
 
 
 def draw(mixture: Any, cells: Any, picks: Array, noise: Array) -> Array:
     found = _condition(mixture, cells, noise=noise)
-    passed = found.shares.cumsum(axis=0)
+    passed = _shared_out(found.logs)[1].cumsum(axis=0)
     chosen = np.sum(passed[:-1] <= picks * passed[-1], axis=0)
     values = found.deviations[chosen, :-1, np.arange(len(picks))] + mixture.means[chosen]
     return np.where(cells.sites < np.inf, values, 0.0)

@@ -108,8 +108,11 @@ def _unwrap(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
     return data if issparse(data) else as_array(data, name), labels
 
 
-def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Any:
-    try:  # only for scikit-learn's own words on empty, complex and other than 2-D input
+def _check_matrix(data: Any, name: str, estimator: Any) -> None:
+    """For scikit-learn's own words on empty, complex and other than 2-D input."""
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.size and data.dtype.kind == "f":
+        return  # asking would add a tenth to the time of one served row
+    try:
         check_array(
             data if issparse(data) else np.asarray(data),
             accept_sparse=True,
@@ -118,6 +121,10 @@ def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Any:
             estimator=estimator,
         )
     except ValueError as error:
-        raise ValueError(f"{labels.name} must be a matrix of real numbers. {error}") from None
+        raise ValueError(f"{name} must be a matrix of real numbers. {error}") from None
+
+
+def _read(data: Any, labels: Labels, missing: float, estimator: Any) -> Any:
+    _check_matrix(data, labels.name, estimator)
     check_shape_fits(data.shape, labels.name)
     return read_sparse(data, labels) if issparse(data) else read_dense(data, labels, missing)

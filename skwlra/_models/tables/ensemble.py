@@ -1,11 +1,12 @@
 """Each column's weighted average of its mean, the linear model, mixtures and random effects."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skwlra._backend.clusters import Cells
+from skwlra._backend.clusters import Cells, Mixtures
 from skwlra._backend.gaussians import spans
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
@@ -108,6 +109,31 @@ class WeightedMember(NamedTuple):
     member: Member
 
 
+@dataclass(frozen=True)
+class _Team:
+    """The members on one scale. For a few rows, asking each in turn would cost most of the time."""
+
+    normal_scores: NormalScores
+    members: list[WeightedMember]
+
+    @cached_property
+    def _mixtures(self) -> Mixtures:
+        return Mixtures([each.member for each in self.members if isinstance(each.member, Mixture)])
+
+    def weighted_sum(self, cells: Cells) -> Array:
+        """Of what `predict` gives for each."""
+        members, normal_scores = self.members, self.normal_scores
+        if not self._mixtures.each:
+            return np.sum([m.weight * predict(m.member, normal_scores, cells) for m in members], 0)
+        found = self._mixtures.expect(cells, squares=bool(normal_scores.knots))
+        fills, *squares = found.reshape(len(found), -1, cells.values.shape[1])
+        if squares:
+            holes = np.tile(cells.sites == 0, (len(members), 1))
+            fills = normal_scores.expected(fills, squares[0] - fills**2, holes)
+        weights = [each.weight for each in members]
+        return np.einsum("mj,mij->ij", weights, fills.reshape(found.shape[1:]))
+
+
 class Replicate(NamedTuple):
     margins: dict[int, Array]  # for some columns, knots from the member's draws to values
     on_normal_scores: bool
@@ -149,7 +175,7 @@ class Ensemble:
 
     @property
     def stored(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {
             "units": vars(self.units),
             "normal_scores": self.normal_scores.knots,
             "members": [(*each[:2], each.member.stored) for each in self.members],
@@ -157,13 +183,22 @@ class Ensemble:
             "effects": self.effects and self.effects.stored,
         }
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """Of all but the linear model."""
         return sum((each.weight for each in self.members), self.plain_weights + self.effect_weights)
 
     def view_of(self, each: WeightedMember | Replicate) -> NormalScores:
         return self.normal_scores if each.on_normal_scores else NormalScores({})
+
+    @cached_property
+    def _teams(self) -> dict[bool, _Team]:
+        """By whether they are on normal scores."""
+        teams: dict[bool, _Team] = {}
+        for each in self.members:
+            team = teams.setdefault(each.on_normal_scores, _Team(self.view_of(each), []))
+            team.members.append(each)
+        return teams
 
     def reconstruct(
         self,
@@ -189,9 +224,8 @@ class Ensemble:
             total *= self.effect_weights
 
         def add_members(span: slice) -> None:
-            for each in self.members:
-                own = views[each.on_normal_scores].take(rows[span])
-                total[rows[span]] += each.weight * predict(each.member, self.view_of(each), own)
+            for on_normal_scores, team in self._teams.items():
+                total[rows[span]] += team.weighted_sum(views[on_normal_scores].take(rows[span]))
 
         list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,6 +27,10 @@ from skwlra._prediction.protocols import Learner
 from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
+
+# For each fitted linear model, the stored ensemble that goes with it, and the same ready for use.
+# Inverting its covariances anew would cost more than filling a row.
+_RESTORED: WeakKeyDictionary[LowRankModel, tuple[dict[str, Any], Ensemble]] = WeakKeyDictionary()
 
 
 def can_blend(learner: Learner | None) -> bool:
@@ -86,7 +91,6 @@ def stored_predictor(
     model: LowRankModel, state: dict[str, Any], encoding: Encoding, source: Source
 ) -> Predictor:
     """For the rows of `source`, from the `state` that `fit_models` returned."""
-    learner: Any = model._learner()
     return Predictor(
         encoding,
         model._row_model,
@@ -94,8 +98,19 @@ def stored_predictor(
         state["trusted_range"] and TrustedRange(**state["trusted_range"]),
         state["logarithms"] and Logarithms(**state["logarithms"]),
         state["fences"] and Fences(**state["fences"]),
-        state["ensemble"] and Ensemble.of(state["ensemble"], learner),
+        state["ensemble"] and _restored(model, state["ensemble"], source),
     )
+
+
+def _restored(model: LowRankModel, stored: dict[str, Any], source: Source) -> Ensemble:
+    known = _RESTORED.get(model)
+    if known and known[0] is stored and not source.is_lazy:
+        return known[1]
+    learner: Any = model._learner()
+    ensemble = Ensemble.of(stored, learner)
+    if not source.is_lazy:  # workers need a fresh one, since use pads it for this processor
+        _RESTORED[model] = stored, ensemble
+    return ensemble
 
 
 @contextmanager

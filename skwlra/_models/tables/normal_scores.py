@@ -1,5 +1,6 @@
 """Normal scores: a rising map for each column, which makes it look Gaussian."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,15 +40,18 @@ class NormalScores:
             return cells
         values, sites = cells.values.copy(), cells.sites.copy()
         for at, knots in self.knots.items():
-            own, known = cells.values[:, at], cells.sites[:, at]
-            values[:, at] = np.interp(own, *knots)
-            if len(uncertain := np.flatnonzero((known > 0) & (known < np.inf))):
-                bars = np.minimum(known[uncertain] ** -0.5, _WIDEST)
-                low, high = (extended(own[uncertain] + side * bars, knots) for side in (-1, 1))
-                sites[uncertain, at] = (
-                    known[uncertain] * (2 * bars / np.maximum(high - low, 1e-12)) ** 2
-                )
+            values[:, at] = np.interp(values[:, at], knots[0], knots[1])
+        for at, knots, rows in self._among((sites > 0) & (sites < np.inf)):
+            bars = np.minimum(sites[rows, at] ** -0.5, _WIDEST)
+            low, high = (extended(cells.values[rows, at] + side * bars, knots) for side in (-1, 1))
+            sites[rows, at] *= (2 * bars / np.maximum(high - low, 1e-12)) ** 2
         return Cells(values, sites)
+
+    def _among(self, marked: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each listed column that has `marked` cells, with its knots and those cells' rows."""
+        for at in np.flatnonzero(marked.any(axis=0)).tolist():
+            if at in self.knots:
+                yield at, self.knots[at], np.flatnonzero(marked[:, at])
 
     def backward(self, scores: Array) -> Array:
         values = scores.copy()
@@ -75,9 +79,7 @@ class NormalScores:
     def expected(self, means: Array, variances: Array, wanted: Array) -> Array:
         """The mean value of each `wanted` cell, whose score is Gaussian."""
         values = means.copy()
-        for at, knots in self.knots.items():
-            if not len(rows := np.flatnonzero(wanted[:, at])):
-                continue
+        for at, knots, rows in self._among(wanted):
             nodes = means[rows, at] + np.outer(_NODES, np.sqrt(np.abs(variances[rows, at])))
             values[rows, at] = _NODE_WEIGHTS @ np.interp(nodes, *knots[::-1]) / _NODE_WEIGHTS.sum()
         return values
