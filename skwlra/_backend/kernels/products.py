@@ -44,14 +44,16 @@ def multiply(sparse: Any, dense: Array, room: Array, out: Array) -> None:
             start, stop = indptr[row] - indptr[0], indptr[row + 1] - indptr[0]
             a = b = c = d = zero
             # Alternate entries have sums of their own, so that none waits for the last addition.
-            for entry in range(start, stop - 1, 2):
+            # In float32 that order would show in the answers of stored models.
+            paired = start + ((stop - start) & -2 if dense.itemsize == 8 else 0)
+            for entry in range(start, paired, 2):
                 own = advance(strip, columns[entry] * stride)
                 a, b = _added(own, apart, factors[entry], a, b)
                 own = advance(strip, columns[entry + 1] * stride)
                 c, d = _added(own, apart, factors[entry + 1], c, d)
-            if (stop - start) & 1:
-                own = advance(strip, columns[stop - 1] * stride)
-                a, b = _added(own, apart, factors[stop - 1], a, b)
+            for entry in range(paired, stop):
+                own = advance(strip, columns[entry] * stride)
+                a, b = _added(own, apart, factors[entry], a, b)
             store(address(out), row * width + left, a + c)
             store(address(out), row * width + right, b + d)
 

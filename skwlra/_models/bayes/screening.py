@@ -67,6 +67,7 @@ def _count_beyond(block: Block, medians: Array, radii: Array) -> tuple[int]:
     return (int(np.sum(_distances(entries, medians) >= radii[entries.indices])),)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an error that overflows is no prediction
 def _farthest_predicted(part: Source, posterior: Posterior, medians: Array) -> Array:
     """Of the entries of whose distance the rest of their row predicts a half."""
     entries = part.entries.exact()

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array
 
 from skwlra import BayesianWLRA
+from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, each_center, fitted_matrix, planted
 
 
@@ -152,3 +153,30 @@ def test_top_ratings_do_not_let_a_column_lose_its_noise():
         model.fit(X)
     assert model.noise_variance_.min() > 0.01
     assert np.abs(model.residuals(X)).argmax() == 8
+
+
+def in_mixed_units(shape):
+    """With ten entries in the smallest column, and one in the next."""
+    left, right, rng = factors(shape, 1)
+    X = rng.normal(left @ right.T, 0.3) * np.geomspace(1e-3, 1e3, shape[1])
+    X[10:, 0] = X[1:, 1] = np.nan
+    return X
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: lazy(X, 12)], ids=["array", "dask"])
+@pytest.mark.parametrize("column", [0, 3])
+def test_a_wild_value_under_students_noise_is_as_good_as_missing(column, form):
+    wild, without = in_mixed_units((24, 6)), in_mixed_units((24, 6))
+    wild[4, column] += 50 * np.nanstd(wild[:, column])
+    without[4, column] = np.nan
+    model, ideal = (bayesian(loss="student").fit(form(X)) for X in (wild, without))
+    assert_allclose(np.asarray(fitted_matrix(model)), np.asarray(fitted_matrix(ideal)), rtol=1e-6)
+    assert np.nanargmax(np.abs(model.residuals(wild))) == 4 * 6 + column
+
+
+def test_a_far_group_that_its_rows_predict_is_fitted_under_students_noise():
+    left, right, rng = factors((200, 10), 1)
+    X = rng.normal(left @ right.T, 0.1)
+    X[:80, :3] += 1000
+    X[0, 0] = np.nan
+    assert bayesian(loss="student").fit(X).predict_entries(0, 0) == pytest.approx(1000, rel=0.01)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
-from skwlra._backend.clusters import Cells, Clusters
+from skwlra._backend.clusters import Cells, Clusters, Mixtures
 from skwlra._models.tables.local import LocalModels
 from tests.data.dask.arrays import lazy
 from tests.helpers import each_route, planted
@@ -53,10 +55,25 @@ def test_the_kernel_conditions_as_numpy_does(count, width, seed):
     assert_allclose(
         mixture.expect(cells)[0, 0, unknown], (shares @ (means + firsts))[unknown], atol=1e-9
     )
+    other = Clusters(np.ones(1), np.ones((1, width)), np.eye(width)[None])
+    together = Mixtures([other, mixture, other]).expect(cells, squares=True)[:, 1, 0, unknown]
+    squares = np.einsum("cjj->cj", seconds) + means * (means + 2 * np.array(firsts))
+    assert_allclose(together, (shares @ [means + firsts, squares])[:, unknown], atol=1e-9)
     moments = mixture.moments(cells, np.ones(1))[1]
     assert_allclose(moments[:, :-1, :-1], shares[:, None, None] * seconds, atol=1e-9)
     many = cells.take(np.zeros(4000, int))
     assert_allclose(mixture.draw(many, rng).mean(axis=0), mixture.expect(cells)[0, 0], atol=0.3)
+
+
+def test_serving_leaves_no_trace_in_a_pickle_or_a_later_fit():
+    first, second = (holed(np.exp(clustered(120, 4, seed=seed) / 3)) for seed in (0, 1))
+    model = imputer(n_clusters=3).fit(first)
+    before = pickle.dumps(model)
+    rows = np.vstack([model.transform(row[None]) for row in first[:10]])
+    assert len(pickle.dumps(model)) == len(before)
+    assert_allclose(rows, pickle.loads(before).transform(np.tile(first, (3, 1)))[:10])
+    fresh = imputer(n_clusters=3).fit_transform(second)
+    assert_array_equal(model.fit_transform(second), fresh)
 
 
 @pytest.mark.parametrize("n_clusters", ["auto", 4])
