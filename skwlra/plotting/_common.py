@@ -1,7 +1,8 @@
 """What the plots share: checks of the model, axes, scales and labels."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -45,8 +46,10 @@ def check_model(model: Any) -> None:
     check_is_fitted(model)
 
 
-def interval_ends(model: Any, bootstrap: Any, level: float) -> list[Array]:
-    """The low and the high ends of the components' intervals, or nothing without a `bootstrap`."""
+def interval_ends(
+    model: Any, bootstrap: Any, level: float, shown: Callable[[Array], Array] = np.asarray
+) -> list[Array]:
+    """Both ends of the intervals of the components as `shown`, or none without a `bootstrap`."""
     if bootstrap is None:
         return []
     shape = model.components_.shape
@@ -55,7 +58,7 @@ def interval_ends(model: Any, bootstrap: Any, level: float) -> list[Array]:
             f"bootstrap must be what this model's bootstrap returned, but the "
             f"{describe(bootstrap)} that was passed does not match its components."
         )
-    return list(bootstrap.interval(level))
+    return list(replace(bootstrap, components=shown(bootstrap.components)).interval(level))
 
 
 def new_axes(n_panels: int, size: tuple[float, float]) -> Any:

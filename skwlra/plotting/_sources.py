@@ -1,5 +1,6 @@
 """The profiles and contributions of non-negative factors."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +52,13 @@ def _panels(ax: Any, count: int) -> Array:
     ]
 
 
+def _shares(averages: Array, profiles: Array) -> Array:
+    """Each factor's percentage of each column's fitted mean, in one fit or in each of several."""
+    parts = profiles * averages[:, None]
+    totals = parts.sum(axis=-2, keepdims=True)
+    return 100 * parts / np.where(totals > 0, totals, np.inf)
+
+
 def plot_profiles(
     model: WeightedNMF,
     bootstrap: Bootstrap | None = None,
@@ -100,14 +108,12 @@ def plot_profiles(
     """
     _check(model)
     places, names = place_features(model, x)
-    curves = [model.components_.astype(np.float64), *interval_ends(model, bootstrap, level)]
+    profiles = model.components_.astype(np.float64)
     bars = len(places) <= _MOST_BARS and (names is not None or x is None)
     relative = bars if shares is None else check_flag("shares", shares)
     order = np.argsort(places, kind="stable")
-    if relative:
-        parts = [curve * model._averages[:, None] for curve in curves]
-        totals = parts[0].sum(axis=0)
-        curves = [100 * part / np.where(totals > 0, totals, np.inf) for part in parts]
+    shown = partial(_shares, model._averages) if relative else np.asarray
+    curves = [shown(profiles), *interval_ends(model, bootstrap, level, shown)]
 
     panels = _panels(ax, model.n_components_)
     for factor, panel in enumerate(panels):

@@ -38,7 +38,9 @@ def test_profiles_are_bars_with_their_intervals(model, shares):
         [[bar.get_height() for bar in ax.patches] for ax in axes], model.components_ / unit
     )
     ends = np.array([ax.collections[0].get_segments() for ax in axes])[..., 1]
-    assert_allclose(np.moveaxis(ends, -1, 0), np.array(resamples.interval(0.8)) / unit)
+    drawn = resamples.components
+    drawn = drawn if shares is False else 100 * drawn / drawn.sum(axis=1, keepdims=True)
+    assert_allclose(np.moveaxis(ends, -1, 0), [drawn.min(axis=0), drawn.max(axis=0)], atol=1e-9)
     assert [label.get_text() for label in axes[-1].get_xticklabels()] == NAMES
     render(axes)
 
