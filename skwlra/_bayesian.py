@@ -255,7 +255,6 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             ProgressBar(check_verbose(self.verbose)) as bar,
             training_data(self, X, y, weights, rank or 1, below=below, above=above) as source,
         ):
-            warn_if_unconnected(source)
             bound = most_rank(rank, source)
             (reader, of_rows), (_, of_columns) = (
                 read_side(features, X, source, axis)
@@ -275,6 +274,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
             state = maximize_elbo(data, bound, monitor, rng, bar)
+            warn_if_unconnected(source, state.rank)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
             found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))

@@ -253,7 +253,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             if known_components is not None:
                 shape = settings.rank, source.shape[1]
                 known_components = read_known_components(known_components, X, shape, source.dtype)
-            warn_if_unconnected(source)
+            warn_if_unconnected(source, settings.rank)
             clean = source
             if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)

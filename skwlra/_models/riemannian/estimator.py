@@ -202,8 +202,6 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
                 'array. Use solver="adaptive".'
             )
         with training_data(self, X, y, weights, settings.rank) as source:
-            if not settings.first_batch:
-                warn_if_unconnected(source)
             yield source
 
     def _set_fit(
@@ -237,6 +235,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             **attributes,
         )
         if not settings.first_batch:
+            warn_if_unconnected(objective.source, result.end.point.rank)
             warn_unless_converged(self, progress, _remedy(settings, result))
 
 

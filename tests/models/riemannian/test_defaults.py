@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
-from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WLRAImputer
+from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF, WLRAImputer
 from tests.helpers import assert_close, fitted_matrix, planted, wlra
 from verification._drawn import Drawn, compare_with_grid, draw_problem, true_error
 
@@ -105,11 +105,27 @@ def test_blocks_that_share_no_entry_are_named(make):
         make().fit(X)
 
 
+@pytest.mark.parametrize("make", [RiemannianWLRA, BayesianWLRA, WeightedNMF])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_forms_that_share_fewer_columns_than_there_are_components_are_named(make):
+    rng = np.random.default_rng(0)
+    whole = rng.normal(rng.random((80, 3)) @ rng.random((3, 16)), 0.01)
+
+    def fit(shared):
+        X = whole.copy()
+        X[:40, :6] = X[40:, 6 + shared :] = np.nan
+        return make(3, random_state=0).fit(X)
+
+    assert np.isfinite(fit(shared=3).components_).all()
+    with pytest.warns(UserWarning, match="2 blocks .* linked by fewer columns than the 3 comp"):
+        fit(shared=2)
+
+
 def test_a_zero_weight_breaks_a_link_and_lone_lines_are_no_blocks():
     X = np.pad(two_blocks(), (0, 2), constant_values=np.nan)
     X[0, 8], X[-1, -1] = 1.0, 2.0
     weights = np.ones_like(X)
-    assert wlra().fit(X, weights=weights).converged_
+    assert wlra(1).fit(X, weights=weights).converged_
     weights[0, 8] = 0
     with pytest.warns(UserWarning, match="2 unconnected blocks"):
         wlra().fit(X, weights=weights)
