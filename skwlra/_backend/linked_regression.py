@@ -9,9 +9,11 @@ import numpy as np
 from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, matrix_of
 from skwlra._backend.gaussians import pack, packed_length, triangle
+from skwlra._backend.kernels.cholesky import system_length
 from skwlra._backend.kernels.linked import EXACT, solve_linked
 from skwlra._backend.kernels.linked_cells import group_length, grouped
-from skwlra._backend.kernels.simd import aligned_zeros, buffers, padded_width
+from skwlra._backend.kernels.linked_columns import TILE
+from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded_width
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, OFFSET, WEIGHT
@@ -52,7 +54,7 @@ class Request(NamedTuple):
     """How far to solve some rows, and which sums over them the columns need."""
 
     dtype: np.dtype
-    slack: float = EXACT  # by which a row's objective may stay too high
+    slack: float = EXACT  # by which a row's objective may be off
     most_steps: int = 0
     with_products: bool = False
     with_curvatures: bool = False
@@ -60,7 +62,10 @@ class Request(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """Some rows at their scores. Residuals are w·(y − mean)."""
+    """Some rows at their scores. Residuals are w·(y − mean).
+
+    Masses and curvatures are those before the last Newton step.
+    """
 
     scores: Array
     losses: Array  # without the `saturated_loss`
@@ -122,11 +127,12 @@ class LinkedRegression(Regression):
         n_pairs, group = packed_length(size + 1), group_length(dtype)
         width, pairs_width = padded_width(size + 1, dtype), padded_width(n_pairs, dtype)
         stride = width * request.with_products + pairs_width * request.with_curvatures
-        length = (n_columns if self.with_zeros else block.longest_row) + group
+        length = ((n_columns if self.with_zeros else block.longest_row) // group + 1) * group
         own_design = 0 if self.with_zeros else length * (size + 1)
-        sizes = length, length, own_design, *[length] * 3, width + pairs_width, group * n_pairs
-        room = *buffers(dtype, *sizes), *buffers(_DOUBLE, n_pairs, size, size)
-        room += np.arange(n_columns) * stride, np.empty(length, np.intp)
+        sizes = length, length, own_design, *[length] * 3, width, group * n_pairs
+        tile, lanes = (TILE * length, TILE * length, TILE * stride), VECTOR_BYTES // 8
+        system = system_length(size, lanes), lanes * (size + 1), size, size
+        room = *buffers(dtype, *sizes, *tile), *buffers(_DOUBLE, *system), np.empty(length, np.intp)
         hidden = block.hidden if self.with_zeros else None
         indptr, indices = (hidden or block.entries).arrays[:2]
         scores, of_rows = np.array(guess, _DOUBLE, order="C"), np.empty((len(guess), size + 2))
@@ -154,7 +160,7 @@ class LinkedRegression(Regression):
         return _SINGLE if noise < slack * len(totals) else _DOUBLE
 
     def solved(self, block: Block, guess: Array, slack: float, **sums: Any) -> Solved:
-        """From a `guess`, to scores whose objective is at most `slack` too high."""
+        """From a `guess`, to scores whose objective is within about `slack` of its least."""
         dtype = self._precision(block.chosen_entries, slack)
         request = Request(dtype, max(slack, EXACT), _MOST_STEPS, **sums)
         return Solved(*self._solve(block, guess, request))

@@ -42,29 +42,49 @@ def case(loss, storage, k, spread):
     return regression, block, y, w * factors
 
 
+def sums_at(scores, regression, loss, y, w):
+    """The rows' losses and slopes, and the columns' products and curvatures."""
+    cumulant, mean, secant = FORMULAS[loss]
+    predictors = scores @ regression.design.T + regression.offsets
+    residuals, lines = w * (y - mean(predictors)), np.column_stack([scores, np.ones(len(y))])
+    return (
+        2 * np.sum(w * (cumulant(predictors) - y * predictors), axis=1),
+        residuals @ regression.design - RIDGE * scores,
+        residuals.T @ lines,
+        np.einsum("ij,ia,ib->jab", w * secant(y, mean(predictors)), lines, lines),
+    )
+
+
 @pytest.mark.parametrize("loss", list(FORMULAS))
 @pytest.mark.parametrize("storage", ["with zeros", "with gaps"])
 @pytest.mark.parametrize(("k", "spread"), [(1, 2), (5, 30), (17, 2)])
-@pytest.mark.parametrize(("slack", "tolerance"), [(0.0, 1e-11), (1e-2, 1e-4)])
-def test_rows_are_solved_and_summed(loss, storage, k, spread, slack, tolerance):
-    regression, block, y, w = case(loss, storage, k, spread)
-    found = regression.solved(
-        block, np.full((len(y), k), 5.0), slack, with_products=True, with_curvatures=True
-    )
-    cumulant, mean, secant = FORMULAS[loss]
-    predictors = found.scores @ regression.design.T + regression.offsets
-    residuals, lines = w * (y - mean(predictors)), np.column_stack([found.scores, np.ones(len(y))])
-    slopes = residuals @ regression.design - RIDGE * found.scores
-    assert np.abs(slopes).max() < 10 * max(slack, 1e-12) ** 0.5
-    for ours, theirs in [
-        (found.losses, 2 * np.sum(w * (cumulant(predictors) - y * predictors), axis=1)),
-        (found.products, residuals.T @ lines),
-        (
-            unpack(found.curvatures, k + 1),
-            np.einsum("ij,ia,ib->jab", w * secant(y, mean(predictors)), lines, lines),
-        ),
-    ]:
-        assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
+class TestRows:
+    @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 1e-4)])
+    def test_are_summed(self, loss, storage, k, spread, dtype, tolerance):
+        regression, block, y, w = case(loss, storage, k, spread)
+        scores = np.random.default_rng(0).normal(size=(len(y), k))
+        found = regression._at(
+            block, scores, np.dtype(dtype), with_products=True, with_curvatures=True
+        )
+        sums = found.losses, found.slopes, found.products, unpack(found.curvatures, k + 1)
+        for ours, theirs in zip(sums, sums_at(scores, regression, loss, y, w), strict=True):
+            assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
+
+    @pytest.mark.parametrize(("slack", "rounding"), [(0.0, 1e-11), (1e-2, 1e-4)])
+    def test_are_solved_to_their_slack(self, loss, storage, k, spread, slack, rounding):
+        regression, block, y, w = case(loss, storage, k, spread)
+        found = regression.solved(block, np.full((len(y), k), 5.0), slack, with_products=True)
+        losses, slopes, products, _ = sums_at(found.scores, regression, loss, y, w)
+        assert np.abs(slopes).max() < max(slack, 1e-12) ** 0.5
+        assert_allclose(found.losses, losses, atol=max(slack, rounding * np.abs(losses).max()))
+        # A residual's error e has e² / (w·variance) within the slack, and variance ≤ mean.
+        lines = np.column_stack([found.scores, np.ones(len(y))])
+        means = FORMULAS[loss][1](found.scores @ regression.design.T + regression.offsets)
+        allowed = np.sqrt(max(slack, 1e-12) * w * means).T @ np.abs(lines)
+        assert np.all(np.abs(found.products - products) <= allowed + rounding * np.abs(products))
+        # However rough the rows are, the gradient has no part that their scores could undo.
+        balance = regression.design.T @ found.products - RIDGE * found.scores.T @ lines
+        assert np.abs(balance).max() < rounding * np.abs(products).sum()
 
 
 @pytest.mark.parametrize("storage", ["with zeros", "with gaps"])

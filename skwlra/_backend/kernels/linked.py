@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+from skwlra._backend.kernels.cholesky import back_substitute, factorize, packed_row
 from skwlra._backend.kernels.linked_cells import (
     GROUP,
     LARGEST_PREDICTOR,
-    predict,
+    measure_step,
     sum_curvatures,
     sweep,
 )
-from skwlra._backend.kernels.simd import lane_count, load, splat, total
+from skwlra._backend.kernels.linked_columns import TILE, add_tile, store_pairs, store_secants
+from skwlra._backend.kernels.simd import lane_count, load, splat, store, total
 from skwlra._backend.kernels.staged import clear, scatter
 from skwlra._utils.jit import inlined, kernel, subroutine
 from skwlra._utils.pointers import address, advance
@@ -19,55 +21,42 @@ from skwlra._utils.typing import Array
 # |A‴| ≤ A″ for both likelihoods. So a Newton step gains if no predictor moves by more than the root
 # of eᵗ − 1 − t = t², and a longer one gains most if cut to log(1 + t) (Bach, 2010).
 SAFE_MOVE = 1.79
+# Up to there, a cell's deviance is within this many A″·|t|³ of its quadratic model.
+CUBIC = 1 / SAFE_MOVE
 # In deviance, which is about one for each entry.
 EXACT = 1e-12
-# Of the slack, for what a row may have left to gain. The metric stretches the gradient's error in
-# some directions a thousandfold, and a further Newton step is cheaper than a failed one of V.
-MARGIN = 1e-3**0.5
 # A step takes only one off a log rate that is far too high, so a guess with such a loss is dropped.
 HOPELESS = math.exp(LARGEST_PREDICTOR / 2)
 
 
 @subroutine
-def _factorize(system: Any, sums: Any, ridge: Any, size: int, epsilon: float) -> None:
-    """The packed Cholesky factor of the curvature, which is raised above rounding noise."""
-    trace, at = 0.0, 0
-    for line in range(size):
-        for _ in range(line + 1):
-            system[at] = total(load(sums, at * lane_count(sums)))
-            at += 1
-        trace += system[at - 1]
-    noise, own = size * epsilon * trace + EXACT, system
-    for line in range(size):
-        own[line] += ridge[line] + noise
-        earlier = system
-        for other in range(line + 1):
-            element = own[other]
-            for inner in range(other):
-                element -= own[inner] * earlier[inner]
-            own[other] = (
-                element / earlier[other] if other < line else math.sqrt(max(element, noise))
-            )
-            earlier = advance(earlier, other + 1)
-        own = earlier
+def _find_step(problem: Any, slope: Any, epsilon: float, scratch: Any) -> float:
+    """Store the Newton step, and return what it promises to gain. All lanes do the same.
 
-
-@subroutine
-def _solve(system: Any, slope: Any, step: Any, size: int) -> float:
-    """Store the Newton step, and return what it promises to gain."""
-    own, gain = system, 0.0
+    The curvature is raised above its rounding noise, and further if that was not enough.
+    """
+    (ridge, size, _, _, sums), (system, margins, step, _) = problem, scratch
+    lanes, trace = lane_count(system), 0.0
     for line in range(size):
-        element = slope[line]
-        for other in range(line):
-            element -= own[other] * step[other]
-        step[line] = element / own[line]
-        gain += step[line] ** 2
-        own = advance(own, line + 1)
-    for line in range(size - 1, -1, -1):
-        own = advance(own, -line - 1)
-        step[line] /= own[line]
-        for other in range(line):
-            step[other] -= own[other] * step[line]
+        trace += total(load(sums, (line * (line + 3) >> 1) * lane_count(sums)))
+    noise = size * epsilon * trace + EXACT
+    while True:
+        at = 0
+        for line in range(size):
+            for other in range(line + 1):
+                element = total(load(sums, at * lane_count(sums))) + noise * (other == line)
+                store(system, at * lanes, splat(system, element))
+                at += 1
+            store(packed_row(system, size), line * lanes, splat(system, slope[line]))
+        clear(margins, lanes)
+        factorize(system, size, ridge, 0.0, margins)
+        if margins[0] > 0 or not noise < trace:
+            break
+        noise *= 2
+    solution, gain = back_substitute(system, size), 0.0
+    for line in range(size):
+        step[line] = solution[line * lanes]
+        gain += step[line] * slope[line]
     return gain
 
 
@@ -86,49 +75,43 @@ def _evaluate(row: Any, problem: Any, score: Any, slope: Any) -> tuple[float, fl
 
 
 @subroutine
-def _safe_share(row: Any, problem: Any, step: Any) -> float:
-    """The share of a step that is sure to gain."""
-    (design, _, weights, _, _, _, length), (_, size, _, coefficients, moves) = row, problem
-    for line in range(size):
-        coefficients[line] = step[line]
-    longest, cells = SAFE_MOVE, GROUP * lane_count(moves)
-    for first in range(0, length, cells):
-        predict(moves, advance(design, first * (size + 1)), coefficients, size)
-        for cell in range(cells):
-            longest = max(longest, abs(moves[cell]) * (weights[first + cell] > 0))
-    return max(math.log1p(longest), SAFE_MOVE) / longest
-
-
-@subroutine
 def _newton(row: Any, problem: Any, score: Any, slope: Any, stopping: Any, scratch: Any) -> float:
-    """Improve `score` in place until it can gain well under the slack, and return its loss."""
-    (ridge, size, _, _, sums), (slack, most_steps, epsilon) = problem, stopping
-    (system, step, start), promised = scratch, 0.0
+    """Improve `score` in place, and return its loss to within the slack.
+
+    The last step is one that the quadratic model describes so well, and the model supplies the
+    loss and the residuals after it. Those meet the row's normal equations exactly, so V's gradient
+    has no error along the moves that the scores would undo, which the metric stretches most.
+    """
+    (ridge, size, _, coefficients, sums), (slack, most_steps, epsilon) = problem, stopping
+    (_, _, _, _, residuals, curvatures, moves, length), (step, start) = row, scratch[2:]
     loss, value = _evaluate(row, problem, score, slope)
     if most_steps and not loss < HOPELESS:
         for line in range(size):
             score[line] = 0.0
         loss, value = _evaluate(row, problem, score, slope)
-    for done in range(most_steps):
-        # The last curvature tells what is left, and is kept if one more step at this rate would do.
-        gain = _solve(system, slope, step, size) if done else math.inf
-        if gain > MARGIN * slack and gain**2 > MARGIN * slack * promised:
-            sum_curvatures(row, size, sums)
-            _factorize(system, sums, ridge, size, epsilon)
-            gain = _solve(system, slope, step, size)
-        if not gain > MARGIN * slack:
-            break
+    for _ in range(most_steps):
+        sum_curvatures(row, size, sums)
+        gain = _find_step(problem, slope, epsilon, scratch)
         for line in range(size):
-            start[line] = score[line]
-        promised, before, share, safe = gain, value, 1.0, 0.0
+            start[line], coefficients[line] = score[line], step[line]
+        longest, cubes = measure_step(row, coefficients, size)
+        if longest <= SAFE_MOVE and CUBIC * cubes <= slack:
+            for at in range(0, length, lane_count(moves)):
+                store(residuals, at, load(residuals, at) - load(curvatures, at) * load(moves, at))
+            loss = value - gain
+            for line in range(size):
+                score[line], slope[line] = start[line] + step[line], 0.0
+                loss -= ridge[line] * score[line] ** 2
+            break
+        if not gain > EXACT:  # as far out as separable answers lead
+            break
+        safe = max(math.log1p(longest), SAFE_MOVE) / max(longest, SAFE_MOVE)
+        before, share = value, 1.0
         while True:  # halve a failed step until it gains, or is short enough to be sure to
             for line in range(size):
                 score[line] = start[line] + share * step[line]
             loss, value = _evaluate(row, problem, score, slope)
-            if value <= before + slack:
-                break
-            safe = safe or _safe_share(row, problem, step)
-            if not share > safe:
+            if value <= before + slack or not share > safe:
                 break
             share = max(share / 2, safe)
     return loss
@@ -163,23 +146,6 @@ def _stage_entries(data: Any, row: int, lines: Array, factors: Array, staged: An
     return indptr[row + 1] - first
 
 
-@inlined
-def _add_curvatures(
-    sums: Any, width: int, starts: Any, row: Any, count: int, line: Any, size: int, logistic: bool
-) -> None:
-    """Add w·secant·line·lineᵀ to each column. The pairs follow the line's own `size` numbers."""
-    _, values, weights, means, _, secants, _ = row
-    for cell in range(count):
-        product = values[cell] * means[cell] if logistic else 0.0
-        secants[cell] = weights[cell] * ((values[cell] + means[cell]) / 2 - product)
-    pairs, at = advance(line, size), 0
-    for first in range(size):
-        for second in range(first + 1):
-            pairs[at] = line[first] * line[second]
-            at += 1
-    scatter(sums, width, starts, secants, count, pairs)
-
-
 @kernel
 def solve_linked(
     data: Any,
@@ -203,36 +169,50 @@ def solve_linked(
     (lines, whole, factors), (is_logistic, with_zeros, width) = columns, kind
     (of_rows, of_columns), size, stride = out, len(ridge), out[1].shape[1]
     values, weights, own = address(room[0]), address(room[1]), address(room[2])
-    results, line = (address(room[3]), address(room[4]), address(room[5])), address(room[6])
-    problem = address(ridge), size, is_logistic, line, address(room[7])
-    scratch = address(room[8]), address(room[9]), address(room[10])
-    every, starts, cells = room[11], room[12], GROUP * lane_count(values)
+    means, curvatures, moves = address(room[3]), address(room[4]), address(room[5])
+    problem = address(ridge), size, is_logistic, address(room[6]), address(room[7])
+    tile, spacing = (address(room[8]), address(room[9]), address(room[10])), len(room[0])
+    scratch = address(room[11]), address(room[12]), address(room[13]), address(room[14])
+    sums, starts, cells = address(of_columns), room[15], GROUP * lane_count(values)
+    waiting = 0  # rows in the tile
     for index in range(len(rows)):
         first, count = data[0][rows[index]], len(factors)
-        if with_zeros or data[0][rows[index] + 1] - first == count:
+        is_whole = with_zeros or data[0][rows[index] + 1] - first == count
+        if is_whole:
             _stage_all(data, hidden, rows[index], factors, values, weights)
-            design, places = address(whole), address(every)
         else:
             count = _stage_entries(data, rows[index], lines, factors, (own, values, weights))
-            design, places = own, address(starts)
-            for entry in range(count):
-                starts[entry] = data[1][first + entry] * stride
         length = (count + cells - 1) & -cells
         for cell in range(count, length):
             weights[cell] = 0.0
-        row, score = (design, values, weights, *results, length), address(scores[index])
-        slope = advance(address(of_rows[index]), 2)
+        design, residuals = address(whole) if is_whole else own, advance(tile[0], waiting * spacing)
+        row = design, values, weights, means, residuals, curvatures, moves, length
+        score, slope = address(scores[index]), advance(address(of_rows[index]), 2)
         of_rows[index, 0] = _newton(row, problem, score, slope, stopping, scratch)
         mass = splat(values, 0.0)
         for at in range(0, length, lane_count(values)):
-            mass = mass + load(results[2], at)
+            mass = mass + load(curvatures, at)
         of_rows[index, 1] = total(mass)
-        if stride:
-            clear(line, width)
-            for at in range(size + 1):
-                given = multiplied[index, at] if len(multiplied) else 1.0
-                line[at] = score[at] if at < size and not len(multiplied) else given
-            scatter(address(of_columns), width, places, results[1], count, line)
+        if not stride:
+            continue
+        secants, line = advance(tile[1], waiting * spacing), advance(tile[2], waiting * stride)
+        for at in range(size + 1):
+            given = multiplied[index, at] if len(multiplied) else 1.0
+            line[at] = score[at] if at < size and not len(multiplied) else given
         if stride > width:
-            sums = advance(address(of_columns), width)
-            _add_curvatures(sums, stride - width, places, row, count, line, size + 1, is_logistic)
+            store_pairs(advance(line, width), line, size + 1)
+            store_secants(secants, row, is_logistic)
+        if not is_whole:
+            for entry in range(count):
+                starts[entry] = data[1][first + entry] * stride
+            scatter(sums, width, address(starts), residuals, count, line)
+            pairs = advance(line, width)
+            scatter(advance(sums, width), stride - width, address(starts), secants, count, pairs)
+        elif waiting + 1 < TILE:
+            waiting += 1
+        else:
+            waiting = 0
+            add_tile(of_columns, width, tile, spacing)
+    if waiting:
+        clear(advance(tile[2], waiting * stride), (TILE - waiting) * stride)
+        add_tile(of_columns, width, tile, spacing)

@@ -63,7 +63,7 @@ def _add_products(sums: Any, at: int, factors: Any, pointer: Any) -> None:
 
 
 @inlined
-def predict(target: Any, group: Any, coefficients: Any, count: int) -> None:
+def _predict(target: Any, group: Any, coefficients: Any, count: int) -> None:
     """Store the sum of a group's first `count` columns, each times its coefficient."""
     lanes = lane_count(target)
     a = b = c = d = splat(target, 0.0)
@@ -100,14 +100,14 @@ def sweep(row: Any, coefficients: Any, size: int, is_logistic: bool, sums: Any) 
 
     It stores each cell's mean, w·(y − mean) and w·variance. The last coefficient is one.
     """
-    design, values, weights, means, residuals, curvatures, length = row
+    design, values, weights, means, residuals, curvatures, _, length = row
     lanes, loss = lane_count(sums), splat(sums, 0.0)
     clear(sums, size * lanes)
     for start in range(0, length, _CHUNK):
         stop = min(start + _CHUNK, length)
         for first in range(start, stop, GROUP * lanes):
             group = advance(design, first * (size + 1))
-            predict(advance(residuals, first), group, coefficients, size + 1)
+            _predict(advance(residuals, first), group, coefficients, size + 1)
         for at in range(start, stop, lanes):
             predictor, cumulant, mean, variance = _moments(sums, load(residuals, at), is_logistic)
             value, weight = load(values, at), load(weights, at)
@@ -125,7 +125,7 @@ def sweep(row: Any, coefficients: Any, size: int, is_logistic: bool, sums: Any) 
 @subroutine
 def sum_curvatures(row: Any, size: int, sums: Any) -> None:
     """After a `sweep`, leave each element of the packed Σ w·variance·v·vᵀ in a vector."""
-    design, curvatures, length, lanes = row[0], row[5], row[6], lane_count(sums)
+    design, curvatures, length, lanes = row[0], row[5], row[7], lane_count(sums)
     clear(sums, size * (size + 1) // 2 * lanes)
     for first in range(0, length, GROUP * lanes):
         group, at = advance(design, first * (size + 1)), 0
@@ -136,3 +136,23 @@ def sum_curvatures(row: Any, size: int, sums: Any) -> None:
             for other in range(line + 1):
                 _add_products(sums, at, factors, advance(group, other * GROUP * lanes))
                 at += lanes
+
+
+@subroutine
+def measure_step(row: Any, step: Any, size: int) -> tuple[float, float]:
+    """Store each predictor's move t. Return the longest that counts, and Σ w·variance·|t|³."""
+    design, _, weights, _, _, curvatures, moves, length = row
+    lanes, zero = lane_count(moves), splat(moves, 0.0)
+    longest = cubes = zero
+    for first in range(0, length, GROUP * lanes):
+        _predict(advance(moves, first), advance(design, first * (size + 1)), step, size)
+        for at in range(first, first + GROUP * lanes, lanes):
+            move = where_less(zero, load(weights, at), load(moves, at), zero)
+            move = where_less(move, zero, zero - move, move)
+            longest = where_less(longest, move, move, longest)
+            cubes = fma(load(curvatures, at) * move, move * move, cubes)
+    store(step, 0, longest)  # which has been used
+    most = 0.0
+    for lane in range(lanes):
+        most = max(most, step[lane])
+    return most, total(cubes)

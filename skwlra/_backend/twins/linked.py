@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.gaussians import triangle, unpack
-from skwlra._backend.kernels.linked import EXACT, HOPELESS, MARGIN, SAFE_MOVE
+from skwlra._backend.kernels.linked import CUBIC, EXACT, HOPELESS, SAFE_MOVE
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block
 from skwlra._data.twins import read_rows
@@ -37,7 +37,6 @@ def _read(regression: Any, block: Block) -> tuple[Array, Array]:
 
 
 def solve(regression: Any, block: Block, guess: Array, request: Any) -> tuple[Array, ...]:
-    """Unlike the kernel, it finds the curvature anew for every step."""
     design, ridge, family = regression.design, regression.ridge, regression.family
     (y, w), z, slack = _read(regression, block), guess.astype(np.float64), request.slack
 
@@ -50,20 +49,27 @@ def solve(regression: Any, block: Block, guess: Array, request: Any) -> tuple[Ar
     if request.most_steps and (hopeless := ~(losses < HOPELESS)).any():
         z[hopeless] = 0
         losses, means, curvatures = at(z)
+    going, last = np.ones(len(z), bool), np.zeros(z.shape)  # the step that is only modelled
     for _ in range(request.most_steps):
         slopes = w * (y - means) @ design - ridge * z
         steps = np.einsum("iab,ib->ia", inverses(curvatures @ pairs(design), ridge), slopes)
-        if not (going := np.sum(steps * slopes, axis=1) > MARGIN * slack).any():
+        moves = np.abs(steps @ design.T) * (w > 0)
+        longest, cubes = moves.max(axis=1, initial=SAFE_MOVE), np.sum(curvatures * moves**3, axis=1)
+        ending = going & (longest <= SAFE_MOVE) & (CUBIC * cubes <= slack)
+        last[ending] = steps[ending]
+        going &= ~ending & (np.sum(steps * slopes, axis=1) > EXACT)
+        if not going.any():
             break
-        moves = np.max(np.abs(steps @ design.T) * (w > 0), axis=1, initial=SAFE_MOVE)
-        safe, shares = np.maximum(np.log1p(moves), SAFE_MOVE) / moves, 1.0 * going
+        safe, shares = np.maximum(np.log1p(longest), SAFE_MOVE) / longest, 1.0 * going
         start, most = z, losses + z**2 @ ridge + slack
         while True:
             losses, means, curvatures = at(z := start + shares[:, None] * steps)
             if not (failed := ~(losses + z**2 @ ridge <= most) & (shares > safe)).any():
                 break
             shares[failed] = np.maximum(shares / 2, safe)[failed]
-    residuals, lines = w * (y - means), np.column_stack([z, np.ones(len(z))])
+    z, moves, residuals = z + last, last @ design.T, w * (y - means)
+    losses += np.sum(moves * (curvatures * moves - 2 * residuals), axis=1)
+    residuals, lines = residuals - curvatures * moves, np.column_stack([z, np.ones(len(z))])
     products = residuals.T @ (lines if request.multiplied is None else request.multiplied)
     secants = (w * family.secants(y, means)).T @ pairs(
         lines[:, : None if request.with_curvatures else 0]
