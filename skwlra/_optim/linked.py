@@ -9,7 +9,7 @@ import numpy as np
 from skwlra._backend.gaussians import unpack
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
-from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._optim.losses import Likelihood
@@ -177,6 +177,16 @@ class LinkedObjective(Objective):
     def _keeps_guesses(self) -> bool:
         return self.source.is_local
 
+    def _carried(self, scores: Array, start: Point, after: Regression) -> Array:
+        """Scores that undo what they can of a step from `start`, for rows of typical weights."""
+        before, masses = self.regression(start)[0], self.standardization.masses[0]
+        shift = before.scaling[:, OFFSET] - after.scaling[:, OFFSET]
+        moves = np.column_stack([before.design - after.design, shift])
+        weighted = after.design.T * (masses / len(scores))
+        curvature = weighted @ after.design + np.diag(after.ridge)
+        mapping = np.linalg.lstsq(curvature, weighted @ moves, rcond=None)[0]
+        return (scores + scores @ mapping[:, :-1].T + mapping[:, -1]).astype(scores.dtype)
+
     def evaluate(
         self,
         point: Point,
@@ -190,6 +200,8 @@ class LinkedObjective(Objective):
     ) -> Evaluation:
         (regression, lengths), n_rows = self.regression(point), self.source.shape[0]
         guesses = self._guesses(regression, earlier, origin, batch)
+        if guesses is not None and earlier is not None and batch is None:
+            guesses = self._carried(guesses, earlier.point, regression)
         measure = measure or earlier is None
         slack = inexactness * (self._n_informative if earlier is None else earlier.value) / n_rows
         source = batch or self.source
