@@ -86,6 +86,18 @@ def test_a_row_of_answers_is_a_logistic_regression_on_the_components():
     assert_allclose(model.transform(X[:1])[0], glm.coef_[0], rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_faint_signal_gets_nearly_the_best_lam(seed):
+    rng = np.random.default_rng(seed)
+    rates = np.exp(0.2 * np.outer(rng.normal(size=600), rng.normal(size=200)))
+    X = rng.poisson(rates)
+    default, *others = (
+        deviances("poisson", rates, fitted_means(model_of("poisson", 1, lam=lam).fit(X))).mean()
+        for lam in ("auto", *np.geomspace(0.02, 0.5, 6))
+    )
+    assert default < 1.03 * min(others)
+
+
 def test_shares_with_trials_are_repeated_answers():
     _, X = planted("logistic", missing=0)
     model, trials = model_of("logistic", center=None).fit(X), np.arange(1.0, 21)
