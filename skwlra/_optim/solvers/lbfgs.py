@@ -14,8 +14,6 @@ _MEMORY, _SHORT_MEMORY, _LARGE_POINT = 12, 5, 50_000
 # What the proof of convergence asks of a direction: the least cosine of its angle to the gradient,
 # and the least share of the metric's own slope. Columns in different units need them this small.
 LEAST_COSINE = LEAST_SLOPE = 1e-10
-# Until its own step promises less than this many times the tolerance, a fit is not yet judged.
-_FAR = 100
 
 
 class _Memory:
@@ -102,7 +100,8 @@ def lbfgs(
             memory.added = 0
             direction = memory.direction(objective, metric, current)
             slope = current.gradient.inner(direction)
-        near = _FAR * (progress.tol * current.value + objective.noise(current.value))
+        # A fit whose own step promises more than the tolerance has not converged.
+        near = progress.tol * current.value + objective.noise(current.value)
         far = -slope / 2 > near and progress.passes_left
         progress.judge(objective, current, -slope / 2 if far else modelled)
     return current

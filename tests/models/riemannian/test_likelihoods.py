@@ -98,6 +98,14 @@ def test_a_faint_signal_gets_nearly_the_best_lam(seed):
     assert default < 1.03 * min(others)
 
 
+def test_a_fit_that_goes_on_from_a_trial_meets_its_tol():
+    _, X = planted("logistic")
+    model = model_of("logistic", 3, lam="auto").fit(X)
+    reached, tol = model.objective_, model.tol
+    model.set_params(lam=model.lam_, warm_start=True, tol=1e-9).fit(X)
+    assert reached <= model.objective_ * (1 + tol)
+
+
 def test_shares_with_trials_are_repeated_answers():
     _, X = planted("logistic", missing=0)
     model, trials = model_of("logistic", center=None).fit(X), np.arange(1.0, 21)
