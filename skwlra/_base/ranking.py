@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
+from skwlra._base.estimator import loaded_rows
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_positions, refuse_lazy
 from skwlra._data.source import Source
@@ -123,14 +124,17 @@ class RankingMixin:
             )
         positions = read_positions(rows, "rows", self.n_samples_seen_)
         own, pattern = positions.ravel(), Pattern(**stored)
-        vectors = self._row_vectors(
-            np.asarray(self.embedding_[own]), np.asarray(self.row_offsets_[own])
-        )
+        places, embedding, offsets = loaded_rows(own, self.embedding_, self.row_offsets_)
         allowed = Allowed.of(candidates, exclude, (len(own), self.n_features_in_))
         check_n_jobs(self.n_jobs)
         with use_threads(self.n_jobs) as threads:
             lists = self._scorer(len(own)).best(
-                vectors, lambda span: pattern.rows(own[span]), count, threads, allowed
+                places,
+                lambda span: pattern.rows(own[span]),
+                count,
+                threads,
+                allowed,
+                lambda some: self._row_vectors(embedding[some], offsets[some]),
             )
         return _shaped(self._as_means(lists), positions.shape)
 

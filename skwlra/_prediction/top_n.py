@@ -17,6 +17,14 @@ _ROWS, _COLUMNS = 256, 512
 Lists = tuple[Array, Array]
 
 
+def _add_to_columns(tile: Array, columns: Array, extra: Array) -> None:
+    if len(columns) == tile.shape[1]:
+        tile += extra
+    elif len(columns):  # several times faster than indexing the tile
+        places, found = find_keys(columns, np.arange(tile.shape[1]))
+        tile += extra.take(places * found, axis=1) * found
+
+
 @dataclass(frozen=True)
 class Scorer:
     """A row's scores are its vector's products with the `columns`, plus any of its neighbours'."""
@@ -33,8 +41,7 @@ class Scorer:
             tile = vectors @ self.columns[first : first + _COLUMNS].T
             if extra is not None and self.head is not None:
                 own = slice(*np.searchsorted(self.head, [first, first + _COLUMNS]))
-                whole = own.stop - own.start == tile.shape[1]
-                tile[:, slice(None) if whole else self.head[own] - first] += extra[:, own]
+                _add_to_columns(tile, self.head[own] - first, extra[:, own])
             keep_best(tile, first, skipped.indptr, skipped.indices, *lists)
 
     def _among(self, columns: Array) -> "Scorer":
@@ -53,14 +60,18 @@ class Scorer:
 
     def best(
         self,
-        vectors: Array,
+        rows: Array,
         seen: Callable[[slice], Entries],
         count: int,
         threads: Threads,
         allowed: Allowed | None = None,
+        vectors_of: Callable[[Array], Array] = np.asarray,
     ) -> Lists:
-        """Without the cells that a span of rows has `seen`. Short lists end in −1 and −inf."""
-        shape, dtype = (len(vectors), min(count, len(self.columns))), self.columns.dtype
+        """Without the cells that a span of rows has `seen`. Short lists end in −1 and −inf.
+
+        The `rows` are vectors, or else `vectors_of` turns a few of them at a time into vectors.
+        """
+        shape, dtype = (len(rows), min(count, len(self.columns))), self.columns.dtype
         check_result_fits(shape, 8 + dtype.itemsize)
         columns, scores = np.full(shape, -1), np.full(shape, -np.inf, dtype)
 
@@ -69,10 +80,10 @@ class Scorer:
 
         def fill(span: slice) -> None:
             own, lists = seen(span), (columns[span], scores[span])
-            scorer._best_of(vectors[span], own, allowed.skipped(own, span), lists)
+            scorer._best_of(vectors_of(rows[span]), own, allowed.skipped(own, span), lists)
 
-        starts = range(0, len(vectors), _ROWS)
-        list(threads.map(fill, [slice(at, min(at + _ROWS, len(vectors))) for at in starts]))
+        starts = range(0, len(rows), _ROWS)
+        list(threads.map(fill, [slice(at, min(at + _ROWS, len(rows))) for at in starts]))
         return columns if allowed.columns is None else np.append(allowed.columns, -1)[
             columns
         ], scores
