@@ -1,5 +1,6 @@
 """The estimator for clicks."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -197,7 +198,7 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
             start = tuned.V if tuned else Spectrum.of(objective, rank, rng).start(objective)
             progress = TighteningProgress(max_iter, tol, shown_on(bar, "fitting", max_iter))
             at = descend(objective, start, progress)
-            model = model_of(at.point.V, lam, confidence, source.dtype)
+            model = model_of(at.point.V, lam, replace(confidence, is_rounded=False), source.dtype)
             self._set_fit(X, source, counts, model, tuned, progress)
         warn_unless_converged(self, progress)
         return self

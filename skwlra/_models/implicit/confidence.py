@@ -33,14 +33,18 @@ def positive(entries: Entries) -> Entries:
     return entries.at(np.flatnonzero(entries.values))
 
 
-def _extremes(block: Block) -> tuple[float, float]:
-    values = block.own_entries.values
-    return values.min(initial=np.inf), values.max(initial=0)
+def _extremes(block: Block) -> list[tuple[float, float]]:
+    entries = block.own_entries
+    weights = np.ones(1) if entries.weights is None else entries.weights
+    return [(each.min(initial=np.inf), each.max(initial=0)) for each in (entries.values, weights)]
 
 
-def count_range(source: Source) -> tuple[float, float]:
-    least, greatest = np.transpose(list(source.map(_extremes)))
-    return float(least.min()), float(greatest.max())
+def constants(source: Source) -> tuple[float | None, float | None]:
+    """The count and the stored weight that all entries share, if they do."""
+    extremes = np.array(list(source.map(_extremes)))
+    least, greatest = extremes[..., 0].min(axis=0), extremes[..., 1].max(axis=0)
+    count, weight = (float(a) if a == b else None for a, b in zip(least, greatest, strict=True))
+    return count, weight
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Confidence:
 
     factor: float
     power: float
+    # To single precision, which leaves no trace of the unit of the counts or the weights. Rounding
+    # decides between columns with equal scores, and a search takes another path from there.
+    is_rounded: bool = False
 
     def of(self, entries: Entries, weight_unit: Any) -> Array:
         with np.errstate(over="ignore"):
@@ -60,6 +67,8 @@ class Confidence:
                 f"A count times its confidence and weight is over {_MOST:g}. Pass the logarithms "
                 "of the counts, or scale the weights so that an ordinary one is 1."
             )
+        if self.is_rounded:
+            levels[:] = levels.astype(np.float32)
         return np.maximum(levels, 1 + _LEAST_EXCESS)
 
     def entries(self, counts: Entries, weight_unit: Any, dtype: Any) -> Entries:

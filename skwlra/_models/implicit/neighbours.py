@@ -21,10 +21,13 @@ _MOST_COLUMNS = 4000
 _SINGLE_CONDITION = 1e4
 
 
-def popular_columns(source: Source) -> Array:
+def popular_columns(source: Source, share: float = 1.0) -> Array:
+    """With a `share`, only as many as have that much of their interactions, and their equals."""
     counts = source.column_counts
     popular = np.argsort(-counts, kind="stable")[:_MOST_COLUMNS]
-    return np.sort(popular[counts[popular] > 0])
+    totals = np.cumsum(counts[popular])
+    least = counts[popular[np.searchsorted(totals, share * totals[-1])]]
+    return np.sort(popular[counts[popular] >= max(least, 1)])
 
 
 def _indicators(entries: Entries, head: Array) -> csr_array:

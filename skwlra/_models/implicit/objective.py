@@ -10,7 +10,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Standardization, moments_of
-from skwlra._models.implicit.confidence import Confidence, count_range
+from skwlra._models.implicit.confidence import Confidence, constants
 from skwlra._optim.losses import Squared
 from skwlra._optim.objective import Evaluation, Guesses, Objective, gram_and_leverages, spectrum
 from skwlra._optim.offsets import Offsets
@@ -30,8 +30,10 @@ class _WithAllCells(Nuclear):
 
 
 def _ones(entries: Entries, dtype: Any) -> Entries:
-    same = entries.dtype == dtype and np.all(entries.values == 1)
-    return entries if same else replace(entries, values=np.ones(entries.size, dtype))
+    same = entries.dtype == dtype and entries.weights is None and np.all(entries.values == 1)
+    if same:
+        return entries
+    return replace(entries, values=np.ones(entries.size, dtype), weights=None, weight_unit=1.0)
 
 
 def _least_level(block: Block, confidence: Confidence, weight_unit: float) -> float:
@@ -74,11 +76,11 @@ class ClickObjective(Objective):
         cls, counts: Source, confidence: Confidence, lam: float, *, precise: bool
     ) -> "ClickObjective":
         unit, ones = counts.weight_unit, np.ones(counts.shape[1])
-        least, greatest = count_range(counts)
-        is_even = not counts.is_weighted and (least == greatest or confidence.power == 0)
+        count, weight = constants(counts)
+        is_even = weight is not None and (count is not None or confidence.power == 0)
         if is_even:  # the kernels then read neither values nor weights
-            lone = Entries(np.arange(2), np.zeros(1), np.array([least]), None, 1)
-            level = float(confidence.of(lone, unit)[0])
+            lone = Entries(np.arange(2), np.zeros(1), np.array([count or 1.0]), None, 1)
+            level = float(confidence.of(lone, unit * (weight or 1.0))[0])
         else:
             level = min(counts.map(_least_level, confidence, unit))
         single = level >= _LEAST_SINGLE_LEVEL and not precise

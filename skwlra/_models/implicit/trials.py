@@ -25,6 +25,9 @@ _LIST = 30
 _MOST_ROWS = 4000
 # A ranking settles long before the objective does.
 _PASSES, _TOL = 12, 5e-4
+# Without the usual tail of 5% of the interactions, the item-to-item term ranks as well. Where that
+# tail is half of the columns, the term takes an eighth of the time.
+_HEAD_SHARE = 0.95
 # A component below this share of the ridge is shrunk a hundredfold, and changes no ranking.
 DEAD = 0.01
 
@@ -101,7 +104,7 @@ class RankingFold:
 
     @cached_property
     def _head(self) -> Array:
-        return popular_columns(self._train)
+        return popular_columns(self._train, _HEAD_SHARE)
 
     @cached_property
     def _co_counts(self) -> Array:
@@ -118,6 +121,9 @@ class RankingFold:
         def solve() -> tuple[Array, Array]:
             confidence, known = self._confidence_of(setting), self._known
             model = model_of(self.factors[setting], setting.lam, confidence, known.dtype)
+            # What is left of removed components would only order the equally popular by chance.
+            sizes = model.singular_values
+            model = replace(model, singular_values=sizes * (sizes > DEAD * setting.lam))
             return model.transform(known, self._train.weight_unit), model.components
 
         return self._remembered("scores", setting, solve)
@@ -140,14 +146,16 @@ class RankingFold:
         self.measures[setting] = measure
 
     def _start(self, objective: ClickObjective, rank: int) -> tuple[Array, Array | None]:
+        spectrum = self._remembered(
+            "spectrum", rank, lambda: Spectrum.of(objective, rank, self._rng)
+        )
         best = max(self.measures, key=self.measures.__getitem__, default=None)
         if best is None or best.rank > rank:
-            return Spectrum.of(objective, rank, self._rng).start(objective), None
+            return spectrum.start(objective), None
         V, guesses = self.factors[best], self._guesses
-        if objective.lam < best.lam:  # components that were removed would be slow to grow again
-            basis, values, right = axes(V)
-            V = basis * np.sqrt(np.maximum(values, np.sqrt(DEAD) * objective.lam)) @ right.T
-        if rank > best.rank:
-            V = np.hstack([V, Spectrum.of(objective, rank, self._rng).start(objective, best.rank)])
-            guesses = None if guesses is None else np.pad(guesses, ((0, 0), (0, rank - best.rank)))
-        return V, guesses
+        # A removed component is slow to grow again, and its direction is only rounding noise.
+        kept = axes(V)[2][:, : n_alive(V, best.lam)]
+        count = kept.shape[1]
+        if guesses is not None:
+            guesses = np.pad(guesses @ kept, ((0, 0), (0, rank - count)))
+        return np.hstack([V @ kept, spectrum.start(objective, count)]), guesses

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._data.source import Block, Source
-from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, count_range
+from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, constants
 from skwlra._models.implicit.descent import Spectrum, axes
 from skwlra._models.implicit.neighbours import popular_columns
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.trials import Candidate, RankingFold, Setting, n_alive
 from skwlra._optim.solvers.progress import shown_on
 from skwlra._selection.holdout import scattered_folds
-from skwlra._selection.search import CLEAR, Search
+from skwlra._selection.search import CLEAR, SETTLED, Search
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -59,7 +59,7 @@ class Tuner:
         self, counts: Source, asked: Requested, rng: np.random.Generator, bar: ProgressBar
     ) -> None:
         self._counts, self._asked, self._rng = counts, asked, rng
-        self._is_even = np.ptp(count_range(counts)) == 0
+        self._is_even = constants(counts)[0] is not None
         self._most_rank = min(_MOST_RANK, *counts.filled_shape)
         self._means: dict[float, float] = {}
         self._trials: list[RankingFold] = []
@@ -79,7 +79,7 @@ class Tuner:
         if (power := setting.power) not in self._means:
             counts = self._counts
             self._means[power] = counts.sum(_power_sum, power)[0] * counts.weight_unit / counts.size
-        return Confidence(float(setting.level / self._means[power]), power)
+        return Confidence(float(setting.level / self._means[power]), power, is_rounded=True)
 
     def run(self) -> Tuned:
         asked, counts = self._asked, self._counts
@@ -134,12 +134,23 @@ class Tuner:
         return search.choose([Candidate(), best], CLEAR)
 
     def _along(self, best: Candidate, moved: Callable[[Candidate, int], Candidate]) -> Candidate:
-        """Take steps forwards while they help, or else backwards."""
+        """Take steps forwards while they help, or else backwards.
+
+        Near its top the NDCG is concave, so a step backwards gains at most what one forwards lost.
+        """
+        search = self._search
         for sign in (1, -1):
-            line = itertools.accumulate(itertools.repeat(sign), moved, initial=best)
-            if (found := min(self._search.walk(line), key=self._search.loss)) != best:
+            line = search.walk(itertools.accumulate(itertools.repeat(sign), moved, initial=best))
+            if (found := min(line, key=search.loss)) != best:
                 return found
+            if line[-1] != best and self._is_slight(line[-1], best):
+                break
         return best
+
+    def _is_slight(self, candidate: Candidate, other: Candidate) -> bool:
+        """Whether they differ neither clearly nor, for all that is known, markedly."""
+        mean, error = self._search.difference(candidate, other)
+        return abs(mean) <= min(CLEAR * error, -SETTLED * self._search.loss(other) - CLEAR * error)
 
     def _moved(self, best: Candidate, lam: float, level: float = 1.0) -> Candidate:
         """Along the line on which each step multiplies by these factors."""
@@ -175,9 +186,10 @@ class Tuner:
                 best = min([best, *search.walk(line)], key=search.loss)
             best = best_lam(best)
         while not asked.rank and self._uses_its_rank(setting := _setting(best)):
-            wider = best_lam(
-                Candidate(setting._replace(rank=min(2 * setting.rank, self._most_rank)))
-            )
+            wider = Candidate(setting._replace(rank=min(2 * setting.rank, self._most_rank)))
+            if self._is_slight(wider, best):
+                break
+            wider = best_lam(wider)
             if search.simplest([best, wider], CLEAR) == best:
                 break
             best = wider
@@ -190,9 +202,13 @@ class Tuner:
 
     def _blended(self, best: Candidate) -> Candidate:
         # The noise in a column's co-counts, which grows with the columns that predict it.
-        ridge = 2 * float(np.sqrt(self._counts.column_counts[popular_columns(self._counts)].sum()))
+        ridge = float(np.sqrt(self._counts.column_counts[popular_columns(self._counts)].sum()))
+        # Its best partner need not be the best setting alone, so another confidence is tried.
+        own, measures = _setting(best), self._trials[-1].measures
+        others = (each for each in measures if each.rank == own.rank and each.level != own.level)
+        partners = own, max(others, key=measures.__getitem__, default=own)
         even = self._along(
-            best._replace(share=_SHARES[0], ridge=ridge),
+            min((Candidate(each, _SHARES[0], ridge) for each in partners), key=self._search.loss),
             lambda candidate, sign: candidate._replace(ridge=candidate.ridge / 2**sign),
         )
         blends = (even._replace(share=share) for share in _SHARES)

@@ -1,11 +1,12 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
@@ -286,3 +287,38 @@ def test_empty_lines_the_unit_the_order_and_the_seed_leave_the_lists_as_good(tun
     )
     assert_allclose(padded.predict_entries([[300], [499]], lists), values, rtol=1e-5)
     assert padded.recommend(np.arange(300), 5)[0].max() < 80
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("equal", [True, False])
+def test_the_unit_of_the_weights_changes_no_trial(seed, equal):
+    data = counts(25, 20, seed)
+    weights = np.ones(data.shape) if equal else W[:25, :20]
+    plain = ImplicitWLRA(random_state=0).fit(data, weights=None if equal else weights)
+    scaled = ImplicitWLRA(random_state=0).fit(data, weights=691.8 * weights)
+    assert_array_equal(scaled.trials_["ndcg"], plain.trials_["ndcg"])
+    assert_allclose(scaled.embedding_, plain.embedding_, atol=1e-10)
+
+
+def test_lists_follow_the_scores_where_only_some_columns_have_neighbours():
+    data = np.insert(X, [0, 7, 7, 40, 80], 0, axis=1)
+    model = ImplicitWLRA(random_state=0).fit(data)
+    assert model.neighbour_share_ > 0
+    scores = np.where(data > 0, -np.inf, model.predict_entries(*np.indices(data.shape)))
+    assert_allclose(model.recommend(np.arange(300), 5)[1], -np.sort(-scores)[:, :5], atol=1e-6)
+
+
+def test_lists_need_no_copy_of_the_scores():
+    model = fixed(32, tol=1.0).fit(random_array((20_000, 50), density=0.1, rng=0) > 0)
+    model.recommend([0], 1)
+    tracemalloc.start()
+    model.recommend(np.arange(20_000), 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.embedding_.nbytes / 2
+
+
+def test_equal_weights_multiply_a_given_confidence():
+    clicks = 1.0 * (X > 0)
+    weighted = fixed(confidence=1.5).fit(clicks, weights=np.full(X.shape, 2.0))
+    assert_close(weighted.embedding_, fixed().fit(clicks).embedding_, 1e-10)
