@@ -13,6 +13,7 @@ from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._optim.losses import Likelihood
+from skwlra._optim.metric import LEAST_CURVATURE
 from skwlra._optim.objective import Evaluation, Guesses, Objective
 from skwlra._optim.offsets import Offsets, offset_direction
 from skwlra._optim.penalties import Penalty
@@ -202,7 +203,8 @@ class LinkedObjective(Objective):
         guesses = self._guesses(regression, earlier, origin, batch)
         if guesses is not None and earlier is not None and batch is None:
             guesses = self._carried(guesses, earlier.point, regression)
-        measure = measure or earlier is None
+        # Only the curvature of the same rows bounds the step of a column that is rare in a batch.
+        measure = measure or earlier is None or batch is not None
         slack = inexactness * (self._n_informative if earlier is None else earlier.value) / n_rows
         source = batch or self.source
         loss, products, packed, gram = source.sum(_pass, regression, slack, guesses, measure)
@@ -212,10 +214,23 @@ class LinkedObjective(Objective):
         found = self._value_gradient_and_gram(point, lengths, share, *sums)
         if earlier is not None and not measure:
             return Evaluation(
-                point, *found, earlier.leverage_sums, inexactness, guesses, earlier.blocks
+                point, *found, earlier.leverage_sums, inexactness, guesses, earlier.block_inverses
             )
         own, units = slice(-point.rank - 1, None), np.append(lengths, 1.0)
         blocks = unpack(packed, regression.size + 1)[:, own, own] / np.outer(units, units * share)
         means = blocks[:, -1, -1] / n_rows
         leverage_sums = np.stack([means, means**2 / n_rows])
-        return Evaluation(point, *found, leverage_sums, inexactness, guesses, blocks)
+        inverses = self._inverted(blocks, found[2])
+        return Evaluation(point, *found, leverage_sums, inexactness, guesses, inverses)
+
+    def _inverted(self, blocks: Array, gram: Array) -> Array:
+        """The columns' own Hessian blocks in V and μ, with the penalties'. It changes `blocks`."""
+        (on_scores, on_factor), diagonal = self.penalty.curvature, np.arange(len(gram) + 1)
+        blocks[:, :-1, :-1] += on_scores * gram + on_factor * np.eye(len(gram))
+        blocks[:, -1, -1] += self.offsets.column_ridge
+        if not self.offsets.fits_columns:
+            blocks[:, -1, :-1] = blocks[:, :-1, -1] = 0
+        # They may have been summed in single precision.
+        blocks[:, diagonal, diagonal] *= 1 + len(diagonal) * np.finfo(np.float32).eps
+        blocks[:, diagonal, diagonal] += LEAST_CURVATURE[4]
+        return np.linalg.inv(2 * blocks)

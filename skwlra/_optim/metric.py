@@ -9,7 +9,7 @@ from skwlra._utils.typing import Array
 # How far a gauge direction may be stretched. Its gradient is a small difference of large sums.
 _MOST_STRETCH = 1e3
 # The model is applied in the data's precision, so its inverse has to fit in float32.
-_LEAST_CURVATURE = {4: 1e-30, 8: 1e-100}
+LEAST_CURVATURE = {4: 1e-30, 8: 1e-100}
 
 
 def _stretch(curvature: Array, modelled: Array, least: float) -> Array:
@@ -29,7 +29,7 @@ class Metric:
         rank, dtype = len(at.gram), objective.source.dtype
         on_scores, on_factor = objective.penalty.curvature
         self._energies, axes = spectrum(at.gram, dtype)
-        self._axes, self._least = axes.astype(dtype), _LEAST_CURVATURE[dtype.itemsize]
+        self._axes, self._least = axes.astype(dtype), LEAST_CURVATURE[dtype.itemsize]
         mean_weights, spreads = at.leverage_sums
         densities = mean_weights + np.sqrt(n_batches * rank * spreads) + on_scores
         curvature = np.outer(densities.astype(dtype), (2 * self._energies).astype(dtype))
@@ -42,7 +42,7 @@ class Metric:
         offset_curvature = 2 * (mass + np.sqrt(n_batches * square_mass)) + 2 * offsets.column_ridge
         self._offset_inverse = 1 / np.where(offset_curvature > 0, offset_curvature, np.inf)
 
-        self._block_inverses = None if at.blocks is None else self._inverted(at)
+        self._block_inverses = at.block_inverses
 
         # Some moves leave the fitted matrix as it is, so that only the penalties resist them.
         self._point, self._factor = at.point, at.point.V.astype(dtype) @ self._axes
@@ -52,21 +52,6 @@ class Metric:
             self._model_shifts(self._factor, offset_curvature)
         if on_factor:
             self._model_balance(self._factor, densities)
-
-    def _inverted(self, at: Evaluation) -> Array:
-        """The columns' own Hessian blocks in V and μ, with the penalties'."""
-        assert at.blocks is not None
-        offsets, (on_scores, on_factor) = self._objective.offsets, self._objective.penalty.curvature
-        blocks, diagonal = at.blocks.copy(), np.arange(len(at.gram) + 1)
-        blocks[:, :-1, :-1] += on_scores * at.gram + on_factor * np.eye(len(at.gram))
-        blocks[:, -1, -1] += offsets.column_ridge
-        if not offsets.fits_columns:
-            blocks[:, -1, :-1] = blocks[:, :-1, -1] = 0
-        # They may have been summed in single precision.
-        noise = len(diagonal) * np.finfo(np.float32).eps
-        blocks[:, diagonal, diagonal] *= 1 + noise
-        blocks[:, diagonal, diagonal] += _LEAST_CURVATURE[4]
-        return np.linalg.inv(2 * blocks)
 
     def _column_steps(self, gradient: Point, rotated: Array) -> tuple[Array, Array]:
         """Each column's own step in the rotated V, and in its offset."""

@@ -40,7 +40,7 @@ class Evaluation:
     # The share by which its value may be too high, since the rows were solved inexactly.
     inexactness: float = 0.0
     guesses: Array | None = None  # the rows' latest scores, which a later pass may overwrite
-    blocks: Array | None = None  # each column's Σ w·(z, 1)(z, 1)ᵀ, where leverages would not do
+    block_inverses: Array | None = None  # of each column's Hessian, where leverages would not do
 
 
 class Guesses(NamedTuple):

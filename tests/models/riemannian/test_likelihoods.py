@@ -106,6 +106,14 @@ def test_a_fit_that_goes_on_from_a_trial_meets_its_tol():
     assert reached <= model.objective_ * (1 + tol)
 
 
+def test_batches_make_headway_among_rare_columns():
+    rng = np.random.default_rng(0)
+    signal = 0.4 * rng.normal(size=(1500, 5)) @ rng.normal(size=(5, 600))
+    X = rng.poisson(np.exp(signal + rng.normal(-3, 1.5, 600)))
+    model = model_of("poisson", 5, lam=0.005).fit(X)
+    assert model.history_["objective"][1] < 1.05 * model.objective_
+
+
 def test_shares_with_trials_are_repeated_answers():
     _, X = planted("logistic", missing=0)
     model, trials = model_of("logistic", center=None).fit(X), np.arange(1.0, 21)
