@@ -137,7 +137,9 @@ class RankingFold:
         )
         objective = replace(objective, lam=setting.lam)
         V, guesses = self._start(objective, setting.rank)
-        at = descend(objective, V, Progress(_PASSES, _TOL, self._shown, inexact=True), guesses)
+        # A trial that ends early keeps some of the last ridge, and is ranked as if it had that one.
+        progress = Progress(_PASSES, _TOL, self._shown, inexact=True, strict=True)
+        at = descend(objective, V, progress, guesses)
         self.factors[setting] = at.point.V
         self._of_factors[setting] = self._losses(*self._solved(setting), None)
         measure = -float(self._of_factors[setting].mean())

@@ -100,8 +100,7 @@ def lbfgs(
             memory.added = 0
             direction = memory.direction(objective, metric, current)
             slope = current.gradient.inner(direction)
-        # A fit whose own step promises more than the tolerance has not converged.
-        near = progress.tol * current.value + objective.noise(current.value)
+        near = progress.leeway * (progress.tol * current.value + objective.noise(current.value))
         far = -slope / 2 > near and progress.passes_left
         progress.judge(objective, current, -slope / 2 if far else modelled)
     return current

@@ -14,6 +14,9 @@ SUFFICIENT_DECREASE = 1e-4
 _FORCING_TERM, FIRST_INEXACTNESS, _LAST_INEXACT_PASS = 0.05, 0.02, 100
 # In shares of `tol`.
 _FINAL_INEXACTNESS = 0.1
+# A fit goes on while its own step promises more than `tol`. A trial, whose end is only a start or a
+# score, is judged by the metric alone once that promise is below this many times `tol`.
+_TRIAL_LEEWAY = 100
 # Passes without a new low of the predicted decrease, once that is below rounding noise.
 _PATIENCE = 8
 # The mean loss that singular rows leave of an exact fit.
@@ -34,10 +37,20 @@ def shown_on(bar: ProgressBar, title: str, total: int | None = None) -> Listener
 
 class Progress(Monitor):
     def __init__(
-        self, max_iter: int, tol: float, listener: Listener | None = None, *, inexact: bool = False
+        self,
+        max_iter: int,
+        tol: float,
+        listener: Listener | None = None,
+        *,
+        inexact: bool = False,
+        strict: bool = False,
     ) -> None:
-        """An `inexact` fit, such as a trial, may end on rows that are solved only to `tol`."""
+        """An `inexact` fit, such as a trial, may end on rows that are solved only to `tol`.
+
+        Unless it is `strict`, it may also end sooner.
+        """
         self._final_inexactness = tol if inexact else _FINAL_INEXACTNESS * tol
+        self.leeway = _TRIAL_LEEWAY if inexact and not strict else 1
         super().__init__(max_iter, tol)
         self._listener, self._least_value = listener, math.inf
         self._lowest, self._stalled, self._inexactness = math.inf, 0, FIRST_INEXACTNESS
