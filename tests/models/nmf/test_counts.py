@@ -120,6 +120,7 @@ def test_sparse_rows_are_bootstrapped(text):
 
 
 @pytest.mark.parametrize(("kind", "rank"), [("most", 6), ("runs", 6), ("band", 3), ("forms", 3)])
+@pytest.mark.filterwarnings("ignore:X falls into 2 blocks")
 def test_gaps_of_any_shape_beat_column_means(kind, rank):
     gaps = gaps_like(kind, FULL.shape)
     X = np.where(gaps, np.nan, FULL)

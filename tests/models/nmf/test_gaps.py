@@ -53,6 +53,7 @@ def holed():
 
 
 @pytest.mark.parametrize(("kind", "rank"), [("most", 6), ("runs", 6), ("band", 3), ("forms", 3)])
+@pytest.mark.filterwarnings("ignore:X falls into 2 blocks")
 def test_gaps_of_any_shape_beat_column_means(kind, rank):
     gaps = gaps_like(kind, FULL.shape)
     X = np.where(gaps, np.nan, FULL)

@@ -49,6 +49,7 @@ def model_of(loss, rank=2, **parameters):
 
 @both_losses
 @pytest.mark.parametrize("missing", [0.0, 0.3, 0.93])
+@pytest.mark.filterwarnings("ignore:X falls into 2 blocks")
 def test_the_fit_is_a_minimum_of_the_literal_objective(loss, missing):
     _, X = planted(loss, 40, 30, missing)
     seen, W = ~np.isnan(X), np.random.default_rng(1).uniform(0.5, 2, X.shape)
