@@ -82,7 +82,8 @@ def _scattered(
     disjoint = math.floor(1 / share + 1e-9)
     for done in range(0, count, disjoint):
         parts = min(disjoint, count - done)
-        drawn = rng.choice(source.size, min(parts * size, source.size), replace=False)
+        # One fold needs no order, and a large matrix then needs no permutation of all positions.
+        drawn = rng.choice(source.size, min(parts * size, source.size), False, shuffle=parts > 1)
         yield from np.array_split(drawn, parts)
 
 
