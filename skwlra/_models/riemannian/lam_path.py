@@ -158,11 +158,9 @@ class LamPath:
         price = 0.0 if self._has_one_dip else SETTLED
         losses = np.array([each.hidden.mean() + price * each.training for each in fold_errors])
         losses[~(fits & safe)] = np.inf
-        size = losses.min()
-        if not self._trials.problem.solved.loss.is_squared:
-            # A deviance is mostly noise that is known beforehand, so the gain sets the scale.
-            size = np.clip(self._plain.hidden.mean() - size, 0.0, size)
-        tied = np.flatnonzero(losses <= losses.min() + NEGLIGIBLE * size).tolist()
+        # A deviance is mostly noise that no fit removes, so no share of it is negligible.
+        tie = NEGLIGIBLE if self._trials.problem.solved.loss.is_squared else 0.0
+        tied = np.flatnonzero(losses <= losses.min() * (1 + tie)).tolist()
         # A large column that no lam predicts makes them all tie. The weights still see the rest.
         search: Search[int] = Search([lambda at: fold_errors[at].as_weighted])
         return search.simplest(tied, negligible=SETTLED)
