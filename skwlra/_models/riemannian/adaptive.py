@@ -56,10 +56,14 @@ def step_rule(
     return StepRule(kappa, alpha, epsilon)
 
 
-def estimate(objective: Objective, start: Start, rng: np.random.Generator) -> Evaluation:
+def estimate(
+    objective: Objective, start: Start, tol: float, rng: np.random.Generator
+) -> Evaluation:
     """The first evaluation, on as many rows as a start from a sample has seen."""
     rows, _ = RowBatch.shuffled(objective.source.shape[0], rng).split(start.sampled_rows)
-    part, share = start.evaluate(objective, objective.source.batch(rows)), len(rows) / rows.n_rows
+    # The batches inherit this. Rows that need Newton's method cost several times more if exact.
+    inexactness, share = 0.0 if objective.loss.is_squared else tol, len(rows) / rows.n_rows
+    part = start.evaluate(objective, objective.source.batch(rows), inexactness)
     # A column that is rare in the batch must not pass for one without curvature.
     leverages = np.maximum(part.leverage_sums * [[1], [share]], objective.even_leverage_sums)
     return replace(part, leverage_sums=leverages)

@@ -43,7 +43,7 @@ def descend(
     if start.origin is not None and settings.polish is not None:  # its rows are nearly solved
         inexactness = settings.tol
     current = (
-        estimate(objective, start, rng)
+        estimate(objective, start, settings.tol, rng)
         if sampled
         else start.evaluate(objective, inexactness=inexactness)
     )
