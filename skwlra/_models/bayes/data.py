@@ -125,6 +125,7 @@ def prepare(
     source = _with_all_gaps(source, robust) if low else source
     caps, mean_weights, rows, level = cap_weights(source.transformed(without_empty_lines, seen))
     if robust:
+        standardize(level, None, None)  # which refuses values whose squares overflow
         warn_if_mostly_tied(level)
         level = winsorized_columns(level)
     measured = standardize(level, center and "columns", None)

@@ -26,12 +26,14 @@ def without_untrusted(
 ) -> Source:
     """Without the entries beyond the others' `TrustedRange`, unless a pilot fit predicts them."""
     medians, widths = map(np.nan_to_num, column_bulks(source))
-    radii = _radii(source, medians, widths)
-    if not source.sum(_count_beyond, medians, radii)[0]:
+    [counts] = source.sum(_count_beyond, medians, _radii(source, medians, widths))
+    # More than the sampling error of a column's count are a group, which heavy tails must describe.
+    is_group = counts**2 > source.column_counts
+    if not counts[~is_group].any():
         return source
     posterior = quick_posterior(prepared(source), rank, Monitor(max_iter, ROUGH_TOL))
     predicted = reduce(np.maximum, source.map_parts(_farthest_predicted, posterior, medians))
-    radii = _radii(source, medians, np.maximum(widths, predicted))
+    radii = np.where(is_group, np.inf, _radii(source, medians, np.maximum(widths, predicted)))
     near = source.transformed(TrustedRange(medians, radii, np.zeros_like(radii)).within)
     shares = (posterior.trusting(near).trusted_range or {})["explained_shares"]
     return source.transformed(TrustedRange(medians, radii, shares).within)
@@ -62,9 +64,9 @@ def _radii(source: Source, medians: Array, radii: Array) -> Array:
         radii = np.maximum(radii, wider)
 
 
-def _count_beyond(block: Block, medians: Array, radii: Array) -> tuple[int]:
+def _count_beyond(block: Block, medians: Array, radii: Array) -> tuple[Array]:
     entries = block.own_entries.exact()
-    return (int(np.sum(_distances(entries, medians) >= radii[entries.indices])),)
+    return (entries.column_sums(1.0 * (_distances(entries, medians) >= radii[entries.indices])),)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an error that overflows is no prediction

@@ -180,3 +180,18 @@ def test_a_far_group_that_its_rows_predict_is_fitted_under_students_noise():
     X[:80, :3] += 1000
     X[0, 0] = np.nan
     assert bayesian(loss="student").fit(X).predict_entries(0, 0) == pytest.approx(1000, rel=0.01)
+
+
+def test_a_far_group_of_values_is_not_left_out_as_wild():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 2)) @ rng.normal(size=(2, 8)) + rng.normal(0, 0.1, (100, 8))
+    X[:, 1] = rng.normal(100 * (np.arange(100) < 33))
+    model = BayesianWLRA(loss="student", random_state=0).fit(X)
+    assert model.noise_variance_[1] > X[:, 1].var() / 2
+
+
+def test_a_wild_value_whose_square_overflows_is_refused():
+    X = np.random.default_rng(0).normal(size=(60, 8))
+    X[0, 0] = 1e200
+    with pytest.raises(ValueError, match="Column 0 of X has values beyond"):
+        BayesianWLRA(loss="student").fit(X)
