@@ -213,6 +213,8 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         **attributes: Any,
     ) -> None:
         objective, progress = result.problem.objective, result.run.progress
+        if not settings.first_batch:
+            warn_if_unconnected(objective.source, int(np.count_nonzero(result.factors.sizes)))
         # A stream that began without weights may go on without them.
         weighted = (
             self._state["mean_weights"] is not None if before else objective.source.is_weighted
@@ -235,7 +237,6 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             **attributes,
         )
         if not settings.first_batch:
-            warn_if_unconnected(objective.source, result.end.point.rank)
             warn_unless_converged(self, progress, _remedy(settings, result))
 
 

@@ -211,6 +211,18 @@ class HoldoutFits:
             return 0.0
         return self.fills.unsupported(objective, self._fit(objective, start).point)
 
+    def least_lam(self, rank: int, lam: float) -> float:
+        """Under a likelihood, that of a normal prior on the largest component's scores near `lam`.
+
+        Long rows may ask for none, and the rates of a short new row would then have no bound.
+        """
+        solved, fit = self.problem.solved, self.nearest_fit(0, rank, lam)
+        if not isinstance(solved, LinkedObjective) or fit is None or not fit.singular_values[0]:
+            return 0.0
+        size, ridge = fit.singular_values[0], solved.penalty_type(lam).ridge(fit.singular_values)[0]
+        unshrunk = size * (1 + ridge / solved.mean_weight)
+        return float(lam / ridge * solved.event * solved.source.shape[0] / unshrunk**2)
+
     def _fit(self, objective: Objective, start: Start) -> Evaluation:
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)
         return lbfgs(objective, start.evaluate(objective, inexactness=_TOL), progress)

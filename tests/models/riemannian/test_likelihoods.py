@@ -294,3 +294,13 @@ def test_the_offsets_prior_yields_to_many_trials(flip):
     rare = np.tile([1e-6, 1e-5, 1e-4, 1e-3], (30, 1))
     means = fitted_means(model_of("logistic", 1, lam="auto").fit(1 - rare if flip else rare))
     assert_allclose(1 - means if flip else means, rare, rtol=0.02)
+
+
+@pytest.mark.parametrize("seed", [17, 19])
+def test_short_new_rows_get_bounded_rates_after_a_fit_to_long_ones(seed):
+    rng = np.random.default_rng(seed)
+    rates = np.exp(rng.normal(size=(101, 3)) @ rng.normal(size=(3, 37)) / 2 + 2)
+    new = np.where(rng.random(rates.shape) < 0.2, rng.poisson(rates), np.nan)
+    model = RiemannianWLRA(3, loss="poisson", random_state=0).fit(rng.poisson(rates))
+    assert model.reconstruct(new).max() < 100 * rates.max()
+    assert model.lam_ > 0.5 / model.explained_variance_[0]
