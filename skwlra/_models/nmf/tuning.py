@@ -86,7 +86,7 @@ def _worth_trying(search: Search[int]) -> Iterator[int]:
 
 
 def choose_prior(
-    problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
+    problem: Factorization, start: Callable[[Array], Array], refit: Refit
 ) -> ChosenPrior:
     """`start` makes the first profiles from the columns' means."""
     source, scaling, scoring = problem.source, problem.scaling, problem.scaling.copy()
@@ -100,7 +100,8 @@ def choose_prior(
         )
 
     columns = Columns.of(source, scaling, typical, problem.noise)
-    search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
+    drawn = folds(source, np.random.default_rng(0))  # so that the choice is the data's
+    search: Search[int] = Search(path(source.hiding(fold)) for fold in drawn)
     if not search.folds:
         return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
     # A prior that is too strong costs as much as one that is too weak. Only the columns' means
@@ -132,7 +133,7 @@ def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: Progres
         return problem.step(profiles[chosen], inexact=True).following
 
     bar.begin("preparing for gaps", None)
-    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
+    strength = choose_prior(sample, lambda _: profiles[chosen], refit).strength
     typical = geometric_mean_weights(rows) * scaling[:, WEIGHT]
     columns = Columns.of(rows, scaling, typical, sample.noise)
     # A longer row has more gaps, and needs no more from all of them together.
