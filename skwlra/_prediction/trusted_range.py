@@ -37,7 +37,10 @@ class TrustedRange:
         entry by chance. So neither counts in the explained shares.
         """
         deviations, radii, sums = _spreads(source, centers, scales)
-        single = (deviations / scales) ** 2 / np.maximum(sums, 1.0)
+        # Without one of n entries the mean moves too, so the squares fall by n/(n − 1) of its own.
+        others = np.maximum(source.column_counts - 1, 1)
+        single = (deviations / scales) ** 2 * (1 + 1 / others) / np.maximum(sums, 1.0)
+        single = np.minimum(single, 1.0)
         return cls(centers, radii, explained_shares * (deviations > scales) * (1 - single))
 
     @classmethod

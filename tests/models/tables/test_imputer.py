@@ -27,6 +27,8 @@ from tests.helpers import (
     wlra,
 )
 from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
+from verification.claims.laws import ignorance
+from verification.claims.laws._survey import judge
 
 X, W = planted()
 HOLES = np.isnan(X)
@@ -323,3 +325,8 @@ def test_a_subclass_gets_the_data_and_weights_as_matrices():
     values, weights = WLRAImputer(Doubting(random_state=0)).fit(X, weights=W).estimator_.seen_
     assert_array_equal(values, np.nan_to_num(X))
     assert_array_equal(weights, W * ~np.isnan(X))
+
+
+def test_a_column_of_two_close_entries_cannot_vouch_for_a_far_new_value():
+    [result] = judge({"law-ignorance": ignorance.check}, 60310, "WLRAImputer")
+    assert result.faults == []
