@@ -129,8 +129,7 @@ def _best_start(
             return trial_fit(problem, profiles, drawn, brief, bar).at.profiles
 
         bar.begin("choosing lam", None)
-        start = partial(split_means, rank, np.random.default_rng(0))  # unseeded, like the folds
-        prior, profiles, _ = choose_prior(problem, start, refit)
+        prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
         problem = replace(problem, prior=prior)
         first.append(trial_fit(problem, profiles, drawn, stopping, bar))
 

@@ -86,7 +86,7 @@ def _worth_trying(search: Search[int]) -> Iterator[int]:
 
 
 def choose_prior(
-    problem: Factorization, start: Callable[[Array], Array], refit: Refit
+    problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
 ) -> ChosenPrior:
     """`start` makes the first profiles from the columns' means."""
     source, scaling, scoring = problem.source, problem.scaling, problem.scaling.copy()
@@ -100,14 +100,10 @@ def choose_prior(
         )
 
     columns = Columns.of(source, scaling, typical, problem.noise)
-    drawn = folds(source, np.random.default_rng(0))  # so that the choice is the data's
-    search: Search[int] = Search(path(source.hiding(fold)) for fold in drawn)
+    search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
         return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
-    # A prior that is too strong costs as much as one that is too weak. Only the columns' means
-    # get the benefit of the doubt.
-    best = search.choose(list(_worth_trying(search)), tolerance=0.0, negligible=SETTLED)
-    step, first = search.simplest([0, best]), search.folds[0]
+    step, first = search.choose(list(_worth_trying(search))), search.folds[0]
     assert isinstance(first, _PriorPath)
     return ChosenPrior(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
 
@@ -133,7 +129,7 @@ def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: Progres
         return problem.step(profiles[chosen], inexact=True).following
 
     bar.begin("preparing for gaps", None)
-    strength = choose_prior(sample, lambda _: profiles[chosen], refit).strength
+    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
     typical = geometric_mean_weights(rows) * scaling[:, WEIGHT]
     columns = Columns.of(rows, scaling, typical, sample.noise)
     # A longer row has more gaps, and needs no more from all of them together.

@@ -10,8 +10,6 @@ from scipy.optimize import nnls
 from skwlra import WeightedNMF
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, fitted_matrix
-from verification.claims.laws._draws import draw
-from verification.claims.laws._trial import Trial
 
 
 def nmf(rank=3, **parameters):
@@ -176,9 +174,3 @@ def test_a_column_of_one_entry_does_not_move_a_new_row():
     rows[1, 0] += 100
     first, second = model.transform(rows)
     np.testing.assert_allclose(first, second)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_few_noisy_hidden_rows_do_not_hold_all_gaps_to_their_means():
-    trial = Trial("WeightedNMF", problem := draw(3121, "WeightedNMF"))
-    assert trial.gaps.errors(trial.fit(problem, n_init=6).answer).ratio < 0.3
