@@ -39,16 +39,18 @@ def _clipped(entries: Entries, lows: Array, highs: Array) -> Entries:
     return entries if np.array_equal(values, entries.values) else replace(entries, values=values)
 
 
-def column_bulks(source: Source) -> tuple[Array, Array]:
-    """Each column's median, and the distance from it beyond which a value looks wild."""
+def column_bulks(source: Source, few: int = _FEW) -> tuple[Array, Array]:
+    """Each column's median, and the distance from it beyond which a value looks wild.
+
+    With under `few` entries beside its median, a column gets at least the usual distance.
+    """
     sample, n_columns = sampled_entries(source), source.shape[1]
     medians = column_medians(sample.indices, sample.values, n_columns)[0]
     distances = np.abs(sample.values - medians[sample.indices])
     apart = distances > 0
     widths, counts = column_medians(sample.indices[apart], distances[apart], n_columns)
     if apart.any():
-        is_short = counts + 1 < _FEW  # the median is an entry too
-        widths = np.where(is_short, np.fmax(widths, np.nanmedian(widths)), widths)
+        widths = np.where(counts < few, np.fmax(widths, np.nanmedian(widths)), widths)
     return medians, _WIDTH * widths
 
 

@@ -20,12 +20,15 @@ from skwlra._prediction.trusted_range import FARTHEST, TrustedRange
 from skwlra._robust.winsorizing import column_bulks
 from skwlra._utils.typing import Array
 
+# Beside the median. Ten entries in all can outvote one, as in the law of wild values.
+_FEW = 9
+
 
 def without_untrusted(
     source: Source, prepared: Callable[[Source], Data], rank: int, max_iter: int
 ) -> Source:
     """Without the entries beyond the others' `TrustedRange`, unless a pilot fit predicts them."""
-    medians, widths = map(np.nan_to_num, column_bulks(source))
+    medians, widths = map(np.nan_to_num, column_bulks(source, _FEW))
     [counts] = source.sum(_count_beyond, medians, _radii(source, medians, widths))
     # More than the sampling error of a column's count are a group, which heavy tails must describe.
     is_group = counts**2 > source.column_counts
