@@ -211,17 +211,19 @@ class HoldoutFits:
             return 0.0
         return self.fills.unsupported(objective, self._fit(objective, start).point)
 
-    def least_lam(self, rank: int, lam: float) -> float:
+    def least_lam(self, rank: int, lam: float, deviance: float) -> float:
         """Under a likelihood, that of a normal prior on the largest component's scores near `lam`.
 
         Long rows may ask for none, and the rates of a short new row would then have no bound.
+        The hidden `deviance` of an entry shows where values stand for many trials each.
         """
         solved, fit = self.problem.solved, self.nearest_fit(0, rank, lam)
         if not isinstance(solved, LinkedObjective) or fit is None or not fit.singular_values[0]:
             return 0.0
         size, ridge = fit.singular_values[0], solved.penalty_type(lam).ridge(fit.singular_values)[0]
         unshrunk = size * (1 + ridge / solved.mean_weight)
-        return float(lam / ridge * solved.event * solved.source.shape[0] / unshrunk**2)
+        dispersion = min(solved.event, deviance)
+        return float(lam / ridge * dispersion * solved.source.shape[0] / unshrunk**2)
 
     def _fit(self, objective: Objective, start: Start) -> Evaluation:
         progress = Progress(_PASSES, _TOL, self.listener, inexact=True)

@@ -182,7 +182,8 @@ class LamPath:
             return self._penalty.fallback_lam(scales.natural)
         lam = self.best_of_path()
         if self._fills_safely(between := self._best_near(lam), self._fold_errors(lam)):
-            return max(between, self._trials.least_lam(self._rank, between))
+            deviance = self._fold_errors(lam).hidden.mean()
+            return max(between, self._trials.least_lam(self._rank, between, deviance))
         lam = lam if lam > between else self._above(lam)
         while lam < self._penalty.largest_lam(scales.natural, scales.typical):
             fold_errors = self._fold_errors(lam)
