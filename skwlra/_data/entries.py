@@ -112,6 +112,12 @@ class Entries:
         sums[filled] = np.add.reduceat(numbers, self.indptr[:-1][filled])
         return sums
 
+    def column_maxima(self, sizes: Array) -> Array:
+        """Of numbers that are not negative, one for each entry. An empty column has zero."""
+        greatest = np.zeros(self.n_columns)
+        np.maximum.at(greatest, self.indices, sizes)
+        return greatest
+
     def column_sums(self, numbers: Array) -> Array:
         return np.bincount(self.indices, numbers, self.n_columns)
 

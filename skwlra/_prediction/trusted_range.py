@@ -77,9 +77,8 @@ def _spreads(source: Source, centers: Array, scales: Array) -> tuple[Array, Arra
 
 
 def _deviations(block: Block, centers: Array) -> Array:
-    entries, greatest = block.own_entries, np.zeros(len(centers))
-    np.maximum.at(greatest, entries.indices, np.abs(entries.values - centers[entries.indices]))
-    return greatest
+    entries = block.own_entries
+    return entries.column_maxima(np.abs(entries.values - centers[entries.indices]))
 
 
 def _square_sums(block: Block, centers: Array, scales: Array) -> tuple[Array]:

@@ -46,16 +46,10 @@ def _distances(entries: Entries, medians: Array) -> Array:
     return np.abs(entries.values - medians[entries.indices])
 
 
-def _farthest(entries: Entries, distances: Array) -> Array:
-    greatest = np.zeros(entries.n_columns)
-    np.maximum.at(greatest, entries.indices, distances)
-    return greatest
-
-
 def _farthest_within(block: Block, medians: Array, radii: Array) -> Array:
     entries = block.own_entries.exact()
     distances = _distances(entries, medians)
-    return _farthest(entries, distances * (distances <= radii[entries.indices]))
+    return entries.column_maxima(distances * (distances <= radii[entries.indices]))
 
 
 def _radii(source: Source, medians: Array, radii: Array) -> Array:
@@ -78,4 +72,4 @@ def _farthest_predicted(part: Source, posterior: Posterior, medians: Array) -> A
     entries = part.entries.exact()
     errors = posterior.errors_of(part.weight_unit)(part.entries)[0]
     distances = _distances(entries, medians)
-    return _farthest(entries, distances * (2 * np.abs(errors) < distances))
+    return entries.column_maxima(distances * (2 * np.abs(errors) < distances))
