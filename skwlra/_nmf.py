@@ -18,8 +18,11 @@ from skwlra._base.warnings import usual_limits, warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input.known import read_known_components
 from skwlra._data.source import Source
+from skwlra._models.bayes.factor_model import fit_factor_model
 from skwlra._models.nmf.bootstrap import Refitter
+from skwlra._models.nmf.count_gaps import ColumnMeans
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
+from skwlra._models.nmf.gaps import ConditionalMeans
 from skwlra._models.nmf.known import knowledge_of
 from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
@@ -257,7 +260,9 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             clean = source
             if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
-            result = fit(source, clean, settings, knowledge_of(known_components), rng, bar)
+            is_counts, known = settings.loss == "poisson", knowledge_of(known_components)
+            priors = ColumnMeans() if is_counts else ConditionalMeans(fit_factor_model)
+            result = fit(source, clean, settings, known, priors, rng, bar)
             of_data = {"limits": usual_limits(source), "pattern": stored_pattern(source)}
         self._set_fit(X, result, settings, of_data)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."
@@ -311,7 +316,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 "loss": (settings.loss, model.loss.scale),
                 "noise": result.noise,
                 "lam": descent.problem.lam,
-                "gap_prior": model.prior and model.prior._asdict(),
+                "gap_prior": model.prior and model.prior.stored,
                 **of_data,
                 **descent.problem.known.state(model.averages),
             },
@@ -344,7 +349,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     def _row_model(self) -> NonnegativeModel:
         state, (name, scale) = self._state, self._state["loss"]
         stored = state["unit"], state["ridge"], state["weight_factors"]
-        prior = state["gap_prior"] and GapPrior(**state["gap_prior"])
+        prior = state["gap_prior"] and GapPrior.restored(**state["gap_prior"])
         loss = Censored(state["noise"] ** 0.5) if name == "squared" else nmf_losses()[name](scale)
         return NonnegativeModel.of(self.components_, *stored, loss, prior, self._averages)
 

@@ -125,10 +125,8 @@ class CensoredRegression(Regression):
         return values, weights, in_cells(entries, scores, self.design), limits
 
     def _entries(self, block: Block) -> Entries:
-        """In float64, which the working values need. Hidden ones become gaps."""
+        """In float64, which the working values need."""
         entries = block.chosen_entries
-        if block.hidden is not None and entries.weights is not None:
-            entries = entries.at(np.flatnonzero(entries.weights))
         return replace(entries, values=entries.values.astype(np.float64, copy=False))
 
     def _working(
@@ -216,6 +214,8 @@ class CensoredRegression(Regression):
             own = again[span]
             copies = entries.take_rows(rows[own])
             copies = copies.without(copies.indptr[:-1] + own - entries.indptr[rows[own]])
+            if isinstance(self.plain, GapRegression):
+                copies = self.plain.model.scored(copies, self.scaling)
             predicted = self.solve(Block.of(copies)) * self.design[entries.indices[own]]
             errors[own] = values[own] - predicted.sum(axis=1)
         return LeftOut(errors[exact], spreads[exact])

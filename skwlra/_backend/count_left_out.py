@@ -33,7 +33,7 @@ def _slacks(rows: CountRows, scores: Array) -> Array:
 
 def _of_some_rows(regression: CountRegression, entries: Entries, least: float) -> Array:
     design, (values, weights) = regression.design, regression.cells(entries)
-    means, gap_weights = regression.prior or np.zeros((2, len(design)))
+    means, gap_weights = regression.prior[:2] if regression.prior else np.zeros((2, len(design)))
     rows = regression.rows_of_cells(values, weights)
     scores = rows.solve(np.zeros((len(values), regression.size)))[0]
     rates = np.maximum(scores @ design.T, LEAST_RATE)

@@ -77,7 +77,7 @@ class CountRegression(Regression):
         """The standardised values and weights of all cells, with those of the prior in the gaps."""
         values, weights = np.zeros((2, *entries.shape))
         if self.prior is not None:
-            values[:], weights[:] = self.prior
+            values[:], weights[:] = self.prior.means, self.prior.weights
         if entries.weights is not None and not entries.weights.all():  # some are hidden
             entries = entries.at(np.flatnonzero(entries.weights))
         keys = entries.keys()

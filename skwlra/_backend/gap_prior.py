@@ -1,4 +1,4 @@
-"""Non-negative regressions in which each gap counts as a light entry at its column's mean.
+"""Non-negative regressions in which each gap counts as an entry at the value expected of it.
 
 The gaps are never visited. Their sums are those over all cells, less those over the entries.
 """
@@ -10,35 +10,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
+from skwlra._backend.factor_model import FactorModel
 from skwlra._backend.gaussians import pack, packed_length, spans
 from skwlra._backend.nonnegative import Alternated, NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import LeftOut, Regression
 from skwlra._backend.uncertain_design import Sums, UncertainDesign
+from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
 from skwlra._utils.typing import Array
 
 
 class GapPrior(NamedTuple):
-    """Adds weight·(mean − fitted value)² for each gap of a column, in the solvers' units."""
+    """Adds weight·(expected value − fitted value)² for each gap, in the solvers' units."""
 
-    means: Array
+    means: Array  # of each column's gaps
     weights: Array
+    model: FactorModel | None = None  # whose loadings move those means from row to row
 
+    @classmethod
+    def restored(cls, means: Array, weights: Array, model: dict[str, Array] | None) -> "GapPrior":
+        return cls(means, weights, FactorModel(**model) if model else None)
 
-def _mask(block: Block) -> Block:
-    """With a weight of one on each entry that is not hidden."""
-    entries = block.entries
-    if entries.weights is None:
-        return block
-    if block.hidden is None:
-        return block._replace(entries=replace(entries, weights=None))
-    return block._replace(entries=replace(entries, weights=entries.weights > 0))
+    @property
+    def stored(self) -> dict[str, Any]:
+        return self._asdict() | {"model": self.model and self.model._asdict()}
+
+    def reweighted(self, factor: float) -> "GapPrior":
+        """For entries whose weights are all multiplied by that."""
+        model = self.model and self.model._replace(noises=self.model.noises * factor)
+        return GapPrior(self.means, self.weights * factor, model)
 
 
 @dataclass(frozen=True)
 class GapRegression(NonnegativeRegression):
+    """Rows with gaps must carry the prior's scores, from `FactorModel.scored`."""
+
     prior: GapPrior
 
     @classmethod
@@ -55,33 +63,49 @@ class GapRegression(NonnegativeRegression):
     def for_nonzeros(self) -> Regression | None:
         return self._plain.for_nonzeros()
 
+    @property
+    def model(self) -> FactorModel:
+        assert self.prior.model is not None
+        return self.prior.model
+
     @cached_property
     def _prior_scaling(self) -> Array:
-        """It reads each entry as the prior of its cell."""
-        return make_scaling(0.0, 0.0, self.prior.weights, -self.prior.means)
+        return make_scaling(0.0, 1.0, self.prior.weights)
+
+    @cached_property
+    def _basis(self) -> Array:
+        """A row's expected values are this, times one and its scores under the prior."""
+        return np.column_stack([self.prior.means, self.model.loadings])
 
     @cached_property
     def _of_all_cells(self) -> Sums:
-        (means, weights), design = self.prior, self.design
-        return Sums(pack(design.T * weights @ design), weights * means @ design, weights @ means**2)
-
-    def _lengths(self, block: Block) -> Array:
-        return block.lengths - (0 if block.hidden is None else np.diff(block.hidden.indptr))
+        """The last two are a linear and a quadratic form in those coefficients."""
+        weighted, design = self._basis.T * self.prior.weights, self.design
+        second = pack(design.T * self.prior.weights @ design)
+        return Sums(second, weighted @ design, weighted @ self._basis)
 
     def _is_complete(self, block: Block) -> bool:
-        return bool(np.all(self._lengths(block) == len(self.design)))
+        return bool(np.all(block.lengths == len(self.design)))
+
+    def _expected(self, block: Block) -> tuple[Array, Block]:
+        """The rows' coefficients, and their entries with the expected values and no weights."""
+        entries = block.own_entries
+        assert entries.row_shifts is not None
+        coefficients = np.column_stack([np.ones(entries.shape[0]), entries.row_shifts])
+        values = in_cells(entries, coefficients, self._basis)
+        expected = replace(entries, values=values, weights=None)
+        return coefficients, Block(expected, block.rows - block.rows[0], block.longest_row)
 
     def _gap_sums(self, block: Block) -> Iterator[Sums]:
         """For the same few rows at a time as `short_sums`."""
-        whole, first = self._of_all_cells, block.rows[0]
-        has_gaps = self._lengths(block) < len(self.design)  # others would keep rounding errors
-        for rows, seen in self._moments.short_sums(_mask(block), self._prior_scaling):
-            own = has_gaps[rows.start - first : rows.stop - first]
-            second = whole.second - seen.second[:, : packed_length(self.size)]
+        whole, (coefficients, expected) = self._of_all_cells, self._expected(block)
+        has_gaps = block.lengths < len(self.design)  # others would keep rounding errors
+        for rows, seen in self._moments.short_sums(expected, self._prior_scaling):
+            own, counted = coefficients[rows], has_gaps[rows, None]
             yield Sums(
-                own[:, None] * second,
-                own[:, None] * (whole.first - seen.first),
-                own * (whole.squares - seen.squares),
+                counted * (whole.second - seen.second[:, : packed_length(self.size)]),
+                counted * (own @ whole.first - seen.first),
+                counted[:, 0] * (np.einsum("ia,ia->i", own @ whole.squares, own) - seen.squares),
             )
 
     def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
@@ -98,12 +122,12 @@ class GapRegression(NonnegativeRegression):
 
     def _column_sums(self, block: Block, scores: Array) -> tuple[Array, Array]:
         """Over the gaps of the rows that have entries, so that empty ones change nothing."""
-        (means, weights), mask = self.prior, _mask(block)
+        weights, (coefficients, expected) = self.prior.weights, self._expected(block)
         scores = scores * (block.lengths > 0)[:, None]
         grams = np.outer(weights, pack(scores.T @ scores))
-        sides = np.outer(weights * means, scores.sum(axis=0))
+        sides = weights[:, None] * (self._basis @ (coefficients.T @ scores))
         for span in spans(len(scores), self.size**2, least=len(self.design)):
-            rows = mask._replace(rows=mask.rows[span])
+            rows = expected._replace(rows=expected.rows[span])
             seen = UncertainDesign.certain(scores[span]).column_sums(rows, self._prior_scaling)
             grams -= seen[0]
             sides -= seen[1]
@@ -119,25 +143,43 @@ class GapRegression(NonnegativeRegression):
     def penalty(self, block: Block, scores: Array) -> float:
         if self._is_complete(block):
             return super().penalty(block, scores)
-        (means, weights), entries = self.prior, _mask(block).own_entries
-        filled, columns = scores[block.lengths > 0], entries.indices
-        squares = np.sum(self.design @ (filled.T @ filled) * self.design, axis=1)
-        squares += means * (len(filled) * means - 2 * self.design @ filled.sum(axis=0))
-        seen = (
-            entries.new_weights() * (means[columns] - in_cells(entries, scores, self.design)) ** 2
-        )
-        in_gaps = max(weights @ (squares - entries.column_sums(seen)), 0.0)
-        return super().penalty(block, scores) + in_gaps
+        coefficients, expected = self._expected(block)
+        left = np.column_stack([coefficients, scores]) * (block.lengths > 0)[:, None]
+        right, entries = np.column_stack([self._basis, -self.design]), expected.entries
+        squares = np.sum(right @ (left.T @ left) * right, axis=1)
+        squares -= entries.column_sums(in_cells(entries, left, right) ** 2)
+        return super().penalty(block, scores) + max(self.prior.weights @ squares, 0.0)
 
     def left_out(self, block: Block) -> LeftOut:
-        """An entry that is left out becomes a gap."""
-        entries, (means, weights) = block.chosen_entries, self.prior
-        errors, rows = standardized(entries, self.scaling)[0], entries.row_indices()
-        second, first, _ = map(np.concatenate, zip(*self._gap_sums(Block.of(entries)), strict=True))
-        for own, sums in self._moments.left_out_sums(entries, self.scaling):
-            columns, scores = entries.indices[own], np.zeros((len(own), self.size))
+        """An entry that is left out becomes a gap, and no longer informs the other gaps."""
+        entries, size = block.chosen_entries, self._basis.shape[1]
+        # Each entry has a matrix from the prior's scores to those of this regression.
+        width = size * max(size, self.size) * block.longest_row
+        parts = (np.arange(len(block.rows))[span] for span in spans(len(block.rows), width))
+        errors = [self._left_out_errors(entries.between(rows[0], rows[-1] + 1)) for rows in parts]
+        return LeftOut(np.concatenate(errors), Regression.left_out(self, block).spreads)
+
+    @cached_property
+    def _couplings(self) -> Array:
+        """What a gap of each column adds to a row's side, for each of the prior's scores."""
+        weighted = self.prior.weights[:, None] * self.design
+        return (weighted[:, :, None] * self.model.loadings[:, None]).reshape(len(weighted), -1)
+
+    def _left_out_errors(self, entries: Entries) -> Array:
+        model, weights, rows = self.model, self.prior.weights, entries.row_indices()
+        moves, entries = model.moves(entries, self.scaling), model.scored(entries, self.scaling)
+        sums = self._gap_sums(Block.of(entries))
+        second, first, _ = map(np.concatenate, zip(*sums, strict=True))
+        seen = matrix_of(entries, np.ones(entries.size)) @ self._couplings
+        couplings = (self._couplings.sum(axis=0) - seen).reshape(len(seen), self.size, -1)
+        first = first[rows] + np.einsum("ela,ea->el", couplings[rows], moves)
+        errors = standardized(entries, self.scaling)[0]
+        expected = errors - model.errors(entries, self.scaling)
+        expected += (self.prior.means - model.means)[entries.indices]
+        for own, rest in self._moments.left_out_sums(entries, self.scaling):
+            columns, found = entries.indices[own], np.zeros((len(own), self.size))
             grams = second[rows[own]] + weights[columns, None] * self._moments.second[columns]
-            sides = first[rows[own]] + (weights * means)[columns, None] * self.design[columns]
-            solve_nonnegative(sums.second + grams, sums.first + sides, self.ridge, scores)
-            errors[own] -= np.einsum("el,el->e", scores, self.design[columns])
-        return LeftOut(errors, Regression.left_out(self, block).spreads)
+            sides = first[own] + (weights[columns] * expected[own])[:, None] * self.design[columns]
+            solve_nonnegative(rest.second + grams, rest.first + sides, self.ridge, found)
+            errors[own] -= np.einsum("el,el->e", found, self.design[columns])
+        return errors

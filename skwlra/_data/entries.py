@@ -39,7 +39,7 @@ class Entries:
     weight_unit: float = 1.0
     # In int8, where the true value lies: −1 below the stored one, 1 above, 0 at it. None is all 0.
     sides: Array | None = None
-    # A line for each row, by which its features move the mean of its prior.
+    # A line for each row that moves the mean of its prior, as its features do.
     row_shifts: Array | None = None
 
     def __post_init__(self) -> None:

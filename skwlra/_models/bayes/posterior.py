@@ -289,7 +289,7 @@ class Posterior:
         left, right = self._variance_terms(rows, self._columns)
         return left @ right.T
 
-    def _prior_loadings(self) -> tuple[Array, Array]:
+    def prior_loadings(self) -> tuple[Array, Array]:
         """The scaled columns' loadings on a row's white unknowns, and their remaining variances."""
         size = len(self.row_variances)
         loadings = np.ones((len(self.scale), size))
@@ -302,13 +302,13 @@ class Posterior:
 
     def explained_shares(self) -> Array:
         """The share of each column's variance that it has in common with the rest of its row."""
-        loadings, own = self._prior_loadings()
+        loadings, own = self.prior_loadings()
         common = np.sum(loadings**2, axis=1)
         return common / (common + own)
 
     def covariance(self) -> Array:
         """Of the observations of a new row, in the user's units."""
-        loadings, own = self._prior_loadings()
+        loadings, own = self.prior_loadings()
         loadings *= self.scale[:, None]
         covariance = loadings @ loadings.T
         covariance[np.diag_indices(len(own))] += own * self.scale**2

@@ -81,6 +81,7 @@ class Refitter:
         scaling, row = model.scaling(self.weight_unit), model.directions @ model.typical_scores
         typical = TypicalRow(row, np.ones_like(row)) if model.loss.is_robust else None
         problem = Factorization(source, scaling, lam, model.loss, model.prior, typical, self.known)
+        problem = problem.on(source)
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
 

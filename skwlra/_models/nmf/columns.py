@@ -1,4 +1,4 @@
-"""What a gap is expected to hold before anything is fitted: its column's mean and variance."""
+"""What a gap is expected to hold before anything is fitted: its column's mean."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.gap_prior import GapPrior
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
-from skwlra._models.nmf.noise import Noise
 from skwlra._robust.weights import WEIGHT_CAP
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
@@ -25,8 +24,6 @@ def _capped(block: Block, scaling: Array, typical: Array) -> tuple[Entries, Arra
     """The entries, their values and weights, and a row of weights for each of `_CAPS`."""
     entries = block.own_entries
     values, weights = standardized(entries, scaling)
-    if entries.sides is not None:  # before any fit, all values from zero to a limit are as likely
-        values = np.where(entries.sides < 0, values / 2, values)
     return entries, values, weights, np.minimum(weights, np.outer(_CAPS, typical[entries.indices]))
 
 
@@ -63,11 +60,12 @@ class Columns:
 
     seen: Array
     means: Array
-    variances: Array  # over the mean of weight times variance
+    shifts: Array  # by which those exceed the weighted means, where weights follow the values
+    weights: Array  # of an entry, on average
     densities: Array  # the weight of the entries, for each row
 
     @classmethod
-    def of(cls, source: Source, scaling: Array, typical: Array, noise: Noise) -> "Columns":
+    def of(cls, source: Source, scaling: Array, typical: Array) -> "Columns":
         """`typical` holds each column's typical weight."""
         counts, whole_masses, *totals = source.sum(_totals, scaling, typical)
         seen, (masses, sums) = counts > 0, np.split(np.array(totals), 2)
@@ -85,18 +83,17 @@ class Columns:
 
         weights, several = masses[0, seen] / counts, counts > 1
         usual = (np.median((weights * variances)[several]) if several.any() else 0.0) / weights
-        errors, means = np.where(several, variances, usual) * shares, np.zeros(len(seen))
-        means[seen] = np.maximum(_shrunk(weighted + bias * (level - weighted), errors), 0.0)
-        # A short column may be narrow by chance, so the usual variance counts as one more entry.
-        variances = noise.gap_variances(((counts - 1) * variances + usual) / counts, weights)
-        variances /= np.mean(weights * variances) or 1.0
-        return cls(seen, means, variances, whole_masses[seen] / source.filled_shape[0])
+        errors = np.where(several, variances, usual) * shares
+        means, shifts = np.zeros((2, len(seen)))
+        shifts[seen] = bias * (level - weighted)
+        means[seen] = np.maximum(_shrunk(weighted + shifts[seen], errors), 0.0)
+        return cls(seen, means, shifts, weights, whole_masses[seen] / source.filled_shape[0])
 
     def prior(self, strength: float) -> GapPrior:
-        """A gap weighs `strength` over its column's variance, as far as its entries bear that out.
+        """A gap weighs `strength` entries, as far as its column's entries bear that out.
 
         Together, a column's gaps never outweigh its entries by more than `HEAVIEST`.
         """
         weights, most = np.zeros(len(self.seen)), HEAVIEST * self.densities
-        weights[self.seen] = 1 / (self.variances / strength + 1 / most)
+        weights[self.seen] = 1 / (1 / (self.weights * strength) + 1 / most)
         return GapPrior(self.means, weights)

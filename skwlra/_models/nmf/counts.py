@@ -101,10 +101,6 @@ class CountNoise(Noise):
         """Both are about the sum of the counts."""
         return np.full(2, moments[:, 3].sum())
 
-    def gap_variances(self, variances: Array, weights: Array) -> Array:
-        """The deviance allows for the variance already."""
-        return 1 / weights
-
     def first_profiles(
         self, problem: Any, sizes: Array, draws: Array, number: int, rng: np.random.Generator
     ) -> Array:

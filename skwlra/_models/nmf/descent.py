@@ -1,7 +1,7 @@
 """Alternating non-negative regressions, with momentum on the profiles."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from skwlra._models.nmf.known import NOTHING, Knowledge
 from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.noise import Noise
 from skwlra._optim.losses import Loss
+from skwlra._optim.losses.student import Student
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
@@ -65,6 +66,14 @@ def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
     return regression if prior is None else GapRegression.around(regression, prior)
 
 
+def scored(source: Source, prior: GapPrior | None, scaling: Array, robust: bool) -> Source:
+    """The rows with what the prior needs to know of each. If `robust`, wild values play no part."""
+    if prior is None or prior.model is None or source.size == np.prod(source.shape):
+        return source
+    under_loss = Student().applied_to if robust else None
+    return source.transformed(prior.model.scored, scaling, under_loss)
+
+
 class TypicalRow(NamedTuple):
     """Where reweighting starts. From zero, a wild value would hide among its row's offsets."""
 
@@ -101,6 +110,15 @@ class Factorization:
     @property
     def noise(self) -> Noise:
         return noise_of(self.loss)
+
+    def n_unknowns(self, rank: int) -> int:
+        return rank * sum(self.source.filled_shape) - self.known.count(
+            self.source.column_counts > 0
+        )
+
+    def on(self, source: Source) -> "Factorization":
+        """The same for some rows, which are made ready for the prior."""
+        return replace(self, source=scored(source, self.prior, self.scaling, self.loss.is_robust))
 
     @cached_property
     def moments(self) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, standardize
-from skwlra._models.nmf.descent import WINDOW, Descent, Factorization, TypicalRow
+from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
+from skwlra._models.nmf.gaps import Priors
 from skwlra._models.nmf.known import Knowledge
 from skwlra._models.nmf.limit_scale import has_marks, with_first_scale, with_settled_scale
 from skwlra._models.nmf.losses import nmf_losses, noise_of
@@ -19,21 +20,16 @@ from skwlra._models.nmf.relabelling import relabelled
 from skwlra._models.nmf.starts import (
     random_profiles,
     random_start,
-    split_means,
     trial_fit,
     until_no_minimum_is_left,
 )
 from skwlra._models.nmf.steep import stages
-from skwlra._models.nmf.tuning import choose_prior, prior_for_later_gaps
 from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._robust.restoring import restored, weight_ratio
 from skwlra._robust.scale import NoiseScale, degrees_of_freedom
 from skwlra._robust.screening import screened_descent
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
-
-# Each step of the search goes on from the last, so a fit that is cut short catches up in the next.
-_PASSES_PER_STEP = 6 * WINDOW
 
 
 @dataclass(frozen=True)
@@ -98,6 +94,7 @@ def _model(problem: Factorization, profiles: Array, measured: Measured) -> Nonne
     regression = model.regression(
         source.weight_unit, source.dtype, problem.typical_scores(profiles)
     )
+    source = model.scored(source, source.weight_unit)
     totals = source.stack_and_sum(len(ridge), last_pass, model, regression)[1][0][0]
     components = model.components * (totals / source.filled_shape[0])[:, None]
     known, seen = problem.known, measured.counts > 0
@@ -115,6 +112,7 @@ def _best_start(
     problem: Factorization,
     measured: Measured,
     settings: NMFSettings,
+    priors: Priors,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[Descent, list[float]]:
@@ -123,14 +121,9 @@ def _best_start(
     first: list[Descent] = []
     if settings.lam is None and source.size < np.prod(source.shape):
         drawn = partial(random_profiles, problem, measured.sizes, rank, 0, rng)
-
-        def refit(problem: Factorization, profiles: Array) -> Array:
-            brief = min(settings.max_iter, _PASSES_PER_STEP), settings.tol
-            return trial_fit(problem, profiles, drawn, brief, bar).at.profiles
-
         bar.begin("choosing lam", None)
-        prior, profiles, _ = choose_prior(problem, partial(split_means, rank, rng), refit, rng)
-        problem = replace(problem, prior=prior)
+        prior, profiles = priors.for_gaps(problem, rank, rng, bar)
+        problem = replace(problem, prior=prior).on(source)
         first.append(trial_fit(problem, profiles, drawn, stopping, bar))
 
     bar.begin(f"trying {settings.n_init or 'several'} starts", None)
@@ -162,6 +155,7 @@ def fit(
     clean: Source,
     settings: NMFSettings,
     known: Knowledge,
+    priors: Priors,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> NMFFit:
@@ -177,15 +171,15 @@ def fit(
     equal = measured.equal_weights and clean.size == np.prod(source.shape)
     sources = stages(clean.coarse() if equal else clean)
     problem = Factorization(next(sources), measured.scaling, lam, kind.plain, known=known)
-    unknowns = rank * sum(source.filled_shape) - known.count(source.column_counts > 0)
+    unknowns = problem.n_unknowns(rank)
     if is_censored := has_marks(source):
         problem = with_first_scale(problem, measured.sizes, rank, unknowns, stopping[0], rng, bar)
 
-    best, losses = _best_start(problem, measured, settings, rng, bar)
+    best, losses = _best_start(problem, measured, settings, priors, rng, bar)
     bar.begin("fitting", settings.max_iter)
     problem = best.finish(*stopping, bar).problem
     for steeper in sources:
-        problem = replace(problem, source=steeper)
+        problem = problem.on(steeper)
         best = Descent.of(problem, best.at.profiles).finish(*stopping, bar)
     if is_censored:
         best = with_settled_scale(best, unknowns, settings.tol, lambda d: d.finish(*stopping, bar))
@@ -194,26 +188,30 @@ def fit(
     if chosen_lam is None:
         chosen_lam = _equivalent_lam(best) * lam_unit * ratio
     if settings.lam is None and problem.prior is None:
-        problem = replace(problem, prior=prior_for_later_gaps(best, rng, bar))
+        bar.begin("preparing for gaps", None)
+        problem = replace(problem, prior=priors.for_later_gaps(best, rng))
     if is_censored:
         noise = problem.loss.scale**2
     elif not loss.is_robust:
         noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
         noise = max(noise, float(np.finfo(source.dtype).eps))
     else:
-        noise = NoiseScale.of(clean, unknowns).variance(clean, problem.regression(best.at.profiles))
+        noise = NoiseScale.of(clean, unknowns).variance(
+            problem.source, problem.regression(best.at.profiles)
+        )
         noise, measured = noise * ratio, restored(measured, source, ratio)
         losses = [each * ratio for each in losses]
-        prior = problem.prior and problem.prior._replace(weights=problem.prior.weights * ratio)
+        prior = problem.prior and problem.prior.reweighted(ratio)
         typical = TypicalRow.of(clean, measured.scaling)
         problem = Factorization(
             source, measured.scaling, lam * ratio, loss(noise**0.5), prior, typical, known
-        )
+        ).on(source)
         best = _descend_robustly(problem, best.at.profiles, stopping, bar)
 
     model = _model(problem, best.at.profiles, measured)
     regression = model.regression(source.weight_unit, source.dtype)
-    contributions, (sums, squares) = source.stack_and_sum(rank, last_pass, model, regression)
+    rows = model.scored(source, source.weight_unit)
+    contributions, (sums, squares) = rows.stack_and_sum(rank, last_pass, model, regression)
     sizes = np.sqrt(sums[1]) * model.lengths * measured.unit
     with np.errstate(over="ignore"):
         to_user = (measured.unit ** (kind.degree / 2) / np.sqrt(measured.weight_factors[0])) ** 2

@@ -35,12 +35,6 @@ class LimitNoise(Noise):
         terms[limits.at] = limits.squares(fitted[limits.at])
         return terms
 
-    def hidden_terms(self, entries: Entries, values: Array, weights: Array, fitted: Array) -> Array:
-        terms = super().hidden_terms(entries, values, weights, fitted)
-        limits = Limits.of(entries, values, weights, self.plain.scale)
-        terms[limits.at] = limits.losses(fitted[limits.at])
-        return terms
-
     def simulated(
         self, source: Source, model: Any, weight_unit: Any, variance: float, seed: int
     ) -> Source:

@@ -11,9 +11,10 @@ from skwlra._backend.gap_prior import GapPrior
 from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
-from skwlra._data.source import Block, skips_zeros
-from skwlra._models.nmf.descent import with_prior
+from skwlra._data.source import Block, Source, skips_zeros
+from skwlra._models.nmf.descent import scored, with_prior
 from skwlra._models.nmf.losses import noise_of
 from skwlra._optim.losses import Loss
 from skwlra._prediction.leave_one_out import Errors
@@ -73,11 +74,21 @@ class NonnegativeModel(RidgeModel):
         plain = with_prior(NonnegativeRegression.of(*arguments), self.prior)
         return self.loss.applied_to(plain, contributions * self.typical_scores)
 
+    def scored(self, source: Source, weight_unit: float | Array) -> Source:
+        """The rows, ready for a `regression`."""
+        return scored(source, self.prior, self.scaling(weight_unit), self.loss.is_robust)
+
+    def transform(self, source: Source, weight_unit: float | Array) -> Any:
+        if source.is_lazy:  # whose parts are scored only once they are asked for
+            return source.stack_parts(len(self.ridge), self.transform, weight_unit)
+        return super().transform(self.scored(source, weight_unit), weight_unit)
+
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)
 
     def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
-        return noise_of(self.loss).errors_of(self, noise, weight_unit)
+        errors = noise_of(self.loss).errors_of(self, noise, weight_unit)
+        return lambda entries: errors(self.scored(source_of(entries), weight_unit).entries)
 
     def _only_projects(self, *_: object) -> bool:
         return False

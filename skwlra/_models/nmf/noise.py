@@ -78,19 +78,11 @@ class Noise:
         """What each entry adds to χ²."""
         return weights * self.losses(values, fitted)
 
-    def hidden_terms(self, entries: Entries, values: Array, weights: Array, fitted: Array) -> Array:
-        """What each hidden entry adds to the loss by which priors are compared."""
-        return weights * self.hidden_losses(values, fitted)
-
     def sizes(self, moments: Array) -> Array:
         """Of a loss that explains nothing, and of the terms from which a loss is subtracted."""
         _, masses, _, sums, squares, _ = moments.T
         variation = squares.sum() - sums**2 @ (1 / np.where(masses > 0, masses, np.inf))
         return np.array([variation, squares.sum()])
-
-    def gap_variances(self, variances: Array, weights: Array) -> Array:
-        """What divides the loss of a gap, from each column's variance and mean weight."""
-        return variances
 
     def first_profiles(
         self, problem: Any, sizes: Array, draws: Array, number: int, rng: np.random.Generator

@@ -88,6 +88,14 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
     assert variance == pytest.approx(1, abs=4 * np.sqrt(2 / (np.sum(~below) - 136)))
 
 
+def expected_in_gaps(prior, values, weights, seen):
+    """The conditional mean of a normal vector, from its whole covariance."""
+    means, loadings, noises, uncertainties = prior["model"].values()
+    covariance = loadings @ loadings.T + np.diag(noises / weights + uncertainties)
+    pulls = np.linalg.solve(covariance[np.ix_(seen, seen)], (values - means)[seen])
+    return prior["means"] + loadings @ loadings[seen].T @ pulls
+
+
 @settings(max_examples=30, deadline=None)
 @given(st.integers(0, 10_000), st.sampled_from([1e-2, 1, 1e4]), st.booleans())
 def test_any_row_is_solved_as_by_scipy(model, with_prior, seed, weight, has_prior):
@@ -98,7 +106,9 @@ def test_any_row_is_solved_as_by_scipy(model, with_prior, seed, weight, has_prio
     variance = variance_of(model, W)
     means, pulls = np.zeros((2, 8))
     if has_prior:
-        means, pulls = prior["means"] * model._state["unit"], prior["weights"] * W.mean() * ~seen
+        unit, pulls = model._state["unit"], prior["weights"] * W.mean() * ~seen
+        values = np.where(below, x / 2, x) / unit
+        means = unit * expected_in_gaps(prior, values, w / W.mean(), seen)
 
     def objective(g):
         value, slopes = tobit(g @ F[:, seen], x[seen], w[seen], below[seen], variance)

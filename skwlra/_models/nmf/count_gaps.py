@@ -1,8 +1,9 @@
-"""Choosing how firmly the gaps are held to their columns' means, on hidden entries."""
+"""Gaps among counts are held to their columns' means, as firmly as hidden entries ask."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from skwlra._data.scaling import CAP, WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._models.nmf.columns import Columns
 from skwlra._models.nmf.descent import Descent, Factorization
+from skwlra._models.nmf.gaps import BRIEF, ROWS_PER_FACTOR, SAMPLED_CELLS, sampled_rows
 from skwlra._models.nmf.noise import Noise
+from skwlra._models.nmf.starts import START_TOL, random_profiles, split_means, trial_fit
 from skwlra._robust.weights import WEIGHT_CAP, geometric_mean_weights
 from skwlra._selection.holdout import folds
 from skwlra._selection.search import SETTLED, Search, grouped
@@ -25,9 +28,6 @@ from skwlra._utils.typing import Array
 # The first gives the columns' means. Each next one is a quarter, down to where the bias that it
 # causes is the rounding error of float32.
 _STRENGTHS = (math.inf, *4.0 ** -np.arange(13))
-# A sample of a complete table on which a squared error is known to 1%, and whose profiles absorb a
-# twentieth of the noise at most.
-_SAMPLED_CELLS, _ROWS_PER_FACTOR = 200_000, 20
 
 # From a problem and some profiles to better ones.
 Refit = Callable[[Factorization, Array], Array]
@@ -38,7 +38,7 @@ def _hidden_losses(block: Block, regression: Any, scaling: Array, noise: Noise) 
     assert hidden is not None
     values, weights = standardized(hidden, scaling)
     predicted = in_cells(hidden, regression.solve(block), regression.design)
-    losses = noise.hidden_terms(hidden, values, weights, predicted)
+    losses = weights * noise.hidden_losses(values, predicted)
     return (grouped(hidden.row_indices() + block.first_row, losses),)
 
 
@@ -85,7 +85,7 @@ def _worth_trying(search: Search[int]) -> Iterator[int]:
             return
 
 
-def choose_prior(
+def _choose_prior(
     problem: Factorization, start: Callable[[Array], Array], refit: Refit, rng: np.random.Generator
 ) -> ChosenPrior:
     """`start` makes the first profiles from the columns' means."""
@@ -94,12 +94,12 @@ def choose_prior(
     typical, scoring[:, CAP] = stored * scaling[:, WEIGHT], WEIGHT_CAP * stored
 
     def path(rest: Source) -> _PriorPath:
-        columns = Columns.of(rest, scaling, typical, problem.noise)
+        columns = Columns.of(rest, scaling, typical)
         return _PriorPath(
             replace(problem, source=rest), columns, scoring, refit, start(columns.means)
         )
 
-    columns = Columns.of(source, scaling, typical, problem.noise)
+    columns = Columns.of(source, scaling, typical)
     search: Search[int] = Search(path(source.hiding(fold)) for fold in folds(source, rng))
     if not search.folds:
         return ChosenPrior(columns.prior(_STRENGTHS[0]), start(columns.means), _STRENGTHS[0])
@@ -108,29 +108,43 @@ def choose_prior(
     return ChosenPrior(columns.prior(_STRENGTHS[step]), first.fits[step], _STRENGTHS[step])
 
 
-def prior_for_later_gaps(fitted: Descent, rng: np.random.Generator, bar: ProgressBar) -> GapPrior:
-    """Complete data determines the profiles well, so one pass lets them forget what is hidden."""
-    profiles, source = fitted.at.profiles, fitted.problem.source
-    n_rows = max(_SAMPLED_CELLS // source.shape[1], _ROWS_PER_FACTOR * profiles.shape[1])
-    rows, scaling = source.some_rows(n_rows), fitted.problem.scaling
-    n_columns = max(_SAMPLED_CELLS // rows.shape[0], _ROWS_PER_FACTOR * profiles.shape[1])
-    chosen, cells = np.arange(len(scaling)), rows
-    if n_columns < len(scaling):  # or wide sparse data would spend most of its fit here
-        chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
-        cells = rows.transformed(Entries.take_columns, chosen)
-    sample = replace(
-        fitted.problem,
-        source=source_of(cells.entries, source.threads).coarse(),
-        scaling=scaling[chosen],
-        known=fitted.problem.known.take(chosen),
-    )
+class ColumnMeans:
+    """The `Priors` of counts, for which a Gaussian model of the rows is no guide."""
 
-    def refit(problem: Factorization, _: Array) -> Array:
-        return problem.step(profiles[chosen], inexact=True).following
+    def for_gaps(
+        self, problem: Factorization, rank: int, rng: np.random.Generator, bar: ProgressBar
+    ) -> tuple[GapPrior, Array]:
+        drawn = partial(random_profiles, problem, np.ones(len(problem.scaling)), rank, 0, rng)
 
-    bar.begin("preparing for gaps", None)
-    strength = choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
-    typical = geometric_mean_weights(rows) * scaling[:, WEIGHT]
-    columns = Columns.of(rows, scaling, typical, sample.noise)
-    # A longer row has more gaps, and needs no more from all of them together.
-    return columns.prior(strength * len(chosen) / len(scaling))
+        def refit(problem: Factorization, profiles: Array) -> Array:
+            return trial_fit(problem, profiles, drawn, (BRIEF, START_TOL), bar).at.profiles
+
+        return _choose_prior(problem, partial(split_means, rank, rng), refit, rng)[:2]
+
+    def for_later_gaps(self, fitted: Descent, rng: np.random.Generator) -> GapPrior:
+        """Complete data determines the profiles well, so one pass lets them forget a fold."""
+        profiles, source, scaling = (
+            fitted.at.profiles,
+            fitted.problem.source,
+            fitted.problem.scaling,
+        )
+        rows = sampled_rows(source, profiles.shape[1])
+        n_columns = max(SAMPLED_CELLS // rows.shape[0], ROWS_PER_FACTOR * profiles.shape[1])
+        chosen, cells = np.arange(len(scaling)), rows
+        if n_columns < len(scaling):  # or wide sparse data would spend most of its fit here
+            chosen = np.sort(rng.choice(chosen, n_columns, replace=False))
+            cells = rows.transformed(Entries.take_columns, chosen)
+        sample = replace(
+            fitted.problem,
+            source=source_of(cells.entries, source.threads).coarse(),
+            scaling=scaling[chosen],
+            known=fitted.problem.known.take(chosen),
+        )
+
+        def refit(problem: Factorization, _: Array) -> Array:
+            return problem.step(profiles[chosen], inexact=True).following
+
+        strength = _choose_prior(sample, lambda _: profiles[chosen], refit, rng).strength
+        columns = Columns.of(rows, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT])
+        # A longer row has more gaps, and needs no more from all of them together.
+        return columns.prior(strength * len(chosen) / len(scaling))

@@ -1,0 +1,29 @@
+"""A posterior as a plain factor model, for estimators that only ask what gaps should hold."""
+
+import numpy as np
+
+from skwlra._backend.factor_model import FactorModel
+from skwlra._data.scaling import FACTOR, WEIGHT
+from skwlra._data.source import Source
+from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.learner import quick_posterior
+from skwlra._models.bayes.memory import most_rank
+from skwlra._optim.monitor import Monitor
+from skwlra._utils.typing import Array
+
+# The defaults of BayesianWLRA.
+_MAX_ITER, _TOL = 500, 1e-4
+
+
+def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorModel, Array]:
+    """Of at most that rank, with each column's usual weight. Both are in the units of `scaling`."""
+    data, bound = prepare(source, "columns", "auto"), min(rank, most_rank(None, source))
+    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, _TOL))
+    scale, factors = posterior.scale * scaling[:, FACTOR], scaling[:, WEIGHT] / source.weight_unit
+    (loadings, own), usual = posterior.prior_loadings(), posterior.usual_weights * factors
+    noises = factors / posterior.weight_factors
+    # No weight counts for more than its cap.
+    uncertainties = np.maximum(own - noises / usual, noises / (posterior.weight_caps * factors))
+    means, squares = posterior.offsets * scaling[:, FACTOR], scale**2
+    model = FactorModel(means, loadings * scale[:, None], noises * squares, uncertainties * squares)
+    return model, usual
