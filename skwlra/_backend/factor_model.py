@@ -12,6 +12,7 @@ from skwlra._backend.uncertain_design import FLOAT64
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
 
@@ -25,12 +26,14 @@ class FactorModel(NamedTuple):
     loadings: Array
     noises: Array
     uncertainties: Array  # what the errors of each column's own mean and loadings add
+    trusted_range: dict[str, Array]  # the fields of a `TrustedRange`
 
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
         (values, weights), columns = standardized(entries, scaling), entries.indices
         if entries.sides is not None:  # before any fit, all values up to a limit are as likely
             values = np.where(entries.sides < 0, values / 2, values)
+        weights *= TrustedRange(**self.trusted_range).covers(replace(entries, values=values))
         units, variances = self._units[columns], self.noises[columns]
         variances += weights * self.uncertainties[columns]
         values, weights = (values - self.means[columns]) / units, weights * units**2 / variances

@@ -30,7 +30,7 @@ class GapPrior(NamedTuple):
     model: FactorModel | None = None  # whose loadings move those means from row to row
 
     @classmethod
-    def restored(cls, means: Array, weights: Array, model: dict[str, Array] | None) -> "GapPrior":
+    def restored(cls, means: Array, weights: Array, model: dict[str, Any] | None) -> "GapPrior":
         return cls(means, weights, FactorModel(**model) if model else None)
 
     @property

@@ -21,10 +21,10 @@ from skwlra._data.input.cells import read_cells
 from skwlra._data.input.matrix import is_lazy
 from skwlra._data.opening import open_source
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._optim.monitor import Monitor
 from skwlra._prediction.loadings import Factors, Loadings, explained_variance
 from skwlra._prediction.protocols import Learner, RowModel
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.checks import check_flag, check_n_jobs
 from skwlra._utils.typing import Array
 

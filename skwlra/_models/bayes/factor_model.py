@@ -18,12 +18,13 @@ _MAX_ITER, _TOL = 500, 1e-4
 def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorModel, Array]:
     """Of at most that rank, with each column's usual weight. Both are in the units of `scaling`."""
     data, bound = prepare(source, "columns", "auto"), min(rank, most_rank(None, source))
-    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, _TOL))
+    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, _TOL)).trusting(source)
     scale, factors = posterior.scale * scaling[:, FACTOR], scaling[:, WEIGHT] / source.weight_unit
     (loadings, own), usual = posterior.prior_loadings(), posterior.usual_weights * factors
     noises = factors / posterior.weight_factors
     # No weight counts for more than its cap.
     uncertainties = np.maximum(own - noises / usual, noises / (posterior.weight_caps * factors))
-    means, squares = posterior.offsets * scaling[:, FACTOR], scale**2
-    model = FactorModel(means, loadings * scale[:, None], noises * squares, uncertainties * squares)
-    return model, usual
+    trusted = dict(posterior.trusted_range or {})
+    trusted |= {name: trusted[name] * scaling[:, FACTOR] for name in ("centers", "radii")}
+    means, variances = posterior.offsets * scaling[:, FACTOR], scale**2 * [noises, uncertainties]
+    return FactorModel(means, loadings * scale[:, None], variances[0], variances[1], trusted), usual

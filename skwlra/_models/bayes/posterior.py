@@ -13,6 +13,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.bayes.draws import within_bounds
 from skwlra._models.bayes.error_bars import Calibration, prior_variances
 from skwlra._models.bayes.inferred import Inferred, LimitedCells
@@ -22,7 +23,6 @@ from skwlra._models.bayes.outlying import as_ordinary
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.leave_one_out import Errors
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._robust.weights import capped
 from skwlra._utils.typing import Array
 

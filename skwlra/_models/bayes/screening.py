@@ -11,12 +11,12 @@ import numpy as np
 
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._data.trusted_range import FARTHEST, TrustedRange
 from skwlra._models.bayes.ascent import ROUGH_TOL
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.learner import quick_posterior
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._optim.monitor import Monitor
-from skwlra._prediction.trusted_range import FARTHEST, TrustedRange
 from skwlra._robust.winsorizing import column_bulks
 from skwlra._utils.typing import Array
 

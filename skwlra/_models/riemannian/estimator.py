@@ -20,6 +20,7 @@ from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
@@ -37,7 +38,6 @@ from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
@@ -61,12 +61,13 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         model = kind(self.components_, self.mean_, self.scale_, loss=loss, **stored)
         if (known := self._state["short_rows"]) is None:
             return model
-        stream = self._state["stream"]
+        stream, weights = self._state["stream"], self._state["mean_weights"]
         return ShortRowModel(
             **vars(model),
             familiar=FamiliarRows(**known["familiar"]),
             noises=known["noises"],
             counts=known["counts"],
+            usual_weights=model.weight_factors * (1.0 if weights is None else weights),
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
         )

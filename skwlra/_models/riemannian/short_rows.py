@@ -15,6 +15,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
+from skwlra._data.trusted_range import FARTHEST, TrustedRange
 from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._prediction.ridge_rows import RidgeModel
@@ -60,6 +61,7 @@ class ShortRowModel(RidgeModel):
     density: float
     variances: Array  # of the scores, in the solvers' units
     counts: Array  # of each column's training entries
+    usual_weights: Array  # of those, in the solvers' units
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
         longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
@@ -97,6 +99,14 @@ class ShortRowModel(RidgeModel):
         degrees = np.maximum(self.counts - len(self.components) - 1, 2)
         return np.maximum(1 - 2 / degrees, np.finfo(float).eps)
 
+    @property
+    def _trusted_range(self) -> TrustedRange:
+        """No training value was further out than the root of its column's sum of squares."""
+        signals = self.variances @ self.components**2
+        totals, units = signals + self.noises / self.usual_weights, self.scale.astype(np.float64) * self.unit
+        radii = FARTHEST * np.sqrt(self.counts * totals) * units
+        return TrustedRange(self.mean, radii, signals / totals)
+
     def _either_block(self, block: Block, usual: Regression, prior: Regression) -> Array:
         is_short = ~self.familiar.covers(block.own_entries, usual.scaling[:, WEIGHT])
         scores = np.empty((len(block.rows), usual.size), block.entries.dtype)
@@ -110,6 +120,7 @@ class ShortRowModel(RidgeModel):
 
     def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
         """The filled row is the posterior mean plus the entries' residuals, and is projected."""
+        entries = self._trusted_range.within(entries)
         scores, rank = prior.solve(Block.of(entries)).astype(np.float64), len(self.ridge)
         values, weights = standardized(entries, usual.scaling)
         residuals = values - in_cells(entries, scores, usual.design)

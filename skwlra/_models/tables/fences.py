@@ -13,9 +13,9 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import FARTHEST
 from skwlra._models.tables.encoding import Encoding
 from skwlra._prediction.protocols import PosteriorModel
-from skwlra._prediction.trusted_range import FARTHEST
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 

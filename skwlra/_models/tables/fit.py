@@ -11,6 +11,7 @@ from skwlra._base.estimator import LowRankModel
 from skwlra._data.categories import Categories
 from skwlra._data.input.columns import Columns
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.tables.encoding import MOST_INDICATORS, Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
@@ -24,7 +25,6 @@ from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.screening import Screened, screened
 from skwlra._models.tables.selection import choose
 from skwlra._prediction.protocols import Learner
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
 

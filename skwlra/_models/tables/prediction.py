@@ -7,12 +7,12 @@ import numpy as np
 
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.tables.draws import OneHotGroup, draw, draw_by_effects
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
-from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
 

@@ -90,7 +90,7 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
 
 def expected_in_gaps(prior, values, weights, seen):
     """The conditional mean of a normal vector, from its whole covariance."""
-    means, loadings, noises, uncertainties = prior["model"].values()
+    means, loadings, noises, uncertainties, _ = prior["model"].values()
     covariance = loadings @ loadings.T + np.diag(noises / weights + uncertainties)
     pulls = np.linalg.solve(covariance[np.ix_(seen, seen)], (values - means)[seen])
     return prior["means"] + loadings @ loadings[seen].T @ pulls
