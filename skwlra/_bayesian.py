@@ -25,6 +25,7 @@ from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.calibration import calibrate
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
+from skwlra._models.bayes.forms import with_forms_apart
 from skwlra._models.bayes.learner import BayesLearner
 from skwlra._models.bayes.linked.data import LINKED, check_settings, prepare_linked
 from skwlra._models.bayes.linked.posterior import LinkedPosterior, restored
@@ -274,8 +275,11 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)
             state = maximize_elbo(data, bound, monitor, rng, bar)
-            warn_if_unconnected(source, state.rank)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
+            if apart := with_forms_apart(data, state, bound):
+                state = apart
+            else:
+                warn_if_unconnected(source, state.rank)
             found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)

@@ -48,7 +48,7 @@ def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
         row_scatter=np.eye(row_offsets),
     )
     loadings = _loadings(data, data.level_rows, data.standardization.scaling, rank, rng)
-    state = _with_loadings(offsets_alone, loadings)
+    state = with_loadings(offsets_alone, loadings)
     if data.noise == "fixed":
         state = replace(state, noise=fixed_noise(counts))
     elif data.level_rows is not data.rows:
@@ -78,7 +78,7 @@ def _loadings(
     return basis * (np.maximum(values, 1e-3) / np.sqrt(source.shape[0]))
 
 
-def _with_loadings(state: State, loadings: Array) -> State:
+def with_loadings(state: State, loadings: Array) -> State:
     rank, count = state.rank, loadings.shape[1]
 
     def widened(prior: Prior, side: Side | None, variances: Array) -> tuple[Prior, Side | None]:
@@ -124,7 +124,7 @@ def add_components(data: Data, state: State, count: int, rng: np.random.Generato
         factors = factors / precisions
     roots = np.sqrt(precisions)
     loadings = _loadings(data, source, make_scaling(0.0, roots, factors), count, rng)
-    return _with_loadings(state, loadings / roots[:, None])
+    return with_loadings(state, loadings / roots[:, None])
 
 
 def _axes(state: State) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ import numpy as np
 from skwlra._backend.factor_model import FactorModel
 from skwlra._data.scaling import FACTOR, WEIGHT
 from skwlra._data.source import Source
+from skwlra._models.bayes.ascent import ROUGH_TOL
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.learner import quick_posterior
 from skwlra._models.bayes.memory import most_rank
@@ -18,7 +19,9 @@ _MAX_ITER, _TOL = 500, 1e-4
 def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorModel, Array]:
     """Of at most that rank, with each column's usual weight. Both are in the units of `scaling`."""
     data, bound = prepare(source, "columns", "auto"), min(rank, most_rank(None, source))
-    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, _TOL)).trusting(source)
+    # Only gaps make the long, flat valleys in which a rough fit would stop too soon.
+    tol = ROUGH_TOL if source.size == np.prod(source.shape) else _TOL
+    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, tol)).trusting(source)
     scale, factors = posterior.scale * scaling[:, FACTOR], scaling[:, WEIGHT] / source.weight_unit
     (loadings, own), usual = posterior.prior_loadings(), posterior.usual_weights * factors
     noises = factors / posterior.weight_factors

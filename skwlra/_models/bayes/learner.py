@@ -8,6 +8,7 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.data import Data, prepare
+from skwlra._models.bayes.forms import with_forms_apart
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.summary import posterior_of
@@ -43,6 +44,5 @@ class BayesLearner:
 
 
 def quick_posterior(data: Data, rank: int, monitor: Monitor) -> Posterior:
-    return posterior_of(
-        data, maximize_elbo(data, rank, monitor, np.random.default_rng(0), ProgressBar(0))
-    )
+    state = maximize_elbo(data, rank, monitor, np.random.default_rng(0), ProgressBar(0))
+    return posterior_of(data, with_forms_apart(data, state, most_rank(None, data.rows)) or state)

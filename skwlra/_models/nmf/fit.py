@@ -134,7 +134,8 @@ def _best_start(
         islice(starts, settings.n_init) if settings.n_init else until_no_minimum_is_left(starts)
     ):
         losses.append(_loss(descent))
-        if best is None or descent.at.value < best.at.value:
+        # Where rounding hides the difference, the first stands, which began at the columns' means.
+        if best is None or descent.at.value < best.at.value - problem.floors[1]:
             best = descent
     assert best is not None
     return relabelled(best, settings.max_iter, bar), losses

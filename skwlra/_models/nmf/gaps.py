@@ -68,9 +68,16 @@ class ConditionalMeans:
         return _weighed(model, usual, free), start
 
     def for_later_gaps(self, fitted: Descent, rng: np.random.Generator) -> GapPrior:
+        """Where an entry's leverage h is below 1/`HEAVIEST`, a row soon has too little noise in its
+        fit to be worth holding back, and h of the weight will do for the shortest rows. That
+        spares long rows a model which has seen only a sample.
+        """
         problem, rank = fitted.problem, fitted.at.profiles.shape[1]
         rows = sampled_rows(problem.source, rank)
-        return _weighed(*self._model(rows, problem.scaling, rank), fitted)
+        prior = _weighed(*self._model(rows, problem.scaling, rank), fitted)
+        leverage = min(rank / rows.filled_shape[1], 1.0)
+        share = np.clip((HEAVIEST * leverage) ** 2, leverage, 1.0)
+        return prior._replace(weights=prior.weights * share)
 
 
 def _weighed(model: FactorModel, usual: Array, free: Descent) -> GapPrior:

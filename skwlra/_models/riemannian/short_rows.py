@@ -103,7 +103,10 @@ class ShortRowModel(RidgeModel):
     def _trusted_range(self) -> TrustedRange:
         """No training value was further out than the root of its column's sum of squares."""
         signals = self.variances @ self.components**2
-        totals, units = signals + self.noises / self.usual_weights, self.scale.astype(np.float64) * self.unit
+        totals, units = (
+            signals + self.noises / self.usual_weights,
+            self.scale.astype(np.float64) * self.unit,
+        )
         radii = FARTHEST * np.sqrt(self.counts * totals) * units
         return TrustedRange(self.mean, radii, signals / totals)
 

@@ -174,3 +174,34 @@ def test_a_column_of_one_entry_does_not_move_a_new_row():
     rows[1, 0] += 100
     first, second = model.transform(rows)
     np.testing.assert_allclose(first, second)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gaps_in_the_largest_column_are_predicted_from_the_others(seed):
+    """Under equal weights that column takes a factor to itself, which its gaps leave open."""
+    full, gaps = table(noise=0.1, seed=seed), gaps_like("few", FULL.shape)
+    full[:, 0] *= 1000
+    X, known = np.where(gaps, np.nan, full), ~gaps[:, 0]
+    others = np.column_stack([np.ones(len(full)), full[:, 1:]])
+    regressed = others @ np.linalg.lstsq(others[known], full[known, 0])[0]
+    errors = [
+        np.std((each - full[:, 0])[~known])
+        for each in (fitted_matrix(nmf(4).fit(X))[:, 0], regressed)
+    ]
+    assert errors[0] < 1.5 * errors[1]
+
+
+def test_a_value_far_outside_a_narrow_column_does_not_move_the_gaps():
+    X = HOLED.copy()
+    X[:, 0] *= 1e-6
+    model, rows = nmf().fit(X), np.full((2, 16), np.nan)
+    rows[:, 1], rows[1, 0] = FULL[0, 1], 1.0
+    assert_allclose(*model.reconstruct(rows), atol=1e-3)
+
+
+def test_known_profiles_fill_the_gaps_of_a_few_precise_rows():
+    rng = np.random.default_rng(0)
+    profiles = rng.gamma(1, 1, (3, 16))
+    full = rng.normal(rng.gamma(2, 0.5, (4, 3)) @ profiles, 0.001)
+    X = np.where(gaps_like("few", full.shape), np.nan, full)
+    assert_allclose(fitted_matrix(nmf().fit(X, known_components=profiles)), full, atol=0.01)

@@ -97,10 +97,10 @@ def two_blocks():
     return np.where(block_diag(*map(np.ones_like, parts)), block_diag(*parts), np.nan)
 
 
-@pytest.mark.parametrize("make", [wlra, RiemannianWLRACV, BayesianWLRA, WLRAImputer])
+@pytest.mark.parametrize("make", [wlra, RiemannianWLRACV, WeightedNMF])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_blocks_that_share_no_entry_are_named(make):
-    X = two_blocks()[np.random.default_rng(0).permutation(60)]
+    X = 10 + two_blocks()[np.random.default_rng(0).permutation(60)]
     with pytest.warns(UserWarning, match="2 unconnected blocks.*30×8 with column 0, 30×8 with col"):
         make().fit(X)
 

@@ -1,0 +1,74 @@
+"""The blocks into which a matrix falls without its fullest columns, as a survey's forms do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skwlra._data.kernels import link_columns
+from skwlra._data.source import Block, Source
+from skwlra._utils.typing import Array
+
+
+class Blocks(NamedTuple):
+    """The largest is first."""
+
+    labels: Array  # each column's block, or −1
+    heights: Array
+    widths: Array
+
+    def column_counts(self, source: Source) -> Array:
+        """For each block, the entries that its rows have in every column."""
+        return source.sum(_counts_by_block, self.labels, len(self.heights))[0]
+
+
+def _counts_by_block(block: Block, labels: Array, n_blocks: int) -> tuple[Array]:
+    entries, n_columns = block.own_entries, len(labels)
+    own = np.full(entries.shape[0], -1)
+    np.maximum.at(own, entries.row_indices(), labels[entries.indices])
+    keys = entries.by_entry(own + 1) * n_columns + entries.indices
+    return (np.bincount(keys, minlength=(n_blocks + 1) * n_columns).reshape(-1, n_columns)[1:],)
+
+
+def _links(block: Block, counted: Array) -> tuple[Array, Array]:
+    """Each column's root in this block, and how many of the block's rows begin in it."""
+    entries = block.own_entries
+    if not counted.all():
+        entries = entries.at(np.flatnonzero(counted[entries.indices]))
+    roots = np.arange(entries.n_columns, dtype=np.int32)
+    link_columns(entries.indptr, entries.indices, roots)
+    firsts = entries.indices[entries.indptr[:-1][np.diff(entries.indptr) > 0]]
+    return roots, np.bincount(firsts, minlength=len(roots)).astype(np.int32)
+
+
+def blocks_without(source: Source, n_ignored: int) -> Blocks | None:
+    """Those that are left without so many of the fullest columns, if there are several.
+
+    A lone row or column is not a block: it is predicted from the offsets, as it should be. Nor are
+    a few rows that the ignored columns could explain.
+    """
+    n_columns = source.shape[1]
+    if source.size == source.shape[0] * n_columns or n_ignored >= n_columns:
+        return None
+    columns, counted = np.arange(n_columns, dtype=np.int32), np.ones(n_columns, bool)
+    counted[np.argsort(-source.column_counts, kind="stable")[:n_ignored]] = False
+    roots, row_counts, pairs = columns.copy(), np.zeros(n_columns), 2 * np.arange(n_columns + 1)
+    linkable = counted & (source.column_counts > 0)
+    for own_roots, counts in source.map(_links, counted):
+        links = np.column_stack([columns, own_roots]).ravel()
+        pairs.flags.writeable = links.flags.writeable = False  # as the kernel was compiled
+        link_columns(pairs, links, roots)
+        row_counts += counts
+        if len(np.unique(roots[linkable])) < 2:  # further rows cannot part them
+            return None
+    heights, widths = np.bincount(roots, row_counts), np.bincount(roots)
+    found = np.flatnonzero((heights > n_ignored + 1) & (widths > 1))
+    found = found[np.argsort(-heights[found] * widths[found], kind="stable")]
+    labels = np.full(n_columns, -1)
+    labels[found] = np.arange(len(found))
+    return Blocks(labels[roots], heights[found], widths[found]) if len(found) > 1 else None
+
+
+def first_blocks(source: Source, most_ignored: int) -> Blocks | None:
+    """Those that appear first as 0, 1, 2, 4, … columns are ignored."""
+    counts = [0, *(2**power for power in range(most_ignored.bit_length()))]
+    return next(filter(None, (blocks_without(source, count) for count in counts)), None)
