@@ -125,7 +125,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         The share of the offsets' weighted squared residual that the components remove, divided
         among them in proportion to `explained_variance_`. It never rises.
     n_active_components_ : int
-        How many components the data supports.
+        How many components the data supports. Forms that share few columns get some of their own.
     noise_ : str
         "common" or "columns", as used.
     noise_variance_ : ndarray of shape (n_features,)

@@ -78,9 +78,9 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         The number of factors, at most ``min(n_samples, n_features)``.
     lam : float or "auto", default="auto"
         A number is the strength of the penalty, in the data's unit, or in none under "poisson".
-        "auto" penalises the gaps instead: each counts as a light entry at its column's mean, with a
-        weight that is chosen on hidden entries. So a complete table gets no penalty, and nor does a
-        complete row in `transform`.
+        "auto" penalises the gaps instead: each counts as an entry at the value that the rest of
+        its row leads one to expect. So a complete table gets no penalty, and nor does a complete
+        row in `transform`.
     loss : {"squared", "huber", "student", "poisson"}, default="squared"
         "huber" and "student" are for data with outliers, as in `RiemannianWLRA`. "poisson" is for
         counts, or any values that are never negative. Each χ² below is then a deviance, `score` is

@@ -24,7 +24,9 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
             f"This {kind.__name__} was stored in model format {stored!r}, and this release of "
             f"skwlra reads formats up to {FORMAT}. Upgrade skwlra, to load it."
         )
-    return models.from_format_2(state) if stored <= 2 else _with_column_counts(state)
+    return (
+        models.from_format_2(state) if stored <= 2 else _with_gap_model(_with_column_counts(state))
+    )
 
 
 def _with_column_counts(state: dict[str, Any]) -> dict[str, Any]:
@@ -34,6 +36,18 @@ def _with_column_counts(state: dict[str, Any]) -> dict[str, Any]:
         return state
     known = known | {"counts": np.full(len(known["noises"]), np.inf)}
     return state | {"_state": state["_state"] | {"short_rows": known}}
+
+
+def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
+    """Gaps that were held to their columns' means have a factor model without factors."""
+    prior = state["_state"].get("gap_prior")
+    if not prior or "model" in prior:
+        return state
+    means, ones = prior["means"], np.ones_like(prior["means"])
+    model = {"means": means, "loadings": np.empty((len(means), 0)), "noises": ones}
+    trusted = {"centers": means, "radii": np.inf * ones, "explained_shares": 0 * ones}
+    prior = prior | {"model": model | {"uncertainties": ones, "trusted_range": trusted}}
+    return state | {"_state": state["_state"] | {"gap_prior": prior}}
 
 
 def migrate_checkpoint(identity: dict[str, Any]) -> dict[str, Any]:

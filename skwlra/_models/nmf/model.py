@@ -79,7 +79,7 @@ class NonnegativeModel(RidgeModel):
         return scored(source, self.prior, self.scaling(weight_unit), self.loss.is_robust)
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
-        if source.is_lazy:  # whose parts are scored only once they are asked for
+        if not source.is_local:  # Dask, whose parts are scored only once they are asked for
             return source.stack_parts(len(self.ridge), self.transform, weight_unit)
         return super().transform(self.scored(source, weight_unit), weight_unit)
 

@@ -60,7 +60,10 @@ def fit_models(
     if categories.levels:
         check_result_fits((source.shape[0], len(encoding.owners)), source.dtype.itemsize)
     data = screened(source, encoding, learner) if blends else Screened(source, source, None, None)
-    ranges = Ranges.of(data.values, low_values_missing=bool(learner) and not blends)
+    low = bool(learner) and not blends
+    ranges = Ranges.of(
+        data.values, low_values_missing=low, holds_constants=is_default and not draws
+    )
     layout = Layout.learnt(categories, ranges, most, columns)
     expanded = (
         data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled

@@ -56,7 +56,8 @@ class Ranges:
     is_binary: Array
 
     @classmethod
-    def of(cls, source: Source, *, low_values_missing: bool) -> "Ranges":
+    def of(cls, source: Source, *, low_values_missing: bool, holds_constants: bool) -> "Ranges":
+        """If it `holds_constants`, a column that has shown one value, and so no unit, keeps it."""
         minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(_extremes))
         least, counts = -minus_least, source.column_counts
         spans, known = np.where(least < greatest, greatest - least, 1.0), counts >= _LEAST_ENTRIES
@@ -66,6 +67,8 @@ class Ranges:
         at_ends, near_ends = np.split(np.array(found), 2)
         varies, exact = known & (least < greatest), (limited <= 0) & (not low_values_missing)
         floor, ceiling = exact & (near_ends >= np.maximum(PILE * counts, _LEAST_PILE))
+        is_held = holds_constants & exact & (least == greatest)
+        floor, ceiling = floor | is_held, ceiling | is_held
         is_binary = varies & exact & (at_ends.sum(axis=0) == counts) & (counts >= 2 * _LEAST_PILE)
         is_whole = known & exact & (fraction == 0)
 

@@ -205,3 +205,16 @@ def test_known_profiles_fill_the_gaps_of_a_few_precise_rows():
     full = rng.normal(rng.gamma(2, 0.5, (4, 3)) @ profiles, 0.001)
     X = np.where(gaps_like("few", full.shape), np.nan, full)
     assert_allclose(fitted_matrix(nmf().fit(X, known_components=profiles)), full, atol=0.01)
+
+
+def test_a_model_whose_gaps_were_held_to_the_columns_means_still_opens(holed):
+    state = holed.__getstate__()
+    prior = {name: state["_state"]["gap_prior"][name] for name in ("means", "weights")}
+    older = WeightedNMF.__new__(WeightedNMF)
+    older.__setstate__(state | {"_state": state["_state"] | {"gap_prior": prior}})
+    row = HOLED[np.isnan(HOLED).any(axis=1)][0]
+    roots = np.where(np.isnan(row), np.sqrt(prior["weights"]), 1.0)
+    targets = np.where(np.isnan(row), prior["means"] * state["_state"]["unit"], row)
+    expected = nnls((holed.components_ * roots).T, targets * roots)[0]
+    assert_close(older.transform([row])[0], expected, 1e-7)
+    assert older.score([row]) < 0

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
-from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF, WLRAImputer
+from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF
 from tests.helpers import assert_close, fitted_matrix, planted, wlra
 from verification._drawn import Drawn, compare_with_grid, draw_problem, true_error
 
