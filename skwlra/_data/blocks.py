@@ -40,25 +40,25 @@ def _links(block: Block, counted: Array) -> tuple[Array, Array]:
     return roots, np.bincount(firsts, minlength=len(roots)).astype(np.int32)
 
 
-def blocks_without(source: Source, n_ignored: int) -> Blocks | None:
+def blocks_without(source: Source, n_ignored: int, short: int = 0) -> Blocks | None:
     """Those that are left without so many of the fullest columns, if there are several.
 
-    A lone row or column is not a block: it is predicted from the offsets, as it should be. Nor are
-    a few rows that the ignored columns could explain.
+    Columns of at most `short` entries are ignored too. A lone row or column is not a block: it is
+    predicted from the offsets, as it should be. Nor are a few rows that the ignored columns could
+    explain.
     """
     n_columns = source.shape[1]
     if source.size == source.shape[0] * n_columns or n_ignored >= n_columns:
         return None
-    columns, counted = np.arange(n_columns, dtype=np.int32), np.ones(n_columns, bool)
+    columns, counted = np.arange(n_columns, dtype=np.int32), source.column_counts > short
     counted[np.argsort(-source.column_counts, kind="stable")[:n_ignored]] = False
     roots, row_counts, pairs = columns.copy(), np.zeros(n_columns), 2 * np.arange(n_columns + 1)
-    linkable = counted & (source.column_counts > 0)
     for own_roots, counts in source.map(_links, counted):
         links = np.column_stack([columns, own_roots]).ravel()
         pairs.flags.writeable = links.flags.writeable = False  # as the kernel was compiled
         link_columns(pairs, links, roots)
         row_counts += counts
-        if len(np.unique(roots[linkable])) < 2:  # further rows cannot part them
+        if len(np.unique(roots[counted])) < 2:  # further rows cannot part them
             return None
     heights, widths = np.bincount(roots, row_counts), np.bincount(roots)
     found = np.flatnonzero((heights > n_ignored + 1) & (widths > 1))
@@ -68,7 +68,10 @@ def blocks_without(source: Source, n_ignored: int) -> Blocks | None:
     return Blocks(labels[roots], heights[found], widths[found]) if len(found) > 1 else None
 
 
-def first_blocks(source: Source, most_ignored: int) -> Blocks | None:
-    """Those that appear first as 0, 1, 2, 4, … columns are ignored."""
-    counts = [0, *(2**power for power in range(most_ignored.bit_length()))]
-    return next(filter(None, (blocks_without(source, count) for count in counts)), None)
+def first_blocks(source: Source, most: int) -> Blocks | None:
+    """The first to appear as 0, 1, 2, 4, … up to `most` of the fullest columns are ignored.
+
+    So are columns with no more entries than that.
+    """
+    counts = [0, *(2**power for power in range(most.bit_length()))]
+    return next(filter(None, (blocks_without(source, count, most) for count in counts)), None)

@@ -52,6 +52,7 @@ def with_forms_apart(data: Data, state: State, most_rank: int) -> State | None:
     """None if there are features, which may relate the blocks, or if that needs too high a rank.
 
     Beyond twice as many shared columns as components, a direction that all of them miss is rare.
+    A column needs over twice as many entries, to have its loadings measured in two blocks.
     """
     if not state.rank or (blocks := first_blocks(data.rows, 2 * state.rank)) is None:
         return state

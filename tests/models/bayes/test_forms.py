@@ -78,3 +78,10 @@ def test_a_dask_array_gets_the_same_fills():
     X = survey(0)[1]
     chunked, whole = (BayesianWLRA(random_state=0).fit(each) for each in (lazy(X, (70, -1)), X))
     assert_allclose(chunked.reconstruct(X), whole.reconstruct(X), atol=NOISE)
+
+
+def test_a_column_with_a_few_entries_in_each_form_relates_nothing():
+    X = survey(0)[1]
+    few = np.where(np.arange(len(X)) % 100 == 0, X[:, 0], np.nan)
+    plain, wider = (fitted(BayesianWLRA(random_state=0), each) for each in (X, np.c_[X, few]))
+    assert rms(wider[:, :-1] - plain) < NOISE
