@@ -32,12 +32,10 @@ def _counts_by_block(block: Block, labels: Array, n_blocks: int) -> tuple[Array]
 def _links(block: Block, counted: Array) -> tuple[Array, Array]:
     """Each column's root in this block, and how many of the block's rows begin in it."""
     entries = block.own_entries
-    if not counted.all():
-        entries = entries.at(np.flatnonzero(counted[entries.indices]))
-    roots = np.arange(entries.n_columns, dtype=np.int32)
-    link_columns(entries.indptr, entries.indices, roots)
-    firsts = entries.indices[entries.indptr[:-1][np.diff(entries.indptr) > 0]]
-    return roots, np.bincount(firsts, minlength=len(roots)).astype(np.int32)
+    roots, heights = np.arange(entries.n_columns, dtype=np.int32), np.zeros(entries.n_columns)
+    counted = counted.copy()  # which a worker gets read-only, and the kernel would compile again
+    link_columns(entries.indptr, entries.indices, counted, roots, heights)
+    return roots, heights
 
 
 def blocks_without(source: Source, n_ignored: int, short: int = 0) -> Blocks | None:
@@ -56,7 +54,7 @@ def blocks_without(source: Source, n_ignored: int, short: int = 0) -> Blocks | N
     for own_roots, counts in source.map(_links, counted):
         links = np.column_stack([columns, own_roots]).ravel()
         pairs.flags.writeable = links.flags.writeable = False  # as the kernel was compiled
-        link_columns(pairs, links, roots)
+        link_columns(pairs, links, counted, roots, np.zeros(n_columns))
         row_counts += counts
         if len(np.unique(roots[counted])) < 2:  # further rows cannot part them
             return None

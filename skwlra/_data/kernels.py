@@ -74,15 +74,23 @@ def _root(parents: Array, column: int) -> int:
 
 @twinned(twins.link_columns)
 @kernel
-def link_columns(indptr: Array, indices: Array, parents: Array) -> None:
-    """Merge, in the forest `parents`, the columns of each row. Each is left at its root."""
+def link_columns(
+    indptr: Array, indices: Array, counted: Array, parents: Array, heights: Array
+) -> None:
+    """Merge, in the forest `parents`, each row's `counted` columns. Each is left at its root.
+
+    The row adds one to the `heights` of the first of them.
+    """
     for row in range(len(indptr) - 1):
-        if indptr[row] == indptr[row + 1]:
-            continue
-        first = _root(parents, indices[indptr[row]])
-        for position in range(indptr[row] + 1, indptr[row + 1]):
-            if parents[indices[position]] != first:
-                other = _root(parents, indices[position])
-                parents[max(first, other)] = first = min(first, other)
+        first = -1
+        for position in range(indptr[row], indptr[row + 1]):
+            column = indices[position]
+            if parents[column] == first or not counted[column]:
+                continue
+            other = _root(parents, column)
+            if first < 0:
+                heights[column] += 1
+                first = other
+            parents[max(first, other)] = first = min(first, other)
     for column in range(len(parents)):
         parents[column] = _root(parents, column)

@@ -53,9 +53,17 @@ def append_to_columns(
     cursors += stored.sum(axis=0)
 
 
-def link_columns(indptr: Array, indices: Array, parents: Array) -> None:
-    count, firsts = len(parents), indices[indptr[entry_rows(indptr)]]
-    ends = np.append(np.arange(count), indices), np.append(parents, firsts)
+def link_columns(
+    indptr: Array, indices: Array, counted: Array, parents: Array, heights: Array
+) -> None:
+    count, rows, indices = (
+        len(parents),
+        entry_rows(indptr)[counted[indices]],
+        indices[counted[indices]],
+    )
+    _, starts, which = np.unique(rows, return_index=True, return_inverse=True)
+    heights += np.bincount(indices[starts], minlength=count)
+    ends = np.append(np.arange(count), indices), np.append(parents, indices[starts][which])
     links = coo_array((np.ones(len(ends[0])), ends), (count, count))
     groups = connected_components(links, directed=False)[1]
     parents[:] = np.unique(groups, return_index=True)[1][groups]

@@ -226,13 +226,14 @@ def test_the_passes_over_columns_agree(dtype):
 
     def passes():
         roots, cursors, sums = np.arange(14, dtype=np.int32), starts.copy(), np.zeros((3, 12))
+        counted, heights = np.arange(14) % 4 > 0, np.zeros(14)
         for part in entries.between(0, 3), entries.between(3, 7):
-            link_columns(part.indptr, part.indices, roots)
+            link_columns(part.indptr, part.indices, counted, roots, heights)
         out = tuple(np.empty(entries.size, each) for each in (np.int32, dtype, dtype))
         for some in rows[:3], rows[3:]:
             append_to_columns(entries.arrays, some, case.scaling, cursors, out)
         dense_column_sums(table, np.ones(12), np.arange(12.0), sums)
-        return roots, cursors, *out, sums
+        return roots, heights, cursors, *out, sums
 
     assert_routes_agree(passes, 10 * np.finfo(dtype).eps)
 
