@@ -15,9 +15,9 @@ from skwlra._data.opening import source_of
 from skwlra._data.scaling import CAP, WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._models.nmf.columns import Columns
+from skwlra._models.nmf.counts import CountNoise
 from skwlra._models.nmf.descent import Descent, Factorization
 from skwlra._models.nmf.gaps import BRIEF, ROWS_PER_FACTOR, SAMPLED_CELLS, sampled_rows
-from skwlra._models.nmf.noise import Noise
 from skwlra._models.nmf.starts import START_TOL, random_profiles, split_means, trial_fit
 from skwlra._robust.weights import WEIGHT_CAP, geometric_mean_weights
 from skwlra._selection.holdout import folds
@@ -33,7 +33,9 @@ _STRENGTHS = (math.inf, *4.0 ** -np.arange(13))
 Refit = Callable[[Factorization, Array], Array]
 
 
-def _hidden_losses(block: Block, regression: Any, scaling: Array, noise: Noise) -> tuple[Array]:
+def _hidden_losses(
+    block: Block, regression: Any, scaling: Array, noise: CountNoise
+) -> tuple[Array]:
     hidden = block.hidden
     assert hidden is not None
     values, weights = standardized(hidden, scaling)

@@ -68,9 +68,10 @@ class ConditionalMeans:
         return _weighed(model, usual, free), start
 
     def for_later_gaps(self, fitted: Descent, rng: np.random.Generator) -> GapPrior:
-        """Where an entry's leverage h is below 1/`HEAVIEST`, a row soon has too little noise in its
-        fit to be worth holding back, and h of the weight will do for the shortest rows. That
-        spares long rows a model which has seen only a sample.
+        """Long rows get lighter gaps, since the model has seen few such rows.
+
+        An entry of leverage h lets the share h of the noise into its fill. Below 1/`HEAVIEST` that
+        is soon negligible, and h times the usual weight still holds the shortest rows.
         """
         problem, rank = fitted.problem, fitted.at.profiles.shape[1]
         rows = sampled_rows(problem.source, rank)
@@ -101,9 +102,11 @@ def _errors(entries: Entries, model: FactorModel, scaling: Array) -> Entries:
     return replace(entries, values=errors, sides=None)
 
 
-def _biases(model: FactorModel, free: Descent) -> Array:
+def _biases(model: FactorModel, free: Descent) -> Array | float:
     """What the model loses to weights that follow the values, and so its own errors."""
     problem, scaling = free.problem, free.problem.scaling
+    if not problem.source.is_weighted:
+        return 0.0
     rows = sampled_rows(problem.source, free.at.profiles.shape[1])
     errors = rows.transformed(_errors, model, scaling)
     return Columns.of(errors, scaling, geometric_mean_weights(rows) * scaling[:, WEIGHT]).shifts

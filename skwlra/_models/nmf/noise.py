@@ -71,9 +71,6 @@ class Noise:
     def losses(self, values: Array, fitted: Array) -> Array:
         return (values - fitted) ** 2
 
-    def hidden_losses(self, values: Array, predicted: Array) -> Array:
-        return self.losses(values, predicted)
-
     def chi2_terms(self, entries: Entries, values: Array, weights: Array, fitted: Array) -> Array:
         """What each entry adds to χ²."""
         return weights * self.losses(values, fitted)
