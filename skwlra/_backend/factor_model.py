@@ -1,8 +1,8 @@
-"""A Gaussian factor model of the rows, which says what their gaps are expected to hold."""
+"""A factor model of the rows, which says what their gaps are expected to hold."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,17 @@ from skwlra._data.source import Block
 from skwlra._data.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
+# The degrees of freedom that Lange, Little and Taylor (1989) advise where they are not fitted.
+_FREEDOM = 4
+# Each takes most of the shrinkage off a large row that its entries determine.
+_ROUNDS = 3
+
 
 class FactorModel(NamedTuple):
-    """A row is means + loadings·scores + noise, for standard normal scores.
+    """A row is means + loadings·scores + noise, for scores of unit size.
 
-    An entry of weight w has the variance noise / w + uncertainty.
+    An entry of weight w has the variance noise / w + uncertainty. The scores have the tails of
+    Student's t, or a row that is many times the usual size would be shrunk far too much.
     """
 
     means: Array
@@ -50,34 +56,52 @@ class FactorModel(NamedTuple):
         plain = make_scaling(0.0, 1.0, ones)
         return Regression.of(plain, design / lengths, lengths**-2.0, FLOAT64), lengths
 
+    def _solved(self, white: Entries) -> tuple[Array, Entries]:
+        """The scores, and the entries that have them under a standard normal prior.
+
+        A row's prior widens with its scores, as in EM, which is the same as heavier entries.
+        """
+        (regression, lengths), wide = self._regression(), white
+        scores = regression.solve(Block.of(white)) / lengths
+        for _ in range(_ROUNDS):
+            widths = (_FREEDOM + np.sum(scores**2, axis=1)) / (_FREEDOM + len(lengths))
+            wide = replace(white, weights=white.weights * white.by_entry(np.maximum(widths, 1.0)))
+            scores = regression.solve(Block.of(wide)) / lengths
+        return scores, wide
+
     def scored(
         self,
         entries: Entries,
         scaling: Array,
-        under_loss: Callable[[Regression], Regression] | None = None,
+        under_loss: Callable[[Regression], Any] | None = None,
     ) -> Entries:
-        """The same entries, whose `row_shifts` are the rows' posterior means."""
+        """The same entries, whose `row_shifts` are the rows' scores."""
         scores = np.zeros((entries.shape[0], self.loadings.shape[1]))
         if scores.size:
-            regression, lengths = self._regression()
-            regression = under_loss(regression) if under_loss else regression
-            scores = regression.solve(Block.of(self._whitened(entries, scaling))) / lengths
+            white = self._whitened(entries, scaling)
+            if under_loss:
+                robust, block = under_loss(self._regression()[0]), Block.of(white)
+                white = robust.working(block, robust.solve(block))[0].entries
+            scores = self._solved(white)[0]
         return replace(entries, row_shifts=scores)
 
-    def errors(self, entries: Entries, scaling: Array) -> Array:
-        """Of each entry's prediction from the rest of its row."""
-        white = self._whitened(entries, scaling)
-        errors = white.values
-        if self.loadings.size:
-            errors = self._regression()[0].left_out(Block.of(white)).errors
-        return errors * self._units[entries.indices]
+    def left_out(self, entries: Entries, scaling: Array) -> tuple[Array, Entries]:
+        """Each entry's error beside the rest of its row, whose prior keeps its width.
 
-    def moves(self, entries: Entries, scaling: Array) -> Array:
+        The whitened entries that come with them are for `moves`.
+        """
+        white = self._whitened(entries, scaling)
+        if self.loadings.size:
+            white = self._solved(white)[1]
+            errors = self._regression()[0].left_out(Block.of(white)).errors
+            white = replace(white, values=errors)
+        return white.values * self._units[entries.indices], white
+
+    def moves(self, left_out: Entries) -> Array:
         """Of its row's scores, when each entry is left out."""
-        rank, white = self.loadings.shape[1], self._whitened(entries, scaling)
-        design, columns = self.loadings / self._units[:, None], entries.indices
+        rank, design = self.loadings.shape[1], self.loadings / self._units[:, None]
         pairs = (design[:, :, None] * design[:, None]).reshape(len(design), rank**2)
-        grams = (matrix_of(white, white.new_weights()) @ pairs).reshape(white.shape[0], rank, rank)
-        covariances = np.linalg.inv(grams + np.eye(rank))[entries.row_indices()]
-        pulls = white.new_weights() * self.errors(entries, scaling) / self._units[columns]
-        return -np.einsum("eab,eb,e->ea", covariances, design[columns], pulls)
+        grams = matrix_of(left_out, weights := left_out.new_weights()) @ pairs
+        covariances = np.linalg.inv(grams.reshape(len(grams), rank, rank) + np.eye(rank))
+        pulls = design[left_out.indices] * (weights * left_out.values)[:, None]
+        return -np.einsum("eab,eb->ea", covariances[left_out.row_indices()], pulls)

@@ -167,15 +167,15 @@ class GapRegression(NonnegativeRegression):
 
     def _left_out_errors(self, entries: Entries) -> Array:
         model, weights, rows = self.model, self.prior.weights, entries.row_indices()
-        moves, entries = model.moves(entries, self.scaling), model.scored(entries, self.scaling)
+        misses, white = model.left_out(entries, self.scaling)
+        moves, entries = model.moves(white), model.scored(entries, self.scaling)
         sums = self._gap_sums(Block.of(entries))
         second, first, _ = map(np.concatenate, zip(*sums, strict=True))
         seen = matrix_of(entries, np.ones(entries.size)) @ self._couplings
         couplings = (self._couplings.sum(axis=0) - seen).reshape(len(seen), self.size, -1)
         first = first[rows] + np.einsum("ela,ea->el", couplings[rows], moves)
         errors = standardized(entries, self.scaling)[0]
-        expected = errors - model.errors(entries, self.scaling)
-        expected += (self.prior.means - model.means)[entries.indices]
+        expected = errors - misses + (self.prior.means - model.means)[entries.indices]
         for own, rest in self._moments.left_out_sums(entries, self.scaling):
             columns, found = entries.indices[own], np.zeros((len(own), self.size))
             grams = second[rows[own]] + weights[columns, None] * self._moments.second[columns]

@@ -1,6 +1,6 @@
 """What the gaps are held to under lam="auto", and how firmly.
 
-A χ² takes its weights as given, and so is a poor guide to the gaps. A Gaussian factor model learns
+A χ² takes its weights as given, and so is a poor guide to the gaps. A Bayesian factor model learns
 each column's noise and how many factors the data bears. Each gap counts as an entry at its
 conditional mean under that model.
 """
@@ -98,7 +98,7 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> GapPrior:
 
 
 def _errors(entries: Entries, model: FactorModel, scaling: Array) -> Entries:
-    errors = model.errors(entries, scaling) / scaling[entries.indices, FACTOR]
+    errors = model.left_out(entries, scaling)[0] / scaling[entries.indices, FACTOR]
     return replace(entries, values=errors, sides=None)
 
 

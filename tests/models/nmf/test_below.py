@@ -89,11 +89,15 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
 
 
 def expected_in_gaps(prior, values, weights, seen):
-    """The conditional mean of a normal vector, from its whole covariance."""
+    """The conditional mean of a normal vector, whose covariance widens with its scores."""
     means, loadings, noises, uncertainties, _ = prior["model"].values()
-    covariance = loadings @ loadings.T + np.diag(noises / weights + uncertainties)
-    pulls = np.linalg.solve(covariance[np.ix_(seen, seen)], (values - means)[seen])
-    return prior["means"] + loadings @ loadings[seen].T @ pulls
+    own, noise, width = loadings[seen], np.diag((noises / weights + uncertainties)[seen]), 1.0
+    for _ in range(4):
+        scores = (
+            width * own.T @ np.linalg.solve(width * own @ own.T + noise, (values - means)[seen])
+        )
+        width = max((4 + scores @ scores) / (4 + len(scores)), 1.0)
+    return prior["means"] + loadings @ scores
 
 
 @settings(max_examples=30, deadline=None)

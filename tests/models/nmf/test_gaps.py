@@ -130,12 +130,14 @@ def test_the_units_do_not_matter(holed):
     assert scaled.lam_ / 2.0**20 == pytest.approx(holed.lam_, rel=1e-2)
 
 
-def test_the_score_turns_each_entry_into_a_gap(holed):
-    rows, squares = HOLED[:3], []
+@pytest.mark.parametrize(("size", "tolerance"), [(0.3, 1e-6), (2.0, 1e-2)])
+def test_the_score_turns_each_entry_into_a_gap(holed, size, tolerance):
+    """A row of over the usual size keeps the width that its prior has with all its entries."""
+    rows, squares = FULL.mean(axis=0) + size * (HOLED[:3] - FULL.mean(axis=0)), []
     for i, j in np.argwhere(~np.isnan(rows)):
         rest = np.where(np.arange(16) == j, np.nan, rows[[i]])
         squares.append((holed.transform(rest)[0] @ holed.components_[:, j] - rows[i, j]) ** 2)
-    assert holed.score(rows) == pytest.approx(-np.mean(squares))
+    assert holed.score(rows) == pytest.approx(-np.mean(squares), rel=tolerance)
 
 
 def test_pickles_and_resamples_keep_the_prior(holed):
@@ -189,6 +191,16 @@ def test_gaps_in_the_largest_column_are_predicted_from_the_others(seed):
         for each in (fitted_matrix(nmf(4).fit(X))[:, 0], regressed)
     ]
     assert errors[0] < 1.5 * errors[1]
+
+
+def test_the_gaps_of_rare_large_samples_are_not_shrunk():
+    rng = np.random.default_rng(0)
+    truth = rng.gamma(0.3, 3, (250, 3)) @ rng.gamma(0.5, 1, (3, 18))
+    sigma, gaps = 0.02 * truth.mean(axis=0) + 0.1 * truth, gaps_like("few", truth.shape)
+    X = np.where(gaps, np.nan, rng.normal(truth, sigma))
+    fits = (fitted_matrix(nmf(lam=lam).fit(X, weights=sigma**-2)) for lam in ("auto", 0))
+    held, free = (np.std((each - truth)[gaps]) for each in fits)
+    assert held < 1.2 * free
 
 
 def test_a_value_far_outside_a_narrow_column_does_not_move_the_gaps():
