@@ -29,6 +29,9 @@ class PosteriorModel(RowModel, Protocol):
     """A `RowModel` that also knows how uncertain it is. It models (x − `center`) / `scale`."""
 
     @property
+    def rank(self) -> int: ...
+
+    @property
     def center(self) -> Array: ...
 
     @property
@@ -80,6 +83,9 @@ class Learner(Protocol):
 
         Short columns borrow from the others only if all are `related`, by a unit and an origin.
         """
+
+    def fit_logistic(self, source: Source, most_rank: int, tol: float) -> RowModel:
+        """A model of shares from 0 to 1, whose `reconstruct` gives chances. Its state is `vars`."""
 
     def refit(self, source: Source, tol: float) -> PosteriorModel:
         """A model with the settings of the fitted estimator, to no less than `tol`."""

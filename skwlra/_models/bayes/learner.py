@@ -8,6 +8,8 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import maximize_elbo
 from skwlra._models.bayes.data import Data, prepare
+from skwlra._models.bayes.linked.data import prepare_linked
+from skwlra._models.bayes.linked.posterior import restored
 from skwlra._models.bayes.memory import most_rank
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.summary import posterior_of
@@ -33,13 +35,17 @@ class BayesLearner:
         data = prepare(source, "columns", "auto", related=related)
         return quick_posterior(data, most_rank, Monitor(max_iter, tol)).trusting(source)
 
+    def fit_logistic(self, source: Source, most_rank: int, tol: float) -> Posterior:
+        data = prepare_linked(source, "logistic", "columns", "auto", (None, None))
+        return quick_posterior(data, most_rank, Monitor(self.max_iter, tol))
+
     def refit(self, source: Source, tol: float) -> Posterior:
         data = prepare(source, self.center, self.noise, robust=self.is_robust, related=False)
         monitor = Monitor(self.max_iter, max(self.tol, tol))
         return quick_posterior(data, most_rank(self.rank, source), monitor)
 
     def restored(self, state: dict[str, Any]) -> Posterior:
-        return Posterior(**state)
+        return restored(state)
 
 
 def quick_posterior(data: Data, rank: int, monitor: Monitor) -> Posterior:

@@ -1,5 +1,6 @@
 """Each column's weights on several models' fills, learnt from hidden cells (stacking)."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +32,15 @@ class Hidden(NamedTuple):
     weights: Array
     slopes: Array  # the cell's value for each unit of its normal score, near its fill
     errors: Array  # a column for each candidate
+
+    @classmethod
+    def joined(cls, parts: Iterable["Hidden"]) -> "Hidden":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def search(self) -> Search[int]:
+        """Among the candidates, by their squared errors."""
+        rows, losses = np.unique(self.rows, return_inverse=True)[1], self.errors.T**2 * self.weights
+        return Search([lambda at: np.bincount(rows, losses[at])])
 
 
 def _on_simplex(gram: Array, count: float, prior: Array) -> Array:
@@ -88,6 +98,10 @@ class Blend:
     def _search(self, cells: Array | slice) -> Search[str]:
         rows = np.unique(self._hidden.rows[cells], return_inverse=True)[1]
         return Search([lambda name: np.bincount(rows, self._losses[name][cells])])
+
+    def beats_first(self) -> bool:
+        """Whether the blend is better than the first candidate, by a standard error."""
+        return self._search(np.s_[:]).simplest(["plain", "blend"]) == "blend"
 
     def is_needed(self) -> Array:
         """The columns in which the linear model alone will not do.

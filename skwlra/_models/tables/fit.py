@@ -17,6 +17,7 @@ from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.layout import Layout
 from skwlra._models.tables.linear import INDICATOR_TOL, fit_model
 from skwlra._models.tables.logarithms import Logarithms
+from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.prediction import Predictor
 from skwlra._models.tables.ranges import Ranges
 from skwlra._models.tables.replicates import with_replicates
@@ -54,7 +55,7 @@ def fit_models(
     A model that `is_default` was not given by the user, so its settings may be changed.
     """
     learner: Any = model._learner()
-    blends, ensemble = can_blend(learner), None
+    blends, ensemble, logistic = can_blend(learner), None, None
     most = MOST_INDICATORS if blends else None
     encoding = Encoding.of(categories, source.shape[1], most)
     if categories.levels:
@@ -74,7 +75,7 @@ def fit_models(
         learner = model._learner()  # now with what the fit has decided
         sample = TableSample(data.modelled, posterior, learner, layout)
         with ProgressBar(model.verbose) as bar:
-            ensemble = choose(sample, n_clusters, rng, bar)
+            ensemble, logistic = choose(sample, n_clusters, rng, bar)
         ensemble = with_replicates(ensemble, sample, rng) if draws else ensemble
     trusted = model._trusted_range(expanded)
     state = {
@@ -84,13 +85,18 @@ def fit_models(
         "fences": data.fences and vars(data.fences),
         "ensemble": ensemble and ensemble.stored,
     }
-    return state, min(float(ensemble.weights.mean()), 1.0) if ensemble else 0.0
+    weights = np.minimum(ensemble.weights, 1.0) if ensemble else np.zeros(len(encoding.owners))
+    if logistic:
+        state["logistic"], own = logistic.stored, logistic.two_valued.columns
+        weights[own] += (1 - weights[own]) * logistic.weights
+    return state, float(weights.mean())
 
 
 def stored_predictor(
     model: LowRankModel, state: dict[str, Any], encoding: Encoding, source: Source
 ) -> Predictor:
     """For the rows of `source`, from the `state` that `fit_models` returned."""
+    learner: Any = model._learner() if "logistic" in state else None
     return Predictor(
         encoding,
         model._row_model,
@@ -99,6 +105,7 @@ def stored_predictor(
         state["logarithms"] and Logarithms(**state["logarithms"]),
         state["fences"] and Fences(**state["fences"]),
         state["ensemble"] and _restored(model, state["ensemble"], source),
+        Logistic.of(state["logistic"], learner) if "logistic" in state else None,
     )
 
 

@@ -12,6 +12,7 @@ from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
+from skwlra._models.tables.logistic import Logistic
 from skwlra._prediction.trusted_range import TrustedRange
 from skwlra._utils.typing import Array
 
@@ -19,12 +20,13 @@ from skwlra._utils.typing import Array
 @dataclass(frozen=True)
 class Predictor:
     encoding: Encoding
-    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last three is there
+    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last four is there
     weight_unit: float | Array
     trusted_range: TrustedRange | None
     logarithms: Logarithms | None
     fences: Fences | None
     ensemble: Ensemble | None
+    logistic: Logistic | None
 
     def modelled(self, part: Source) -> Source:
         """The rows in the model's columns and scale."""
@@ -42,12 +44,14 @@ class Predictor:
         """Each cell's mean, or a category's most likely code."""
         rows, encoding, ensemble = self._credible(part), self.encoding, self.ensemble
         if ensemble is None:
-            table = encoding.collapsed(self.row_model.reconstruct(rows, self.weight_unit))
+            matrix, rare = self.row_model.reconstruct(rows, self.weight_unit), None
         else:
-            codes = encoding.codes(part.entries)
-            found = ensemble.reconstruct(rows, codes, encoding, self.row_model, self.weight_unit)
-            table = encoding.collapsed(*found)
-            table[:, ensemble.modal] = 0
+            known = encoding.codes(part.entries), encoding, self.row_model, self.weight_unit
+            matrix, rare = ensemble.reconstruct(rows, *known)
+        if self.logistic:
+            matrix = self.logistic.blended(matrix, rows, self.weight_unit)
+        table = encoding.collapsed(matrix, rare)
+        table[:, ensemble.modal if ensemble else []] = 0
         if self.logarithms is None:
             return table
         return self.logarithms.backward(table, encoding.collapsed(self._variances(rows)))

@@ -12,6 +12,7 @@ from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Member, Units
 from skwlra._models.tables.layout import Layout
 from skwlra._models.tables.local import LocalModels
+from skwlra._models.tables.logistic import Logistic, TwoValued
 from skwlra._models.tables.mixture import Mixture
 from skwlra._models.tables.normal_scores import NormalScores
 from skwlra._prediction.protocols import Learner, PosteriorModel
@@ -66,6 +67,17 @@ class TableSample:
     def views(self) -> tuple[Cells, Cells]:
         """The values, and their normal scores."""
         return self.cells, self.normal_scores.forward(self.cells)
+
+    @cached_property
+    def two_valued(self) -> TwoValued:
+        alone = self._is_level & (self.encoding.widths == 1)[self.encoding.owners]
+        return TwoValued.of(self._expanded.entries, alone, self.units.best_weights)
+
+    def logistic(self, expanded: Source | None = None) -> Logistic:
+        """Of all the sample's entries, or of some."""
+        return Logistic.fit(
+            self.two_valued, expanded or self._expanded, self.learner, self.posterior
+        )
 
     def single(self, cells: Cells) -> Member:
         """A model with one cluster."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from skwlra._models.tables.blending import LINEAR, PLAIN, Blend, Hidden
 from skwlra._models.tables.ensemble import Ensemble, WeightedMember
+from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.trial import Kind, Trial
 from skwlra._selection.holdout import SHARE, folds, scattered_folds
-from skwlra._selection.search import Search
+from skwlra._selection.search import CLEAR, SETTLED, Search
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import child_generators
 from skwlra._utils.typing import Array
@@ -79,8 +80,8 @@ class _Stacking:
             self._bar.advance("")
 
     def blend(self) -> Blend:
-        parts = zip(*(trial.hidden(self.kinds) for trial in self.trials), strict=True)
-        return Blend(Hidden(*map(np.concatenate, parts)), self.sample.encoding.widths)
+        hidden = Hidden.joined(trial.hidden(self.kinds) for trial in self.trials)
+        return Blend(hidden, self.sample.encoding.widths)
 
     def promising(self, blend: Blend) -> list[Kind]:
         shares = blend.weights[self.sample.encoding.widths > 0].mean(axis=0)
@@ -104,6 +105,26 @@ class _Stacking:
         for kind in more:
             self.grow(kind, counts[count:])
         return self.blend()
+
+    def logistic(self, weights: Array) -> Logistic | None:
+        """If it improves on the blend with these `weights`, in the two-valued columns.
+
+        It sees no other column, so it is only tried if those predict one another, and about as
+        well as the whole row does.
+        """
+        count, trials = len(self.sample.two_valued.columns), self.trials
+        if count < 2:
+            return None
+        hidden = Hidden.joined(trial.two_valued_by_predictors() for trial in trials)
+        if (
+            not len(hidden.rows)
+            or hidden.search().simplest(range(3), CLEAR, negligible=SETTLED) != 1
+        ):
+            return None
+        threads = self.sample.table.threads
+        parts = threads.map(lambda trial: trial.two_valued_by_model(self.kinds, weights), trials)
+        blend = Blend(Hidden.joined(parts), np.ones(count))
+        return self.sample.logistic().weighted(blend.weights[:, 1]) if blend.beats_first() else None
 
     def is_modal(self, at: int, weights: Array) -> bool:
         """Whether a category's hidden labels are missed less often by its most common level."""
@@ -134,16 +155,16 @@ def choose(
     n_clusters: int | None,
     rng: np.random.Generator,
     bar: ProgressBar,
-) -> Ensemble | None:
-    """None where the linear model is all that is needed.
+) -> tuple[Ensemble | None, Logistic | None]:
+    """Each is None where it adds nothing to the linear model.
 
     More than one cluster is asked for in the place of the linear model and the plain answer.
     """
     encoding, mixes = sample.encoding, (n_clusters or 0) > 1
     if n_clusters == 1 and not encoding.has_rare_levels.any():
-        return None
+        return None, None
     if not (trials := list(islice(_trials(sample, rng), 2 if mixes else None))):
-        return None
+        return None, None
     bar.begin("trying mixtures", None, " mixtures")
     stacking = _Stacking(sample, trials, rng, bar)
     if not mixes:
@@ -166,11 +187,12 @@ def choose(
         for at in np.flatnonzero(encoding.is_nominal).tolist()
         if stacking.is_modal(at, weights[at])
     ]
+    logistic = None if n_clusters else stacking.logistic(weights)
     weights, none = weights[encoding.owners], np.zeros(sample.width)
     if not (mixes or modal or encoding.has_rare_levels.any() or np.any(weights[:, LINEAR] < 1)):
-        return None
+        return None, logistic
     of_effects = weights[:, stacking.kinds.index(_EFFECTS)] if _EFFECTS in stacking.kinds else none
-    return Ensemble(
+    ensemble = Ensemble(
         sample.units,
         sample.normal_scores,
         stacking.members(weights),
@@ -180,3 +202,4 @@ def choose(
         effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
         modal=modal,
     )
+    return ensemble, logistic

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.clusters import Cells
+from skwlra._data.entries import find_keys
 from skwlra._data.output import as_dense
+from skwlra._data.source import Source
 from skwlra._models.tables.blending import Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
 from skwlra._models.tables.ensemble import Member, predict, predict_by_effects
@@ -51,13 +53,19 @@ class Trial:
         # The cells are centred on means that include the hidden ones, which would flatter zeros.
         self._fills[Kind("plain")].append(_means(cells)[self._cells[1]])
 
+    @cached_property
+    def _source(self) -> Source:
+        return self._sample.table.transformed(lambda _: self._sample.encoding.expanded(self._kept))
+
+    def _standardized(self, matrix: Array) -> Array:
+        units = self._sample.units
+        return ((matrix - units.centers) / units.scales)[self.scored]
+
     def add_linear(self) -> None:
-        table, units = self._sample.table, self._sample.units
-        source = table.transformed(lambda _: self._sample.encoding.expanded(self._kept))
-        matrix = self._sample.learner.refit(source, TRIAL_TOL).reconstruct(
-            source, table.weight_unit
-        )
-        self._fills[Kind("linear")].append(((matrix - units.centers) / units.scales)[self.scored])
+        source = self._source
+        model = self._sample.learner.refit(source, TRIAL_TOL)
+        matrix = model.reconstruct(source, source.weight_unit)
+        self._fills[Kind("linear")].append(self._standardized(matrix))
 
     def add_effects(self) -> None:
         sample, codes = self._sample, self._sample.encoding.codes(self._kept)
@@ -103,6 +111,34 @@ class Trial:
         slopes = sample.normal_scores.slopes(guesses)[self.scored]
         errors = fills - sample.cells.values[self.scored][:, None]
         return Hidden(rows, owners[columns], weights, slopes, errors)
+
+    def _of_two_valued(self, *fills: Array) -> Hidden:
+        """Those columns' hidden cells, with `fills` that are clipped as the imputer's are."""
+        sample, (rows, columns), own = self._sample, self._cells, self._sample.two_valued
+        at, is_own = find_keys(own.columns, columns)
+        at, columns, units = at[is_own], columns[is_own], sample.units
+        ends = (np.stack([own.lows[at], own.highs[at]]) - units.centers[columns]) / units.scales[
+            columns
+        ]
+        values, sites = (part[rows[is_own], columns] for part in sample.cells)
+        errors = np.clip(np.array(fills)[:, is_own], *ends) - values
+        return Hidden(rows[is_own], at, 1 / (1 + 1 / sites), np.ones(len(at)), errors.T)
+
+    def two_valued_by_predictors(self) -> Hidden:
+        """Their fills by one Gaussian from no column, from one another, and from all columns."""
+        model, cells = self.single(False), self._views[0]
+        others = ~np.isin(np.arange(self._sample.width), self._sample.two_valued.columns)
+        views = cells.without(others), cells
+        fills = (model.predict(view, variances=False)[0][self.scored] for view in views)
+        return self._of_two_valued(self._fills[Kind("plain")][0], *fills)
+
+    def two_valued_by_model(self, kinds: list[Kind], weights: Array) -> Hidden:
+        """Their fills by the blend with these `weights`, and by a logistic model."""
+        source, owners = self._source, self._sample.encoding.owners[self._cells[1]]
+        logistic = self._sample.logistic(source)
+        matrix = logistic.blended(np.zeros(source.shape), source, source.weight_unit)
+        blend = np.sum(self._table(kinds) * weights[owners], axis=1)
+        return self._of_two_valued(blend, self._standardized(matrix))
 
     def mistakes(self, at: int, kinds: list[Kind], weights: Array) -> Array:
         """Which hidden labels of a category its most common level misses, and which a blend."""
