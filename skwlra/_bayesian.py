@@ -330,7 +330,6 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         if self.loss in tuple(LINKED):
             return None
         return BayesLearner(
-            rank=check_integer("n_components", self.n_components, auto=True),
             center=self.center,
             noise=getattr(self, "noise_", self.noise),
             is_robust=self.loss == "student",

@@ -87,8 +87,11 @@ class Learner(Protocol):
     def fit_logistic(self, source: Source, most_rank: int, tol: float) -> RowModel:
         """A model of shares from 0 to 1, whose `reconstruct` gives chances. Its state is `vars`."""
 
-    def refit(self, source: Source, tol: float) -> PosteriorModel:
-        """A model with the settings of the fitted estimator, to no less than `tol`."""
+    def refit(self, like: RowModel, source: Source, tol: float) -> RowModel:
+        """A model of other entries, `like` the estimator's or a logistic one, to no less than `tol`.
+
+        It takes only the rank from that model, so it knows nothing of entries that are hidden.
+        """
 
     def restored(self, state: dict[str, Any]) -> PosteriorModel:
         """The model of which that is the state."""

@@ -55,6 +55,11 @@ def maximize_elbo(
     return _RankAdaptiveAscent(data, state, monitor, bar, most_rank, rng).run()
 
 
+def at_rank(data: Data, rank: int, monitor: Monitor, rng: np.random.Generator) -> State:
+    """From a new start, without the search for the rank, which takes most of a small fit's time."""
+    return resume(data, first_state(data, min(rank, *data.rows.shape), rng), monitor)
+
+
 def resume(data: Data, state: State, monitor: Monitor) -> State:
     """From the fit of other entries in the same columns, at its rank."""
     return _Ascent(data, replace(state, elbo=-np.inf, locals_=None), monitor, ProgressBar(0)).run()

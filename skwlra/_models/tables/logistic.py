@@ -71,8 +71,9 @@ class Logistic:
         parts = {"two_valued": vars(self.two_valued), "posterior": vars(self.posterior)}
         return parts | {"weights": self.weights}
 
-    def weighted(self, weights: Array) -> "Logistic":
-        return replace(self, weights=weights)
+    def refitted(self, source: Source, learner: Learner) -> "Logistic":
+        answers = source.transformed(self.two_valued.answers, source.weight_unit)
+        return replace(self, posterior=learner.refit(self.posterior, answers, TRIAL_TOL))
 
     def blended(self, matrix: Array, part: Source, weight_unit: float | Array) -> Array:
         """The `matrix` of the other models' values, with its own share in the holes."""

@@ -73,11 +73,8 @@ class TableSample:
         alone = self._is_level & (self.encoding.widths == 1)[self.encoding.owners]
         return TwoValued.of(self._expanded.entries, alone, self.units.best_weights)
 
-    def logistic(self, expanded: Source | None = None) -> Logistic:
-        """Of all the sample's entries, or of some."""
-        return Logistic.fit(
-            self.two_valued, expanded or self._expanded, self.learner, self.posterior
-        )
+    def logistic(self) -> Logistic:
+        return Logistic.fit(self.two_valued, self._expanded, self.learner, self.posterior)
 
     def single(self, cells: Cells) -> Member:
         """A model with one cluster."""

@@ -1,6 +1,7 @@
 """Which models suit a table, and the ensemble that is made of them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 
 import numpy as np
@@ -121,10 +122,12 @@ class _Stacking:
             or hidden.search().simplest(range(3), CLEAR, negligible=SETTLED) != 1
         ):
             return None
-        threads = self.sample.table.threads
-        parts = threads.map(lambda trial: trial.two_valued_by_model(self.kinds, weights), trials)
+        logistic = self.sample.logistic()
+        parts = self.sample.table.threads.map(
+            lambda trial: trial.two_valued_by_model(self.kinds, weights, logistic), trials
+        )
         blend = Blend(Hidden.joined(parts), np.ones(count))
-        return self.sample.logistic().weighted(blend.weights[:, 1]) if blend.beats_first() else None
+        return replace(logistic, weights=blend.weights[:, 1]) if blend.beats_first() else None
 
     def is_modal(self, at: int, weights: Array) -> bool:
         """Whether a category's hidden labels are missed less often by its most common level."""

@@ -14,6 +14,7 @@ from skwlra._models.tables.blending import Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
 from skwlra._models.tables.ensemble import Member, predict, predict_by_effects
 from skwlra._models.tables.linear import TRIAL_TOL
+from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.normal_scores import NormalScores
 from skwlra._models.tables.sample import TableSample
 from skwlra._selection.holdout import split
@@ -63,7 +64,7 @@ class Trial:
 
     def add_linear(self) -> None:
         source = self._source
-        model = self._sample.learner.refit(source, TRIAL_TOL)
+        model = self._sample.learner.refit(self._sample.posterior, source, TRIAL_TOL)
         matrix = model.reconstruct(source, source.weight_unit)
         self._fills[Kind("linear")].append(self._standardized(matrix))
 
@@ -132,10 +133,10 @@ class Trial:
         fills = (model.predict(view, variances=False)[0][self.scored] for view in views)
         return self._of_two_valued(self._fills[Kind("plain")][0], *fills)
 
-    def two_valued_by_model(self, kinds: list[Kind], weights: Array) -> Hidden:
-        """Their fills by the blend with these `weights`, and by a logistic model."""
+    def two_valued_by_model(self, kinds: list[Kind], weights: Array, like: Logistic) -> Hidden:
+        """Their fills by the blend with these `weights`, and by a refit of a logistic model."""
         source, owners = self._source, self._sample.encoding.owners[self._cells[1]]
-        logistic = self._sample.logistic(source)
+        logistic = like.refitted(source, self._sample.learner)
         matrix = logistic.blended(np.zeros(source.shape), source, source.weight_unit)
         blend = np.sum(self._table(kinds) * weights[owners], axis=1)
         return self._of_two_valued(blend, self._standardized(matrix))
