@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.special import ndtr, ndtri
 
 from skwlra._selection.search import CLEAR, Search
@@ -43,15 +42,35 @@ class Hidden(NamedTuple):
         return Search([lambda at: np.bincount(rows, losses[at])])
 
 
-def _on_simplex(gram: Array, count: float, prior: Array) -> Array:
-    """The most probable weights that sum to one, given the Gram matrix of `count` cells' errors."""
+def _least_on_orthant(grams: Array, sides: Array) -> Array:
+    """For each positive definite G and its b, the x ≥ 0 that minimises xᵀ·G·x − 2·bᵀ·x.
+
+    This is Murty's principal pivoting (Opsearch 11, 1974), which meets no set of free coordinates
+    twice. Unlike SciPy's `nnls`, it takes all problems in one go.
+    """
+    count, size = sides.shape
+    found, free, going = np.zeros(sides.shape), np.ones(sides.shape, bool), np.arange(count)
+    for _ in range(2**size):
+        own, gram, side = free[going], grams[going], sides[going]
+        systems = np.where(own[:, :, None] & own[:, None], gram, np.eye(size))
+        found[going] = points = np.linalg.solve(systems, (own * side)[:, :, None])[:, :, 0]
+        wrong = np.where(own, points, np.einsum("jab,jb->ja", gram, points) - side) < 0
+        going, wrong = going[wrong.any(axis=1)], wrong[wrong.any(axis=1)]
+        if not len(going):
+            break
+        free[going, wrong.argmax(axis=1)] ^= True
+    return np.maximum(found, 0.0)
+
+
+def _on_simplex(grams: Array, counts: Array, prior: Array) -> Array:
+    """The most probable weights that sum to one, for each Gram matrix of so many cells' errors."""
     moves = np.eye(len(prior)) - prior[:, None]
-    noise = max(np.diag(gram).min() / max(count, 1), 1e-24)
-    gram = gram + _PRECISION * noise * moves.T @ moves
-    sizes = np.sqrt(np.diag(gram) + noise)
-    root = np.linalg.cholesky(gram / np.outer(sizes, sizes) + 1e-10 * np.eye(len(prior))).T
-    found = nnls(np.vstack([root, sizes.min() / sizes]), np.append(0 * prior, 1))[0] / sizes
-    return found / found.sum()
+    noises = np.maximum(np.einsum("jaa->ja", grams).min(axis=1) / np.maximum(counts, 1), 1e-24)
+    grams = grams + _PRECISION * noises[:, None, None] * (moves.T @ moves)
+    sizes = np.sqrt(np.einsum("jaa->ja", grams) + noises[:, None])
+    grams = grams / (sizes[:, :, None] * sizes[:, None]) + 1e-10 * np.eye(len(prior))
+    found = _least_on_orthant(grams, sizes.min(axis=1, keepdims=True) / sizes) / sizes
+    return found / found.sum(axis=1, keepdims=True)
 
 
 class Blend:
@@ -76,10 +95,9 @@ class Blend:
 
     def _fitted(self, parts: Array) -> Array:
         grams, counts = self._grams[parts].sum(axis=0), self._counts[parts].sum(axis=0)
-        pooled = _on_simplex(
-            grams.sum(axis=0), counts.sum(), np.full(len(grams[0]), 1 / len(grams[0]))
-        )
-        found = np.array([_on_simplex(*own, pooled) for own in zip(grams, counts, strict=True)])
+        even = np.full(len(grams[0]), 1 / len(grams[0]))
+        [pooled] = _on_simplex(grams.sum(axis=0)[None], counts.sum()[None], even)
+        found = _on_simplex(grams, counts, pooled)
         found *= found >= _LEAST_WEIGHT
         return found / found.sum(axis=1, keepdims=True)
 

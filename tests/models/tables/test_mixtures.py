@@ -6,10 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.optimize import nnls
 from scipy.special import softmax
 
 from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from skwlra._backend.clusters import Cells, Clusters, Mixtures
+from skwlra._models.tables.blending import _least_on_orthant
 from skwlra._models.tables.local import LocalModels
 from tests.data.dask.arrays import lazy
 from tests.helpers import each_route, planted
@@ -194,3 +196,13 @@ def test_a_column_that_is_constant_in_a_cluster_does_not_throw_its_new_rows_off(
     member = LocalModels.single(BayesianWLRA()._learner(), cells, np.ones(8))
     row = Cells(np.array([[1.0, 0.5, 0.5, 0.5, 0, 0, 0, 0]]), np.repeat([[np.inf, 0.0]], 4, axis=1))
     assert_allclose(member.predict(row, variances=False)[0][0, 4:], 0.5, atol=0.2)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 7])
+def test_the_blends_weights_are_those_of_scipys_nonnegative_least_squares(size):
+    rng = np.random.default_rng(size)
+    designs = rng.normal(rng.normal(size=(200, 9, 1)), 0.1, (200, 9, size))  # alike, as fills are
+    targets = rng.normal(designs.mean(axis=2))
+    found = _least_on_orthant(designs.mT @ designs, np.einsum("jia,ji->ja", designs, targets))
+    expected = [nnls(*problem)[0] for problem in zip(designs, targets, strict=True)]
+    assert_allclose(found, expected, atol=1e-9)
