@@ -1,5 +1,6 @@
 """Sweeps until the bound stops rising, with larger moves that are kept only if it rises."""
 
+from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 
@@ -10,6 +11,7 @@ from skwlra._models.bayes.components import (
     add_components,
     first_state,
     keep_components,
+    least_reliability,
     reliabilities,
     with_features,
     without_single_row_components,
@@ -46,12 +48,28 @@ def _first_rank(data: Data) -> int:
     return min(wanted, _MOST_AT_FIRST, _MOST_UNKNOWNS * size // (m + n))
 
 
+def _start(data: Data, rank: int, max_iter: int, rng: np.random.Generator) -> State:
+    """With `rank` components, unless a rough fit of a few shows that it has one to spare.
+
+    That is a doubtful one, without which the bound is higher. A sweep costs the square of the
+    rank, so the rough fit is made where its sweeps cost under a quarter of the others.
+    """
+    if rank > 2 * _LEAST_AT_FIRST:
+        monitor = Monitor(max_iter, _READY / (1 - _MOST_MOMENTUM))
+        rough = at_rank(data, _LEAST_AT_FIRST, monitor, deepcopy(rng))
+        if least_reliability(rough) < _DOUBTFUL:
+            fewer = keep_components(data, rough, rough.rank - 1)
+            if sweep(data, fewer).elbo > sweep(data, rough).elbo:
+                return rough
+    return first_state(data, rank, rng)
+
+
 def maximize_elbo(
     data: Data, most_rank: int, monitor: Monitor, rng: np.random.Generator, bar: ProgressBar
 ) -> State:
     """The best state that is found. The history has a row for each sweep, even an undone one."""
     most_rank = min(most_rank, *data.rows.shape)
-    state = first_state(data, min(most_rank, _first_rank(data)), rng)
+    state = _start(data, min(most_rank, _first_rank(data)), monitor.max_iter, rng)
     return _RankAdaptiveAscent(data, state, monitor, bar, most_rank, rng).run()
 
 
@@ -200,6 +218,8 @@ class _RankAdaptiveAscent(_Ascent):
         state = self.state
         room = self._most_rank - state.rank
         if not (room and state.rank > self._added_from and (settled or self.gain <= _CALM)):
+            return False
+        if not settled and least_reliability(state) < _DOUBTFUL:  # one may yet prove spare
             return False
         self._added_from = state.rank
         count = min(room, max(2, state.rank // 2))

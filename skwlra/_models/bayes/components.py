@@ -130,7 +130,7 @@ def add_components(data: Data, state: State, count: int, rng: np.random.Generato
 def _axes(state: State) -> tuple[Array, Array]:
     """Each direction's reliability, falling, and the map from u to those white directions."""
     rank, prior = state.rank, state.row_prior
-    whitening = prior.whitening()[:rank, :rank]
+    whitening = prior.whitening[:rank, :rank]
     shares, vectors = np.linalg.eigh(whitening @ state.row_scatter[:rank, :rank] @ whitening.T)
     return shares[::-1], vectors.T[::-1] @ whitening
 
@@ -138,6 +138,15 @@ def _axes(state: State) -> tuple[Array, Array]:
 def reliabilities(state: State) -> Array:
     """The share of each component's variance over the rows that the data determines."""
     return _axes(state)[0]
+
+
+def least_reliability(state: State) -> float:
+    """Over the rows or the columns. In a wide matrix, a spare component shows in the latter."""
+    rank, prior, means = state.rank, state.column_prior, state.columns.means
+    about_zero = Prior(0 * prior.mean, prior.covariance + np.outer(prior.mean, prior.mean))
+    white = means[:, :rank] @ about_zero.whitening[:rank, :rank].T
+    of_columns = np.linalg.eigvalsh(white.T @ white / len(white))
+    return float(np.minimum(reliabilities(state), of_columns).min(initial=1.0))
 
 
 def white_loadings(state: State) -> Array:

@@ -16,7 +16,7 @@ _LEAST_VARIANCE = 1e-10
 
 def _conditional(prior: Prior) -> tuple[Array, Array, float]:
     """The loadings' whitening, the vector (−β, 1), and ψ."""
-    whitening = prior.whitening()
+    whitening = prior.whitening
     return whitening[:-1], whitening[-1] / whitening[-1, -1], whitening[-1, -1] ** -2.0
 
 

@@ -1,6 +1,7 @@
 """The Gaussian prior that all rows share, or all columns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +21,17 @@ class Prior:
     mean: Array
     covariance: Array
 
+    @cached_property
     def whitening(self) -> Array:
         """The inverse of the covariance's Cholesky factor."""
-        size = len(self.mean)
-        jittered = self.covariance * np.where(np.eye(size), _JITTER, 1.0) + 1e-200 * np.eye(size)
+        size, jittered = len(self.mean), self.covariance.copy()
         if size == 0:
             return jittered
+        jittered.flat[:: size + 1] = jittered.diagonal() * _JITTER + 1e-200
         return dtrtri(np.linalg.cholesky(jittered), lower=True)[0]
 
     def precision(self) -> Array:
-        whitening = self.whitening()
+        whitening = self.whitening
         return whitening.T @ whitening
 
     def mapped(self, matrix: Array, shift: Array) -> "Prior":
@@ -37,8 +39,8 @@ class Prior:
 
     def pushed(self, earlier: "Prior", momentum: float) -> "Prior":
         """Further along the geodesic from `earlier`. A vanishing variance falls slowly in EM."""
-        root = np.linalg.inv(self.whitening())
-        _, ratios, axes = np.linalg.svd(earlier.whitening() @ root)
+        root = np.linalg.inv(self.whitening)
+        _, ratios, axes = np.linalg.svd(earlier.whitening @ root)
         root = root @ axes.T * np.clip(ratios, 1 / _MOST_GROWTH, _MOST_GROWTH) ** momentum
         return Prior(self.mean + momentum * (self.mean - earlier.mean), root @ root.T)
 
@@ -59,7 +61,7 @@ def fit_prior(
     size = len(mean)
     scatter, spread = deviations.T @ deviations / count, unpack(covariance_sum / count, size)
     prior = Prior(mean, scatter + spread)
-    whitening = prior.whitening()
+    whitening = prior.whitening
     trace = np.sum((deviations @ whitening.T) ** 2) + count * np.vdot(whitening @ spread, whitening)
     log_ratio = -2 * count * np.log(np.diagonal(whitening)).sum() - log_determinant_sum
     return PriorFit(prior, scatter, float(trace - count * size + log_ratio) / 2)

@@ -42,6 +42,15 @@ def test_a_rank_beyond_the_starting_one_is_reached():
     assert bayesian().fit(planted((400, 90), 40, noise=1)[0]).n_active_components_ == 40
 
 
+@pytest.mark.parametrize("shape", [(600, 100), (60, 1000)])
+def test_a_low_rank_is_found_without_a_sweep_of_many_components(shape):
+    X = planted(shape, 3, noise=0.5)[0]
+    model, bounded = bayesian().fit(X), bayesian(3).fit(X)
+    assert model.history_["n_active_components"].max() <= 8
+    assert model.n_active_components_ == 3
+    assert rms(fitted_matrix(model) - fitted_matrix(bounded)) < 0.01
+
+
 def test_noise_alone_has_no_component():
     X = np.random.default_rng(0).normal(5, 1, (200, 20))
     model = bayesian().fit(X)
