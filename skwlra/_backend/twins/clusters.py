@@ -93,8 +93,11 @@ def _expect(joined: Any, mixtures: list[slice], cells: Any, squares: bool) -> Ar
         variances = np.zeros(deviations.shape)
         variances[:, places, np.arange(len(cells.values))] = np.einsum("aaci->cai", covariances)
         terms.append(terms[0] ** 2 + variances[:, :-1])
-    shares = np.vstack([_shared_out(logs[own])[1] for own in mixtures])
-    found = np.add.reduceat(shares[:, None] * terms, [own.start for own in mixtures], axis=1)
+    starts = [own.start for own in mixtures]
+    owners = np.searchsorted(starts, np.arange(len(logs)), side="right") - 1
+    excess = logs - np.maximum.reduceat(logs, starts)[owners]
+    shares = np.where(excess > NEGLIGIBLE, np.exp(excess), 0.0)[:, None]
+    found = np.add.reduceat(shares * terms, starts, axis=1) / np.add.reduceat(shares, starts)
     return np.where(cells.sites < np.inf, found.mT, 0.0)
 
 
