@@ -188,6 +188,11 @@ class Ensemble:
         """Of all but the linear model."""
         return sum((each.weight for each in self.members), self.plain_weights + self.effect_weights)
 
+    @cached_property
+    def _uses_linear(self) -> Array:
+        """The columns in which more than rounding is left of the weights."""
+        return 1 - self.weights > (len(self.members) + 2) * np.finfo(float).eps
+
     def view_of(self, each: WeightedMember | Replicate) -> NormalScores:
         return self.normal_scores if each.on_normal_scores else NormalScores({})
 
@@ -203,15 +208,18 @@ class Ensemble:
     def reconstruct(
         self,
         part: Source,
-        codes: Array,
+        table: Entries,
         encoding: Encoding,
         posterior: PosteriorModel,
         weight_unit: float | Array,
     ) -> tuple[Array, dict[int, Rare]]:
-        """Only the holes are changed from what the linear model says."""
-        matrix, units = posterior.reconstruct(part, weight_unit), self.units
+        """The holes' fills, and the linear model's of limited cells. `table` has the codes."""
         holes = as_dense(part.entries, np.zeros(part.size, bool), True)
-        rows, weights = np.flatnonzero(holes.any(axis=1)), self.weights
+        rows, weights, units = np.flatnonzero(holes.any(axis=1)), self.weights, self.units
+        if part.has_limits or (holes & self._uses_linear).any():
+            matrix = posterior.reconstruct(part, weight_unit)
+        else:
+            matrix = np.tile(units.centers, (len(holes), 1))
         if not (len(rows) and (weights.any() or self.effects)):
             return matrix, {}
         cells = units.cells(part, posterior, weight_unit)
@@ -219,7 +227,7 @@ class Ensemble:
         rare: dict[int, Rare] = {}
         if self.effects:
             total, rare = predict_by_effects(
-                self.effects, views[1], codes, encoding, units, self.normal_scores
+                self.effects, views[1], encoding.codes(table), encoding, units, self.normal_scores
             )
             total *= self.effect_weights
 
@@ -229,29 +237,36 @@ class Ensemble:
 
         list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
-        blend += self._extrapolation(part.entries, matrix, posterior, weight_unit)
+        blend += self._extrapolation(part.entries, posterior, weight_unit)
         return np.where(holes, blend, matrix), rare
 
     def _extrapolation(
-        self, entries: Entries, linear: Array, posterior: PosteriorModel, weight_unit: float | Array
+        self, entries: Entries, posterior: PosteriorModel, weight_unit: float | Array
     ) -> Array:
         """What entries beyond the training range add to the fills of models on normal scores.
 
         Those scores end at the range. So this is the linear fill less that from clipped entries,
         times each column's weight on such models, times its `linear_merit`.
         """
+        ends, shares = self._beyond_scores
+        inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
+        if entries.sides is not None:
+            inside = np.where(entries.sides == 0, inside, entries.values)
+        added, moved = np.zeros(entries.shape), inside != entries.values
+        if moved.any() and shares.any():
+            rows = np.unique(entries.row_indices()[moved])
+            whole, clipped = (
+                posterior.reconstruct(source_of(each.take_rows(rows)), weight_unit)
+                for each in (entries, replace(entries, values=inside))
+            )
+            added[rows] = shares * (whole - clipped)
+        return added
+
+    @cached_property
+    def _beyond_scores(self) -> tuple[Array, Array]:
+        """The ends of each column's normal scores, and its share of the extrapolation."""
         of_scores = sum(
             (each.weight for each in self.members if each.on_normal_scores), self.effect_weights
         )
         ends = self.units.centers + self.units.scales * self.normal_scores.ends(len(of_scores))
-        inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
-        if entries.sides is not None:
-            inside = np.where(entries.sides == 0, inside, entries.values)
-        rows, added = (
-            np.unique(entries.row_indices()[inside != entries.values]),
-            np.zeros(linear.shape),
-        )
-        if len(rows) and np.any(shares := of_scores * self.linear_merit):
-            clipped = source_of(replace(entries, values=inside).take_rows(rows))
-            added[rows] = shares * (linear[rows] - posterior.reconstruct(clipped, weight_unit))
-        return added
+        return ends, of_scores * self.linear_merit

@@ -46,7 +46,7 @@ class Predictor:
         if ensemble is None:
             matrix, rare = self.row_model.reconstruct(rows, self.weight_unit), None
         else:
-            known = encoding.codes(part.entries), encoding, self.row_model, self.weight_unit
+            known = part.entries, encoding, self.row_model, self.weight_unit
             matrix, rare = ensemble.reconstruct(rows, *known)
         if self.logistic:
             matrix = self.logistic.blended(matrix, rows, self.weight_unit)
