@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from sklearn import config_context
 from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
@@ -25,7 +26,8 @@ def partition(points: Array, count: int, rng: np.random.Generator) -> Array:
     # Whole-number tables have exact ties, which rounding, and so a column's unit, must not decide.
     points = points + np.random.default_rng(0).normal(scale=1e-6, size=points.shape)
     start = points[rng.choice(len(points), count, replace=False)]
-    with serial_blas, _openmp().limit(limits=1):  # threads would add up in any order
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with unchecked, serial_blas, _openmp().limit(limits=1):  # threads would add up in any order
         kmeans = KMeans(count, init=start, max_iter=_LLOYD_STEPS, tol=0).fit(points)
     return kmeans.cluster_centers_
 

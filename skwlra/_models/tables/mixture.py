@@ -22,6 +22,19 @@ _MANY_COLUMNS = 50
 _SETTLED = 3e-5
 
 
+def _distinct(cells: Cells, weights: Array) -> tuple[Cells, Array]:
+    """Equal rows, of which answers and categories make many, as one with the sum of their weights.
+
+    They are brought together by sorting a projection, which is far quicker than sorting rows.
+    """
+    keys = np.where(cells.sites > 0, cells.values, np.pi) @ np.cos(np.arange(cells.sites.shape[1]))
+    order = np.argsort(keys)
+    cells = cells.take(order)
+    differs = (cells.values[1:] != cells.values[:-1]) | (cells.sites[1:] != cells.sites[:-1])
+    starts = np.flatnonzero(np.append(True, differs.any(axis=1)))
+    return cells.take(starts), np.add.reduceat(weights[order], starts)
+
+
 @dataclass(frozen=True)
 class Mixture(Clusters):
     """Of standardised cells. Stored by field."""
@@ -60,9 +73,9 @@ class Mixture(Clusters):
         self, cells: Cells, steps: int = _MORE_STEPS, weights: Array | None = None
     ) -> "Mixture":
         weights = np.ones(len(cells.values)) if weights is None else weights
-        mixture, before = self, -np.inf
+        mixture, before, distinct = self, -np.inf, _distinct(cells, weights)
         for _ in range(steps):
-            density, moments = mixture.moments(cells, weights)
+            density, moments = mixture.moments(*distinct)
             mixture = mixture._maximized(moments, mixture.means)
             if abs(density - before) < _SETTLED * cells.values.size:
                 break
