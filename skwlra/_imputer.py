@@ -65,9 +65,10 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
     n_clusters : int or "auto", default="auto"
         "auto" blends the model, column by column, with the column's mean, with mixtures of the
         values and of their normal scores, and with a random effect for each level of a category,
-        as far as that fills hidden entries better. 1 is the linear model alone, with random effects
-        only for categories of many levels. A larger number, up to 100, takes mixtures of that many
-        clusters in its place. All this needs a `BayesianWLRA`.
+        as far as that fills hidden entries better. Two-valued columns may also get a logistic
+        model. 1 is the linear model alone, with random effects only for categories of many levels.
+        A larger number, up to 100, takes mixtures of that many clusters in its place. All this
+        needs a `BayesianWLRA`.
     missing_values : number, NaN, None or pd.NA, default=np.nan
         A value that marks a hole. NaN, ``pd.NA``, masked cells and cells of weight zero are always
         holes. So are cells absent from a sparse matrix, unless `estimator` has ``absent="zero"``.

@@ -88,7 +88,7 @@ class Learner(Protocol):
         """A model of shares from 0 to 1, whose `reconstruct` gives chances. Its state is `vars`."""
 
     def refit(self, like: RowModel, source: Source, tol: float) -> RowModel:
-        """A model of other entries, `like` the estimator's or a logistic one, to no less than `tol`.
+        """A model `like` the estimator's or a logistic one, to no less than `tol`.
 
         It takes only the rank from that model, so it knows nothing of entries that are hidden.
         """

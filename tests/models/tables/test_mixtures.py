@@ -13,6 +13,7 @@ from skwlra import BayesianWLRA, RiemannianWLRA, WLRAImputer
 from skwlra._backend.clusters import Cells, Clusters, Mixtures
 from skwlra._models.tables.blending import _least_on_orthant
 from skwlra._models.tables.local import LocalModels
+from skwlra._models.tables.mixture import Mixture
 from tests.data.dask.arrays import lazy
 from tests.helpers import each_route, planted
 from verification.claims.estimators.pooling import pooled_coverage
@@ -206,3 +207,15 @@ def test_the_blends_weights_are_those_of_scipys_nonnegative_least_squares(size):
     found = _least_on_orthant(designs.mT @ designs, np.einsum("jia,ji->ja", designs, targets))
     expected = [nnls(*problem)[0] for problem in zip(designs, targets, strict=True)]
     assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_step_of_em_counts_each_of_equal_rows_with_its_weight():
+    rng = np.random.default_rng(0)
+    sites = rng.choice([0, 2.0, np.inf], (300, 3), p=[0.2, 0.1, 0.7])
+    cells, weights = (
+        Cells(rng.integers(2, size=(300, 3)) * (sites > 0) * 1.0, sites),
+        rng.random(300),
+    )
+    start = Mixture.single(cells, np.zeros(3, bool)).split(cells, 3, rng)
+    expected = start._maximized(start.moments(cells, weights)[1], start.means)
+    assert_allclose(start.refined(cells, 1, weights).covariances, expected.covariances, atol=1e-12)
