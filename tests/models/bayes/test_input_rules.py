@@ -198,6 +198,7 @@ def test_auto_takes_a_bound_that_fits(monkeypatch):
 @pytest.mark.usefixtures("on_kernels")
 def test_the_stated_memory_is_near_the_peak(shape, monkeypatch):
     monkeypatch.setattr("skwlra._models.bayes.ascent._first_rank", lambda data: 24)
+    monkeypatch.setattr("skwlra._models.bayes.ascent._LEAST_AT_FIRST", 24)  # and no rough start
     X = random_array(shape, density=0.03, random_state=0)
     bayesian(2).fit(planted()[0])  # so that compiling is not measured
     tracemalloc.start()
