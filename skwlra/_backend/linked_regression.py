@@ -10,7 +10,7 @@ from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, matrix_of
 from skwlra._backend.gaussians import pack, packed_length, triangle
 from skwlra._backend.kernels.cholesky import system_length
-from skwlra._backend.kernels.linked import EXACT, solve_linked
+from skwlra._backend.kernels.linked import EXACT, solve_linked, truncate_linked
 from skwlra._backend.kernels.linked_cells import group_length, grouped
 from skwlra._backend.kernels.linked_columns import TILE
 from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded_width
@@ -58,19 +58,19 @@ class Request(NamedTuple):
     most_steps: int = 0
     with_products: bool = False
     with_curvatures: bool = False
-    multiplied: Array | None = None  # a line for each row, to take the place of (z, 1) in products
+    # Unless this is zero, the sums take slope / (1 + Σ w·variance / row_mass) in place of z.
+    row_mass: float = 0.0
 
 
 class Solved(NamedTuple):
     """Some rows at their scores. Residuals are w·(y − mean).
 
-    Masses and curvatures are those before the last Newton step.
+    Curvatures are those before the last Newton step.
     """
 
     scores: Array
     losses: Array  # without the `saturated_loss`
-    masses: Array  # each row's Σ w·variance
-    slopes: Array  # its Σ residual·v − ridge·z
+    slopes: Array  # each row's Σ residual·v − ridge·z
     products: Array  # each column's Σ residual·(z, 1)
     curvatures: Array  # its packed Σ w·secant·(z, 1)(z, 1)ᵀ
 
@@ -117,8 +117,18 @@ class LinkedRegression(Regression):
         return self._saturated_loss(block.chosen_entries) - hidden
 
     def _saturated_loss(self, entries: Any) -> float:
-        terms = self.family.saturated(entries.values.astype(np.float64)) * entries.new_weights()
-        return 2 * float(terms @ self.scaling[entries.indices, WEIGHT])
+        terms = self.family.saturated(entries.values.astype(np.float64, copy=False))
+        terms = terms if entries.weights is None else terms * entries.weights
+        return 2 * float(terms @ self.scaling[:, WEIGHT].take(entries.indices))
+
+    def _staging(self, block: Block, dtype: np.dtype) -> tuple[tuple, tuple[int, int, int]]:
+        """A kernel's first arguments, and the room for a row's values, weights and design."""
+        group, hidden = group_length(dtype), block.hidden if self.with_zeros else None
+        length = ((len(self.design) if self.with_zeros else block.longest_row) // group + 1) * group
+        indptr, indices = (hidden or block.entries).arrays[:2]
+        cells = block.entries.arrays, (indptr if hidden else indptr[:0], indices), block.rows
+        own_design = 0 if self.with_zeros else length * (self.size + 1)
+        return (*cells, self._columns[dtype]), (length, length, own_design)
 
     @twinned(twins.linked.solve)
     def _solve(self, block: Block, guess: Array, request: Request) -> tuple[Array, ...]:
@@ -127,41 +137,36 @@ class LinkedRegression(Regression):
         n_pairs, group = packed_length(size + 1), group_length(dtype)
         width, pairs_width = padded_width(size + 1, dtype), padded_width(n_pairs, dtype)
         stride = width * request.with_products + pairs_width * request.with_curvatures
-        length = ((n_columns if self.with_zeros else block.longest_row) // group + 1) * group
-        own_design = 0 if self.with_zeros else length * (size + 1)
-        sizes = length, length, own_design, *[length] * 3, width, group * n_pairs
+        arguments, staged = self._staging(block, dtype)
+        length = staged[0]
+        sizes = *staged, *[length] * 3, width, group * n_pairs
         tile, lanes = (TILE * length, TILE * length, TILE * stride), VECTOR_BYTES // 8
         system = system_length(size, lanes), lanes * (size + 1), size, size
         room = *buffers(dtype, *sizes, *tile), *buffers(_DOUBLE, *system), np.empty(length, np.intp)
-        hidden = block.hidden if self.with_zeros else None
-        indptr, indices = (hidden or block.entries).arrays[:2]
-        scores, of_rows = np.array(guess, _DOUBLE, order="C"), np.empty((len(guess), size + 2))
+        scores, of_rows = np.array(guess, _DOUBLE, order="C"), np.empty((len(guess), size + 1))
         of_columns = aligned_zeros(n_columns, stride, dtype)
         solve_linked(
-            block.entries.arrays,
-            (indptr if hidden else indptr[:0], indices),
-            block.rows,
-            self._columns[dtype],
+            *arguments,
             self.ridge,
             (_IS_LOGISTIC[self.family.name], self.with_zeros, width),
             (request.slack, request.most_steps, float(np.finfo(dtype).eps)),
             room,
             scores,
-            np.empty((0, 0)) if request.multiplied is None else request.multiplied,
+            float(request.row_mass),
             (of_rows, of_columns),
         )
         sums = of_columns[:, : size + 1], of_columns[:, width : width + n_pairs]
-        return scores, of_rows[:, 0], of_rows[:, 1], of_rows[:, 2:], *sums
+        return scores, of_rows[:, 0], of_rows[:, 1:], *sums
 
-    def _precision(self, entries: Entries, slack: float) -> np.dtype:
+    def _precision(self, block: Block, slack: float) -> np.dtype:
         """Single, where rounding the rows' Σ y·η, of about y·log(y), is within their slack."""
-        totals = entries.row_sums(entries.values) * self.scaling[:, WEIGHT].max()
+        totals = block.entries.row_totals[block.rows] * self.scaling[:, WEIGHT].max()
         noise = np.finfo(_SINGLE).eps * np.linalg.norm(totals * np.log(2 + totals))
         return _SINGLE if noise < slack * len(totals) else _DOUBLE
 
     def solved(self, block: Block, guess: Array, slack: float, **sums: Any) -> Solved:
         """From a `guess`, to scores whose objective is within about `slack` of its least."""
-        dtype = self._precision(block.chosen_entries, slack)
+        dtype = self._precision(block, slack)
         request = Request(dtype, max(slack, EXACT), _MOST_STEPS, **sums)
         return Solved(*self._solve(block, guess, request))
 
@@ -194,14 +199,21 @@ class LinkedRegression(Regression):
         remainders = np.maximum(1 - reaches * variances, EXACT)
         return predictors - reaches * (entries.values - means) / remainders
 
+    @twinned(twins.linked.truncated)
+    def _truncated(self, block: Block, scores: Array) -> Array:
+        dtype, losses = self._precision(block, _ROUGH), np.zeros(self.size + 1)
+        arguments, staged = self._staging(block, dtype)
+        kind = _IS_LOGISTIC[self.family.name], self.with_zeros
+        room = buffers(dtype, *staged, group_length(dtype) * len(losses))
+        truncate_linked(*arguments, kind, room, np.array(scores, _DOUBLE, order="C"), losses)
+        return losses
+
     def truncated_losses(self, block: Block, scores: Array) -> Array:
-        """The last is exact, and the others are good enough for shares."""
-        rough, losses = self._precision(block.chosen_entries, _ROUGH), np.empty(self.size + 1)
-        for count in range(self.size + 1):
-            leading = scores * (np.arange(self.size) < count)
-            dtype = rough if count < self.size else _DOUBLE
-            losses[count] = self._at(block, leading, dtype).losses.sum()
-        return np.maximum(losses + self.saturated_loss(block), 0.0)
+        """They are good enough for shares."""
+        return np.maximum(self._truncated(block, scores) + self.saturated_loss(block), 0.0)
+
+    def whole_loss(self, block: Block, scores: Array, truncated: Array) -> float:
+        return max(self._at(block, scores, _DOUBLE).losses.sum() + self.saturated_loss(block), 0.0)
 
     def power_step(
         self,
@@ -215,7 +227,5 @@ class LinkedRegression(Regression):
         design = np.column_stack([self.design, offset_design])
         wider = replace(self, design=design, ridge=np.zeros(self.size + 1))
         scores = np.column_stack([np.zeros((len(row_offsets), self.size)), row_offsets])
-        found = wider._at(block, scores, _SINGLE)
-        lines = np.pad(found.slopes / (1 + found.masses[:, None] / row_mass), ((0, 0), (0, 1)))
-        products = wider._at(block, scores, _SINGLE, with_products=True, multiplied=lines).products
-        return products[:, : self.size]
+        found = wider._at(block, scores, _SINGLE, with_products=True, row_mass=row_mass)
+        return found.products[:, : self.size]

@@ -7,7 +7,7 @@ import numpy as np
 
 from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, standardized
-from skwlra._backend.gaussians import Gaussians, pack, packed_length, spans, triangle
+from skwlra._backend.gaussians import Gaussians, pack, packed_length, spans, triangle, unpack
 from skwlra._backend.kernels.cholesky import system_length
 from skwlra._backend.kernels.posterior import solve_gaussians
 from skwlra._backend.kernels.simd import VECTOR_BYTES, buffers
@@ -52,6 +52,14 @@ def _solve(grams: Array, factors: Array, prior: Array, sides: Array, out: Solved
         out.lines.covariances,
         out.log_determinants,
     )
+
+
+def inverted(packed: Array, size: int) -> Array:
+    """The unpacked inverses of positive definite matrices. Any other gets NaN."""
+    count, length = packed.shape
+    out = Solved.empty(count, size, covariances=True)
+    _solve(packed, np.ones(count), np.zeros(length), np.zeros((count, size)), out)
+    return unpack(out.lines.covariances, size)
 
 
 def _infer(sums: Sums, factors: Array, precision: Array, means: Array, out: Solved) -> None:

@@ -1,6 +1,7 @@
 """The canonical form of a weighted matrix with holes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class Entries:
 
     def __reduce__(self) -> tuple:
         # Through the constructor, since arrays come back from another process in any state.
-        return Entries, tuple(vars(self).values())
+        return Entries, tuple(getattr(self, field.name) for field in fields(self))
 
     def __sizeof__(self) -> int:
         # Dask leaves large results where they are, and sends the work to them.
@@ -111,6 +112,10 @@ class Entries:
         sums, filled = np.zeros(self.shape[0]), np.diff(self.indptr) > 0
         sums[filled] = np.add.reduceat(numbers, self.indptr[:-1][filled])
         return sums
+
+    @cached_property
+    def row_totals(self) -> Array:
+        return self.row_sums(self.values)
 
     def column_maxima(self, sizes: Array) -> Array:
         """Of numbers that are not negative, one for each entry. An empty column has zero."""

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from skwlra._backend.gaussians import unpack
+from skwlra._backend.gaussians import pack, packed_places
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
+from skwlra._backend.uncertain_regression import inverted
 from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
@@ -155,6 +157,11 @@ class LinkedObjective(Objective):
     def saturated_loss(self) -> float:
         return self._saturated_loss(self.source)
 
+    def with_lam(self, lam: float) -> Objective:
+        changed = super().with_lam(lam)
+        vars(changed)["saturated_loss"] = self.saturated_loss
+        return changed
+
     def _saturated_loss(self, source: Source) -> float:
         scaling = self.standardization.scaling
         plain = Regression.of(scaling, np.ones((len(scaling), 1)), np.zeros(1), source.dtype)
@@ -213,24 +220,31 @@ class LinkedObjective(Objective):
         sums = loss, products[:, :-1], products[:, -1], gram
         found = self._value_gradient_and_gram(point, lengths, share, *sums)
         if earlier is not None and not measure:
-            return Evaluation(
-                point, *found, earlier.leverage_sums, inexactness, guesses, earlier.block_inverses
-            )
-        own, units = slice(-point.rank - 1, None), np.append(lengths, 1.0)
-        blocks = unpack(packed, regression.size + 1)[:, own, own] / np.outer(units, units * share)
-        means = blocks[:, -1, -1] / n_rows
-        leverage_sums = np.stack([means, means**2 / n_rows])
-        inverses = self._inverted(blocks, found[2])
-        return Evaluation(point, *found, leverage_sums, inexactness, guesses, inverses)
+            leverage_sums, inverses = earlier.leverage_sums, earlier.block_inverses
+        else:
+            own, units = slice(-point.rank - 1, None), np.append(lengths, 1.0)
+            blocks = packed.take(pack(packed_places(regression.size + 1)[own, own]), axis=1)
+            blocks /= pack(np.outer(units, units * share))
+            means = blocks[:, -1] / n_rows
+            leverage_sums = np.stack([means, means**2 / n_rows])
+            inverses = self._inverted(blocks, found[2])
+        return Evaluation(
+            point, *found, leverage_sums, inexactness, guesses, inverses, loss / share
+        )
 
     def _inverted(self, blocks: Array, gram: Array) -> Array:
-        """The columns' own Hessian blocks in V and μ, with the penalties'. It changes `blocks`."""
-        (on_scores, on_factor), diagonal = self.penalty.curvature, np.arange(len(gram) + 1)
-        blocks[:, :-1, :-1] += on_scores * gram + on_factor * np.eye(len(gram))
-        blocks[:, -1, -1] += self.offsets.column_ridge
+        """The columns' packed Hessian blocks in V and μ, with the penalties'. It changes `blocks`.
+
+        Summed in single precision, a block may be indefinite. Its diagonal then stands in for it.
+        """
+        (on_scores, on_factor), size = self.penalty.curvature, len(gram) + 1
+        places, ridge = packed_places(size), self.offsets.column_ridge
+        blocks += pack(block_diag(on_scores * gram + on_factor * np.eye(len(gram)), ridge))
         if not self.offsets.fits_columns:
-            blocks[:, -1, :-1] = blocks[:, :-1, -1] = 0
-        # They may have been summed in single precision.
-        blocks[:, diagonal, diagonal] *= 1 + len(diagonal) * np.finfo(np.float32).eps
-        blocks[:, diagonal, diagonal] += LEAST_CURVATURE[4]
-        return np.linalg.inv(2 * blocks)
+            blocks[:, places[-1, :-1]] = 0
+        diagonals = blocks[:, np.diagonal(places)] * (1 + size * np.finfo(np.float32).eps)
+        blocks[:, np.diagonal(places)] = diagonals = diagonals + LEAST_CURVATURE[4]
+        inverses = inverted(2 * blocks, size)
+        failed = ~np.isfinite(inverses[:, 0, 0])
+        inverses[failed] = np.eye(size) / (2 * size * diagonals[failed, None])
+        return inverses

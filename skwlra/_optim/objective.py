@@ -3,7 +3,7 @@
 Values are sums over standardised entries.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Evaluation:
     inexactness: float = 0.0
     guesses: Array | None = None  # the rows' latest scores, which a later pass may overwrite
     block_inverses: Array | None = None  # of each column's Hessian, where leverages would not do
+    loss: float = np.nan  # the value without the penalties, under a likelihood
 
 
 class Guesses(NamedTuple):
@@ -113,6 +114,9 @@ class Objective:
     def penalty(self) -> Penalty:
         # At lam = 0 all penalties are one, and only the Stiefel manifold fixes V's size.
         return (self.penalty_type if self.lam else Frobenius)(self.lam)
+
+    def with_lam(self, lam: float) -> "Objective":
+        return replace(self, lam=lam)
 
     @property
     def density(self) -> float:

@@ -69,6 +69,13 @@ class RidgeModel:
                 )
         return _checked(result)
 
+    def in_solvers_units(self, scores: Array) -> Array:
+        """The reverse of `in_data_units`."""
+        result = scores / np.float64(self.unit)
+        if self.row_ridge is not None:
+            result[:, -1] /= offset_direction(self.scale)[1]
+        return np.roll(result, scores.shape[1] - len(self.ridge), axis=1).astype(scores.dtype)
+
     def transform(self, source: Source, weight_unit: float | Array) -> Array:
         if self._projects(source, weight_unit):
             return self._projected(source.entries.values.reshape(source.shape))

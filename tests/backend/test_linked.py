@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
-from scipy.special import expit
+from scipy.special import expit, kl_div
 
-from skwlra._backend.gaussians import unpack
+from skwlra._backend.gaussians import pack, unpack
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
+from skwlra._backend.uncertain_regression import inverted
 from skwlra._data.input import read_entries
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block
@@ -96,3 +97,29 @@ def test_a_power_step_multiplies_by_the_residuals_twice(storage):
     expected = residuals.T @ (residuals @ regression.design / damping)
     found = regression.power_step(block, depths, direction, np.inf, 500)
     assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("loss", list(FORMULAS))
+@pytest.mark.parametrize("storage", ["with zeros", "with gaps"])
+@pytest.mark.parametrize("k", [1, 17])
+def test_truncated_losses_are_the_deviances_of_the_leading_scores(loss, storage, k):
+    regression, block, y, w = case(loss, storage, k, 2)
+    scores, other = np.random.default_rng(0).normal(0, 5, (len(y), k)), 1 - y
+    expected = []
+    for count in range(k + 1):
+        predictors = scores[:, :count] @ regression.design[:, :count].T + regression.offsets
+        means = FORMULAS[loss][1](predictors)
+        halves = kl_div(y, means) + (kl_div(other, 1 - means) if loss == "logistic" else 0)
+        expected.append(2 * np.sum(w * halves))
+    found = regression.truncated_losses(block, scores)
+    assert_allclose(found, expected, rtol=1e-5)
+    assert_allclose(regression.whole_loss(block, scores, found), expected[-1], rtol=1e-11)
+
+
+def test_packed_matrices_are_inverted_unless_they_are_indefinite():
+    roots = np.random.default_rng(0).normal(size=(19, 6, 9))
+    matrices = roots @ roots.transpose(0, 2, 1)
+    matrices[4, 5, 5] = -1
+    found = inverted(pack(matrices), 6)
+    assert np.isnan(found[4, 0, 0])
+    assert_allclose(np.delete(found, 4, 0), np.linalg.inv(np.delete(matrices, 4, 0)), atol=1e-10)

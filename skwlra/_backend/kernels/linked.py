@@ -10,6 +10,7 @@ from skwlra._backend.kernels.linked_cells import (
     measure_step,
     sum_curvatures,
     sweep,
+    sweep_truncated,
 )
 from skwlra._backend.kernels.linked_columns import TILE, add_tile, store_pairs, store_secants
 from skwlra._backend.kernels.simd import lane_count, load, splat, store, total
@@ -146,6 +147,37 @@ def _stage_entries(data: Any, row: int, lines: Array, factors: Array, staged: An
     return indptr[row + 1] - first
 
 
+@subroutine
+def _stage(data: Any, hidden: Any, row: int, columns: Any, with_zeros: bool, staged: Any) -> Any:
+    """Return the row's design, its number of cells, and that in whole groups."""
+    (lines, whole, factors), (own, values, weights) = columns, staged
+    design, count, cells = address(whole), len(factors), GROUP * lane_count(values)
+    if with_zeros or data[0][row + 1] - data[0][row] == count:
+        _stage_all(data, hidden, row, factors, values, weights)
+    else:
+        design, count = own, _stage_entries(data, row, lines, factors, staged)
+    length = (count + cells - 1) & -cells
+    for cell in range(count, length):
+        weights[cell] = 0.0
+    return design, count, length
+
+
+@kernel
+def truncate_linked(
+    data: Any, hidden: Any, rows: Array, columns: Any, kind: Any, room: Any, scores: Array, out: Any
+) -> None:
+    """Add up in `out` the rows' losses with the first 0, 1, … coordinates of their scores."""
+    (is_logistic, with_zeros), size = kind, scores.shape[1]
+    values, weights, own = address(room[0]), address(room[1]), address(room[2])
+    staged, sums = (own, values, weights), address(room[3])
+    for index in range(len(rows)):
+        design, _, length = _stage(data, hidden, rows[index], columns, with_zeros, staged)
+        row = design, values, weights, length
+        sweep_truncated(row, address(scores[index]), size, is_logistic, sums)
+        for count in range(size + 1):
+            out[count] += 2.0 * total(load(sums, count * lane_count(sums)))
+
+
 @kernel
 def solve_linked(
     data: Any,
@@ -157,52 +189,45 @@ def solve_linked(
     stopping: Any,
     room: Any,
     scores: Array,
-    multiplied: Array,
+    row_mass: float,
     out: Any,
 ) -> None:
     """See `LinkedRegression.solved`. `columns` are the lines, those grouped, and the factors.
 
-    `out` has each row's loss, Σ w·variance and slope. Then it has sums for each column, which are
-    padded and may be empty: Σ w·(y − mean)·(z, 1), or times the row of `multiplied`, and beside
-    that the packed Σ w·secant·(z, 1)(z, 1)ᵀ, from column `width` on.
+    `out` has each row's loss and slope. Then it has sums for each column, which are padded and may
+    be empty: Σ w·(y − mean)·(z, 1), and beside that the packed Σ w·secant·(z, 1)(z, 1)ᵀ, from
+    column `width` on. See `Request` for the `row_mass`.
     """
-    (lines, whole, factors), (is_logistic, with_zeros, width) = columns, kind
+    is_logistic, with_zeros, width = kind
     (of_rows, of_columns), size, stride = out, len(ridge), out[1].shape[1]
     values, weights, own = address(room[0]), address(room[1]), address(room[2])
     means, curvatures, moves = address(room[3]), address(room[4]), address(room[5])
     problem = address(ridge), size, is_logistic, address(room[6]), address(room[7])
     tile, spacing = (address(room[8]), address(room[9]), address(room[10])), len(room[0])
     scratch = address(room[11]), address(room[12]), address(room[13]), address(room[14])
-    sums, starts, cells = address(of_columns), room[15], GROUP * lane_count(values)
+    sums, starts, staged = address(of_columns), room[15], (own, values, weights)
     waiting = 0  # rows in the tile
     for index in range(len(rows)):
-        first, count = data[0][rows[index]], len(factors)
-        is_whole = with_zeros or data[0][rows[index] + 1] - first == count
-        if is_whole:
-            _stage_all(data, hidden, rows[index], factors, values, weights)
-        else:
-            count = _stage_entries(data, rows[index], lines, factors, (own, values, weights))
-        length = (count + cells - 1) & -cells
-        for cell in range(count, length):
-            weights[cell] = 0.0
-        design, residuals = address(whole) if is_whole else own, advance(tile[0], waiting * spacing)
+        design, count, length = _stage(data, hidden, rows[index], columns, with_zeros, staged)
+        first, residuals = data[0][rows[index]], advance(tile[0], waiting * spacing)
         row = design, values, weights, means, residuals, curvatures, moves, length
-        score, slope = address(scores[index]), advance(address(of_rows[index]), 2)
+        score, slope = address(scores[index]), advance(address(of_rows[index]), 1)
         of_rows[index, 0] = _newton(row, problem, score, slope, stopping, scratch)
-        mass = splat(values, 0.0)
-        for at in range(0, length, lane_count(values)):
-            mass = mass + load(curvatures, at)
-        of_rows[index, 1] = total(mass)
         if not stride:
             continue
         secants, line = advance(tile[1], waiting * spacing), advance(tile[2], waiting * stride)
         for at in range(size + 1):
-            given = multiplied[index, at] if len(multiplied) else 1.0
-            line[at] = score[at] if at < size and not len(multiplied) else given
+            line[at] = score[at] if at < size else 1.0
+        if row_mass:
+            mass = splat(values, 0.0)
+            for at in range(0, length, lane_count(values)):
+                mass = mass + load(curvatures, at)
+            for at in range(size):
+                line[at] = slope[at] / (1 + total(mass) / row_mass)
         if stride > width:
             store_pairs(advance(line, width), line, size + 1)
             store_secants(secants, row, is_logistic)
-        if not is_whole:
+        if count < len(of_columns):
             for entry in range(count):
                 starts[entry] = data[1][first + entry] * stride
             scatter(sums, width, address(starts), residuals, count, line)

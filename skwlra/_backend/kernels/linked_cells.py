@@ -95,6 +95,12 @@ def _moments(like: Any, predictor: Any, is_logistic: bool) -> Any:
 
 
 @subroutine
+def _half_loss(like: Any, predictor: Any, value: Any, is_logistic: bool) -> Any:
+    predictor, cumulant, _, _ = _moments(like, predictor, is_logistic)
+    return cumulant - value * predictor
+
+
+@subroutine
 def sweep(row: Any, coefficients: Any, size: int, is_logistic: bool, sums: Any) -> float:
     """Return 2·Σ w·(A(η) − y·η), and leave each Σ w·(y − mean)·v in a vector of `sums`.
 
@@ -120,6 +126,29 @@ def sweep(row: Any, coefficients: Any, size: int, is_logistic: bool, sums: Any) 
             for line in range(size):
                 _add_products(sums, line * lanes, factors, advance(group, line * GROUP * lanes))
     return 2.0 * total(loss)
+
+
+@subroutine
+def sweep_truncated(row: Any, score: Any, size: int, is_logistic: bool, sums: Any) -> None:
+    """Leave Σ w·(A(η) − y·η) in a vector each, for the first 0, 1, …, `size` coordinates."""
+    (design, values, weights, length), lanes = row, lane_count(sums)
+    clear(sums, (size + 1) * lanes)
+    for first in range(0, length, GROUP * lanes):
+        group, y = advance(design, first * (size + 1)), _load(advance(values, first))
+        a, b, c, d = _load(advance(group, size * GROUP * lanes))
+        for count in range(size + 1):
+            if count:
+                factor = splat(sums, score[count - 1])
+                e, f, g, h = _load(advance(group, (count - 1) * GROUP * lanes))
+                a, b = fma(factor, e, a), fma(factor, f, b)
+                c, d = fma(factor, g, c), fma(factor, h, d)
+            halves = (
+                _half_loss(sums, a, y[0], is_logistic),
+                _half_loss(sums, b, y[1], is_logistic),
+                _half_loss(sums, c, y[2], is_logistic),
+                _half_loss(sums, d, y[3], is_logistic),
+            )
+            _add_products(sums, count * lanes, halves, advance(weights, first))
 
 
 @subroutine

@@ -36,6 +36,13 @@ def _read(regression: Any, block: Block) -> tuple[Array, Array]:
     return y, w
 
 
+def truncated(regression: Any, block: Block, scores: Array) -> Array:
+    (y, w), family = _read(regression, block), regression.family
+    terms = np.pad(scores.T[:, :, None] * regression.design.T[:, None], ((1, 0), (0, 0), (0, 0)))
+    predictors = np.minimum(terms.cumsum(axis=0) + regression.offsets, family.largest)
+    return 2 * np.sum(w * (family.moments(predictors)[0] - y * predictors), axis=(1, 2))
+
+
 def solve(regression: Any, block: Block, guess: Array, request: Any) -> tuple[Array, ...]:
     design, ridge, family = regression.design, regression.ridge, regression.family
     (y, w), z, slack = _read(regression, block), guess.astype(np.float64), request.slack
@@ -69,9 +76,12 @@ def solve(regression: Any, block: Block, guess: Array, request: Any) -> tuple[Ar
             shares[failed] = np.maximum(shares / 2, safe)[failed]
     z, moves, residuals = z + last, last @ design.T, w * (y - means)
     losses += np.sum(moves * (curvatures * moves - 2 * residuals), axis=1)
-    residuals, lines = residuals - curvatures * moves, np.column_stack([z, np.ones(len(z))])
-    products = residuals.T @ (lines if request.multiplied is None else request.multiplied)
+    residuals = residuals - curvatures * moves
+    lines, slopes = z, residuals @ design - ridge * z
+    if request.row_mass:
+        lines = slopes / (1 + curvatures.sum(axis=1, keepdims=True) / request.row_mass)
+    lines = np.column_stack([lines, np.ones(len(z))])
     secants = (w * family.secants(y, means)).T @ pairs(
         lines[:, : None if request.with_curvatures else 0]
     )
-    return z, losses, curvatures.sum(axis=1), residuals @ design - ridge * z, products, secants
+    return z, losses, slopes, residuals.T @ lines, secants

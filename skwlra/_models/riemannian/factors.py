@@ -20,7 +20,7 @@ from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 # A component's gain depends a little on those before it, so sorting may have to be repeated.
-_MOST_SORTS = 3
+_MOST_SORTS = 2
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,14 @@ def last_pass(
     return model.in_data_units(scores), wide.T @ wide, losses, loss
 
 
+@skips_zeros()
+def _losses(block: Block, model: RidgeModel, regression: Regression, scores: Array | None) -> tuple:
+    """The truncated ones. Where `last_pass`'s scores are at hand, no row is solved again."""
+    rows = block.rows + block.first_row
+    own = regression.solve(block) if scores is None else model.in_solvers_units(scores[rows])
+    return (regression.truncated_losses(block, own),)
+
+
 def row_model(objective: Objective, axes: Start) -> RidgeModel:
     standardization, dtype = objective.standardization, objective.source.dtype
     signs = pca_signs(axes.basis)
@@ -133,23 +141,26 @@ def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
         axes = _center_scores(objective, axes)
         axes = Start.at(objective, objective.evaluate(Point.of(axes.basis, axes.offsets)))
 
-    source, rank, origin = objective.source, axes.basis.shape[1], axes.origin
+    source, rank, model = objective.source, axes.basis.shape[1], row_model(objective, axes)
+    regression = model.regression(source.weight_unit, source.dtype)
+    guesses = axes.origin.on(regression.design) if axes.origin and is_linked else None
+    scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression, guesses)
+    gram, losses, loss = sums
+    penalty, singular_values = objective.penalty.conclude(
+        axes.basis, axes.singular_values, gram[-rank:, -rank:]
+    )
     for _ in range(_MOST_SORTS):
-        model = row_model(objective, axes)
-        regression = model.regression(source.weight_unit, source.dtype)
-        guesses = origin.on(regression.design) if origin and is_linked else None
-        scores, sums = source.stack_and_sum(regression.size, last_pass, model, regression, guesses)
-        gram, losses, loss = sums
-        penalty, singular_values = objective.penalty.conclude(
-            axes.basis, axes.singular_values, gram[-rank:, -rank:]
-        )
         order = _order_by_gain(gains_of(losses, rank), objective.noise(losses[0]))
         if np.all(order == np.arange(rank)):
             break
         axes = Start(axes.basis[:, order], axes.singular_values[order], axes.offsets)
+        model, singular_values = row_model(objective, axes), singular_values[order]
+        regression = model.regression(source.weight_unit, source.dtype)
+        scores = np.take(scores, np.r_[order, rank : regression.size], axis=1)
+        [losses] = source.sum(_losses, model, regression, scores if source.is_local else None)
     # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
     value = loss + penalty + objective.offsets.penalty(at.point.offsets, gram)
-    chi2 = chi_squared(source, model, source.weight_unit, losses[-1])
+    chi2 = chi_squared(source, model, source.weight_unit, loss)
     return SolvedFactors.of(
         objective, model, scores, singular_values, value, gains_of(losses, rank), chi2
     )

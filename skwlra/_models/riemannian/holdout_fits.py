@@ -92,16 +92,17 @@ def _deviance_sums(
     guesses: Array | None,
     event: float,
 ) -> tuple[Array, Array]:
-    """The same under a likelihood. The training deviance has the user's own weights."""
-    guess = regression.roughly(block) if guesses is None else guesses[block.rows + block.first_row]
-    found = regression.solved(block, guess, SETTLED * event)
+    """The same under a likelihood, but for the training deviance, which the fit has summed."""
+    if guesses is None:
+        scores = regression.solved(block, regression.roughly(block), SETTLED * event).scores
+    else:
+        scores = guesses[block.rows + block.first_row]
 
     def squares(entries: Entries) -> Array:
-        predictors = regression.predictors(entries, found.scores)
-        return regression.family.deviances(entries.values, predictors)
+        return regression.family.deviances(entries.values, regression.predictors(entries, scores))
 
     n_cells = math.prod(block.entries.shape) if regression.with_zeros else block.entries.size
-    training = found.losses.sum() + regression.saturated_loss(block), n_cells
+    training = 0.0, n_cells
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
@@ -146,6 +147,7 @@ class HoldoutFits:
 
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
+        self._without: dict[int, Objective] = {}  # the latest fold
         self._starts: dict[tuple[int, int], Start] = {}
         self._ends: dict[Key, Start] = {}
         self._origin: Guesses | None = None  # only the latest, since each is as large as the scores
@@ -231,16 +233,20 @@ class HoldoutFits:
 
     def _fit_and_score(self, key: Key) -> FoldErrors:
         (number, rank, lam), solved = key, self.problem.solved
-        fold, start = self._folds[number], self.nearest_fit(*key) or self._starts[number, rank]
+        start = self.nearest_fit(*key) or self._starts[number, rank]
         if lam == LARGEST_LAM:  # it leaves only the offsets, at any rank
             start = start.leading(1)
-        objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
+        if number not in self._without:
+            hiding = solved.source.hiding(self._folds[number])
+            self._without = {number: replace(solved, source=hiding)}
+        objective = self._without[number].with_lam(lam)
         fit = self._fit(objective, start)
         arguments = objective.regression(fit.point)[0], self._balance
         if isinstance(objective, LinkedObjective):
             sums, masses = objective.source.sum(
                 _deviance_sums, *arguments, fit.guesses, objective.event
             )
+            sums[0] = fit.loss
         else:
             sums, masses = objective.source.sum(_sums, *arguments)
         # A penalty that is next to nothing smooths nothing, and may have left a poor minimum.

@@ -304,3 +304,26 @@ def test_short_new_rows_get_bounded_rates_after_a_fit_to_long_ones(seed):
     model = RiemannianWLRA(3, loss="poisson", random_state=0).fit(rng.poisson(rates))
     assert model.reconstruct(new).max() < 100 * rates.max()
     assert model.lam_ > 0.5 / model.explained_variance_[0]
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array, lambda X: lazy(X, 50)])
+@pytest.mark.parametrize("loss", ["poisson", "squared"])
+def test_components_that_are_sorted_by_gain_keep_their_scores(loss, form):
+    """A large component in rare or light columns explains less than a small one in the others."""
+    rng, is_faint = np.random.default_rng(0), np.arange(20) < 10
+    depths, large, small = rng.normal(size=(3, 200, 1)) * [[[0.3]], [[1.0]], [[0.4]]]
+    X = depths + np.where(is_faint, large, small) * (-1) ** np.arange(20)
+    weights = np.where(is_faint, 0.02, 1.0) * np.ones(X.shape)
+    if loss == "poisson":
+        X, weights = rng.poisson(np.exp(X + np.where(is_faint, 0, 4))) * 1.0, None
+    model = RiemannianWLRA(2, loss=loss, center="both", lam=1e-3, random_state=0)
+    scores = np.asarray(model.fit_transform(form(X), weights=weights))
+    assert model.singular_values_[0] < model.singular_values_[1]
+    assert_allclose(scores, model.transform(X, weights=weights), atol=1e-6)
+    assert_allclose(np.linalg.norm(scores[:, :2], axis=0), model.singular_values_)
+    losses = []
+    for kept in ([0, 0, 1], [1, 0, 1], [1, 1, 1]):
+        fitted = model.inverse_transform(scores * kept)
+        terms = deviances(loss, X, fitted) if weights is None else weights * (X - fitted) ** 2
+        losses.append(terms.sum())
+    assert_allclose(model.explained_variance_ratio_, -np.diff(losses) / losses[0], rtol=1e-3)
