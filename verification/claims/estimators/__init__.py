@@ -6,6 +6,7 @@ docs/estimator-claims.md lists them, and says how to add one.
 from verification._claim import Claim
 from verification.claims.estimators import (
     bound,
+    counted_laws,
     coverage,
     error_bars,
     guarantee,
@@ -33,6 +34,7 @@ CLAIMS: list[Claim] = [
     *pooling.CLAIMS,
     *robust.CLAIMS,
     *likelihoods.CLAIMS,
+    *counted_laws.CLAIMS,
     *nonnegative.CLAIMS,
     *known_sources.CLAIMS,
     *recommending.CLAIMS,

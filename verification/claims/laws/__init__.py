@@ -20,7 +20,7 @@ from verification.claims.laws import (
 from verification.claims.laws._errors import TWICE
 from verification.claims.laws._survey import ROTATION, Law, Result, survey
 
-_SHARE = 0.98
+SHARE = 0.98
 _WORST = "law-worst-error"
 _STATEMENTS: dict[str, tuple[Law, str]] = {
     "law-symmetry": (
@@ -64,7 +64,7 @@ def _results(context: Context, name: str) -> list[Result]:
 def _share(name: str, context: Context) -> Finding:
     results = _results(context, name)
     if not results:
-        return Finding("it applies to none of the problems", 1.0, ">=", _SHARE)
+        return Finding("it applies to none of the problems", 1.0, ">=", SHARE)
     failed = [result for result in results if result.faults]
     tried, broken = (Counter(result.estimator for result in part) for part in (results, failed))
     counts = ", ".join(f"{key} {tried[key] - broken[key]}/{tried[key]}" for key in sorted(tried))
@@ -72,7 +72,7 @@ def _share(name: str, context: Context) -> Finding:
     notes = [f"It holds for {counts}. The worst error is {worst:.3g} times the plain one."]
     notes += [result.describe("; ".join(result.faults)) for result in failed]
     share = 1 - len(failed) / len(results)
-    return Finding(f"share of {len(results)} problems", share, ">=", _SHARE, notes=notes)
+    return Finding(f"share of {len(results)} problems", share, ">=", SHARE, notes=notes)
 
 
 def _worst_error(context: Context) -> Finding:

@@ -14,7 +14,7 @@ NOTHING = 0.02  # "changes only what it must", "at most"
 A_FEW_PERCENT = 0.05  # "the same"
 A_LITTLE = 0.1  # for a change of the data, which changes the best answer too
 TWICE = 2.0
-_FEW_CELLS = 20  # below this, the RMS of normal errors is under half its expectation too often
+FEW_CELLS = 20  # below this, the RMS of normal errors is under half its expectation too often
 _LIST_LENGTH = 10
 
 
@@ -75,7 +75,7 @@ class Gaps:
         self.plain = np.broadcast_to(means[np.argmax(losses)], rows.values.shape)
         self._unit = max(losses)
         expected = self._weights * problem.spread**2
-        if expected.sum() ** 2 < _FEW_CELLS * np.sum(expected**2):
+        if expected.sum() ** 2 < FEW_CELLS * np.sum(expected**2):
             self._unit = max(self._unit, expected.sum())
 
     def errors(self, answer: Array) -> Errors:

@@ -14,6 +14,7 @@ from verification.claims.laws._errors import Reading
 from verification.claims.laws._trial import Trial
 
 Law = Callable[[Trial, np.random.Generator], Iterator[Reading]]
+Drawn = Callable[[int, str], Trial]  # from a seed, for an estimator
 
 # The first six turns, which are the quick run, have each estimator once.
 ROTATION = (
@@ -38,10 +39,16 @@ class Result(NamedTuple):
         return f"--seeds {self.seed} --estimator {self.estimator} ({self.kind}): {what}."
 
 
-def judge(laws: Mapping[str, Law], seed: int, estimator: str | None = None) -> list[Result]:
+def _trial(seed: int, estimator: str) -> Trial:
+    return Trial(estimator, draw(seed, estimator))
+
+
+def judge(
+    laws: Mapping[str, Law], seed: int, estimator: str | None = None, drawn: Drawn = _trial
+) -> list[Result]:
     """A result for each law that applies."""
     estimator = estimator or ROTATION[seed % len(ROTATION)]
-    trial, results = Trial(estimator, draw(seed, estimator)), []
+    trial, results = drawn(seed, estimator), []
     for name, law in laws.items():
         trial.ratios.clear()
         readings: list[Reading] = []
@@ -60,10 +67,14 @@ def judge(laws: Mapping[str, Law], seed: int, estimator: str | None = None) -> l
 
 
 def survey(
-    laws: Mapping[str, Law], seeds: Sequence[int], estimator: str | None, jobs: int
+    laws: Mapping[str, Law],
+    seeds: Sequence[int],
+    estimator: str | None,
+    jobs: int,
+    drawn: Drawn = _trial,
 ) -> list[Result]:
     results: list[Result] = []
-    tasks = (delayed(judge)(laws, seed, estimator) for seed in seeds)
+    tasks = (delayed(judge)(laws, seed, estimator, drawn) for seed in seeds)
     for done, found in enumerate(Parallel(jobs, return_as="generator")(tasks), start=1):
         results += found
         for result in found:  # a long run may be interrupted

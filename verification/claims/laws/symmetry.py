@@ -1,6 +1,6 @@
 """Other units, another order or another input form change only what they must."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,15 @@ from verification.claims.laws._fits import FORMS
 from verification.claims.laws._trial import Trial
 
 
-def check(trial: Trial, rng: np.random.Generator) -> Iterator[Reading]:
+def check(
+    trial: Trial, rng: np.random.Generator, changes_of: Callable[..., Any] | None = None
+) -> Iterator[Reading]:
     if rng.random() < 1 / 3:
         # Another order hides other cells in a search, as another seed does.
         answer = _reordered(trial, rng)
         yield trial.same_error("in another order", answer, trial.base.answer, A_FEW_PERCENT)
         return
-    changes = _changes(trial, rng)
+    changes = (changes_of or _changes)(trial, rng)
     together = _reading(trial, changes)
     if not together.holds:  # one fit does for all the changes, until the cause must be named
         yield from (_reading(trial, {name: value}) for name, value in changes.items())
@@ -42,6 +44,8 @@ def _changes(trial: Trial, rng: np.random.Generator) -> dict[str, Any]:
 
 def _reading(trial: Trial, changes: dict[str, Any]) -> Reading:
     scale, shift = changes.get("scale", 1.0), changes.get("shift", 0.0)
+    if "swap" in changes:  # of yes and no
+        scale = shift = -1.0
     problem = trial.problem.mapped(scale, scale * shift)
     if "weight" in changes:  # a problem without weights gets equal ones
         parts = problem.train, problem.new
