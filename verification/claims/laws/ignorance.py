@@ -87,7 +87,8 @@ def _poor_columns(
     train, spread = problem.train.take(slice(-1)), problem.spread[_COPY]
     off = _rms(fitted[:, _CONSTANT] - train.values[:, _CONSTANT]) / spread
     what = "a short constant column's error, in standard deviations,"
-    yield at_most(what, off, max(1, A_LITTLE * distance))
+    if problem.kind.get("loss") != "poisson":  # counts always have noise, and tie only by chance
+        yield at_most(what, off, max(1, A_LITTLE * distance))
 
     gaps, values = ~train.seen[:, _COPY], train.values[:, _COPY]
     plain = max(_rms((train.means(False)[_COPY] - values)[gaps]), spread)
