@@ -8,9 +8,9 @@ import numpy as np
 
 from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, matrix_of
-from skwlra._backend.gaussians import pack, packed_length, triangle
+from skwlra._backend.gaussians import pack, packed_length, spans, triangle
 from skwlra._backend.kernels.cholesky import system_length
-from skwlra._backend.kernels.linked import EXACT, solve_linked, truncate_linked
+from skwlra._backend.kernels.linked import EXACT, SAFE_MOVE, solve_linked, truncate_linked
 from skwlra._backend.kernels.linked_cells import group_length, grouped
 from skwlra._backend.kernels.linked_columns import TILE
 from skwlra._backend.kernels.simd import VECTOR_BYTES, aligned_zeros, buffers, padded_width
@@ -73,6 +73,13 @@ class Solved(NamedTuple):
     slopes: Array  # each row's Σ residual·v − ridge·z
     products: Array  # each column's Σ residual·(z, 1)
     curvatures: Array  # its packed Σ w·secant·(z, 1)(z, 1)ᵀ
+
+
+def row_variances(entries: Entries, precisions: Array, design: Array, ridge: Array) -> Array:
+    """Of each entry's predictor, as a regression on its row's entries leaves it."""
+    pairs = twins.linked.pairs(design)
+    inverses = twins.linked.inverses(matrix_of(entries, precisions) @ pairs, ridge)
+    return in_cells(entries, pack(inverses) * triangle(len(ridge))[2], pairs)
 
 
 @dataclass(frozen=True)
@@ -187,17 +194,28 @@ class LinkedRegression(Regression):
         return in_cells(entries, scores, self.design) + self.offsets[entries.indices]
 
     def left_out_predictors(self, entries: Entries) -> Array:
-        """Each entry's, after one Newton step of its row without it (Pregibon, 1981)."""
-        predictors = self.predictors(entries, self.solve(Block.of(entries)))
+        """Each entry's, after one Newton step of its row without it (Pregibon, 1981).
+
+        Where that step is too long to be trusted, the row is solved again.
+        """
+        scores = self.solve(Block.of(entries))
+        predictors = self.predictors(entries, scores)
         _, means, variances = self.family.moments(predictors)
         weights = entries.new_weights() * self.scaling[entries.indices, WEIGHT]
-        pairs = twins.linked.pairs(self.design)
-        inverses = twins.linked.inverses(
-            matrix_of(entries, weights * variances) @ pairs, self.ridge
-        )
-        reaches = weights * in_cells(entries, pack(inverses) * triangle(self.size)[2], pairs)
+        reaches = weights * row_variances(entries, weights * variances, self.design, self.ridge)
         remainders = np.maximum(1 - reaches * variances, EXACT)
-        return predictors - reaches * (entries.values - means) / remainders
+        moves = reaches * (means - entries.values) / remainders
+        found, far = predictors + moves, np.flatnonzero(np.abs(moves) > SAFE_MOVE)
+        rows, lengths = entries.row_indices()[far], np.diff(entries.indptr)
+        for span in spans(len(far), lengths.max(initial=0)):
+            own, copies = far[span], entries.take_rows(rows[span])
+            others = copies.without(copies.indptr[:-1] + own - entries.indptr[rows[span]])
+            exact, columns = (
+                self.solve_from(Block.of(others), scores[rows[span]]),
+                entries.indices[own],
+            )
+            found[own] = np.einsum("il,il->i", exact, self.design[columns]) + self.offsets[columns]
+        return found
 
     @twinned(twins.linked.truncated)
     def _truncated(self, block: Block, scores: Array) -> Array:

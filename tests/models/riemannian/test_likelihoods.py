@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array, random_array
 from scipy.special import expit, xlogy
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
@@ -163,6 +164,14 @@ def test_residuals_are_those_of_solving_the_row_without_the_entry(loss):
     expected = np.sign(X[0] - left_out) * np.sqrt(deviances(loss, X[0], left_out))
     assert_allclose(model.residuals(X[:1])[0], expected, atol=0.03)
     assert_allclose(model.score(X[:1]), -np.mean(expected**2), rtol=0.02)
+
+
+def test_the_score_of_separable_answers_is_that_of_solving_each_row_again():
+    rng = np.random.default_rng(1)
+    X = 1.0 * (rng.normal(size=(150, 2)) @ rng.normal(size=(2, 16)) > 0)
+    model = RiemannianWLRA(2, loss="logistic", lam=1e-4, random_state=0).fit(X)
+    left_out = [model.reconstruct(np.where(np.arange(16) == j, np.nan, X))[:, j] for j in range(16)]
+    assert_allclose(model.score(X), -2 * log_loss(X.T.ravel(), np.ravel(left_out)), rtol=0.05)
 
 
 @both_losses
