@@ -120,6 +120,17 @@ def test_a_likelihood_gives_fishers_information(kind, loss):
     assert np.median(std_of(model, values, weights) / expected) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("dispersion", [1e-6, 0.1, 0.3])
+def test_counts_that_vary_more_than_poissons_get_wider_intervals(dispersion):
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(1500, 2)) @ rng.normal(0, 0.4, (2, 100)) + rng.normal(2, 0.7, 100)
+    counts = rng.poisson(rng.gamma(1 / dispersion, dispersion * np.exp(logs)))
+    model = RiemannianWLRA(2, loss="poisson", random_state=0).fit(counts[:500])
+    scores, std = model.transform(counts[500:], return_std=True)
+    errors = scores - (logs[500:] - model.mean_) @ model.components_.T
+    assert np.mean(np.abs(errors) < 1.645 * std) == pytest.approx(0.9, abs=0.04)
+
+
 def test_topics_have_the_errors_of_counts():
     rng = np.random.default_rng(0)
     counts = rng.poisson(5 * SIGNAL).astype(float)

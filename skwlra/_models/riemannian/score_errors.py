@@ -2,11 +2,38 @@
 
 import numpy as np
 
+from skwlra._backend.cells import standardized
+from skwlra._backend.kernels.linked import EXACT
+from skwlra._backend.linked_regression import row_variances
+from skwlra._backend.regression import Regression
+from skwlra._data.entries import Entries
 from skwlra._models.riemannian.stream import Stream
-from skwlra._optim.losses import Likelihood
+from skwlra._optim.losses import Likelihood, Poisson
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._utils.typing import Array
+
+
+class RateErrors(ScoreErrors):
+    """For counts with the variance noise·(μ + φ·μ²) / w, as negative binomial ones have.
+
+    The largest rates then have the most excess, and they also count most in the scores. Each row's
+    φ makes its variances add up to its squared residuals, each over one less its leverage
+    (MacKinnon and White, Journal of Econometrics 29, 1985).
+    """
+
+    def _working(
+        self, entries: Entries, regression: Regression, scores: Array
+    ) -> tuple[Array, Array]:
+        precisions, slopes = super()._working(entries, regression, scores)
+        weights, tiny = standardized(entries, regression.scaling)[1], np.finfo(float).tiny
+        rates = precisions / (weights + tiny)
+        ridge = self.noise / self.spreads**2
+        left = 1 - precisions * row_variances(entries, precisions, regression.design, ridge)
+        excess = entries.row_sums(slopes**2 / self.noise / np.maximum(left, EXACT) - precisions)
+        dispersions = np.maximum(excess, 0.0) / (entries.row_sums(precisions * rates) + tiny)
+        factors = 1 + entries.by_entry(dispersions) * rates
+        return precisions / factors, slopes / factors
 
 
 def _whole_variance(model: RidgeModel, stream: Stream) -> float:
@@ -49,7 +76,7 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
     if isinstance(model.loss, Likelihood):
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))
-        noise = max(offset_noise, noise * (model.loss.name == "poisson"))
+        noise = max(offset_noise, noise * isinstance(model.loss, Poisson))
     # A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
     # component that the nuclear penalty removed may have been as large as lam / density.
     density = stream.masses[0].sum() / stream.n_rows / len(model.mean)
@@ -59,4 +86,5 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
     variances = np.maximum(sizes**2 / stream.n_rows, noise / density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance
         variances = np.append(offset_noise / model.row_ridge, variances)
-    return ScoreErrors(model, noise, np.sqrt(variances), _useful_masses(model, stream))
+    kind = RateErrors if isinstance(model.loss, Poisson) else ScoreErrors
+    return kind(model, noise, np.sqrt(variances), _useful_masses(model, stream))
