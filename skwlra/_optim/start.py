@@ -31,7 +31,8 @@ class Start:
     def at(cls, objective: Objective, fit: Evaluation) -> "Start":
         """The right singular vectors and singular values of P = Z·Vᵀ, largest first."""
         axes = objective.penalty.principal_axes(fit.point.V, fit.gram, fit.leverage_sums[0])
-        return cls(*axes, fit.point.offsets, origin=objective.origin(fit))
+        offsets = fit.point.offsets.copy()  # a view would keep V in memory
+        return cls(*axes, offsets, origin=objective.origin(fit))
 
     def leading(self, rank: int) -> "Start":
         """The first `rank` components, or all if there are fewer."""

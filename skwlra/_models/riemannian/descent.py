@@ -1,6 +1,6 @@
 """Descents from one start or several."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -113,4 +113,7 @@ def best_descent(
         run = run_from(objective, origin, settings, rng, listener, warm=warm)
         best = min(best or run, run, key=lambda candidate: candidate.end.value)
     assert best is not None
+    if objective.loss.is_squared and not settings.is_robust:
+        # No later solve starts from the guesses, which are as large as the scores.
+        return replace(best, end=replace(best.end, guesses=None))
     return best

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gaussians import spans
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
@@ -74,13 +75,16 @@ class _Balance(NamedTuple):
 
 def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
     """Σ w·r² for each error of `FoldErrors`, and Σ w."""
-    scores, kept = regression.solve(block), balance.weights(block.entries, block.first_row)
+    scores, training = regression.solve(block), np.zeros(2)
 
-    def squares(entries: Entries) -> Array:
+    def squares(entries: Entries, rows: slice = slice(None)) -> Array:
         values = standardized(entries, regression.scaling)[0]
-        return (values - in_cells(entries, scores, regression.design)) ** 2
+        return (values - in_cells(entries, scores[rows], regression.design)) ** 2
 
-    training = float(kept @ squares(block.entries)), float(kept.sum())
+    for span in spans(len(scores), block.entries.size // len(scores)):
+        entries = block.entries.between(span.start, min(span.stop, len(scores)))
+        kept = balance.weights(entries, block.first_row + span.start)
+        training += kept @ squares(entries, span), kept.sum()
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
@@ -102,12 +106,12 @@ def _deviance_sums(
         return regression.family.deviances(entries.values, regression.predictors(entries, scores))
 
     n_cells = math.prod(block.entries.shape) if regression.with_zeros else block.entries.size
-    training = 0.0, n_cells
+    training = np.array([0.0, n_cells])
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
 def _with_hidden(
-    training: tuple[float, float],
+    training: Array,
     block: Block,
     squares_of: Callable[[Entries], Array],
     scaling: Array,
