@@ -41,6 +41,7 @@ from skwlra._optim.penalties import Frobenius, Nuclear
 from skwlra._optim.solvers import gauss_newton, lbfgs
 from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.transposed import transposed
+from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._selection.resampling import Resampling
@@ -301,6 +302,11 @@ FAULTS = {
         "likelihood-rows",
     ),
     "rows of counts are far too long": (Plant(LinkedRegression.solve, times(4)), "likelihood-laws"),
+    "posterior rates are far too high": (
+        Plant(Counts.observed, times(4)),
+        "likelihood-laws-bayesian",
+    ),
+    "topics' rates are far too high": (Plant(Loadings.rows, times(4)), "likelihood-laws-nmf"),
     "Student's loss is off": (Plant(Student.values, times(1.01)), "robust-gradient"),
     "tails' terms are halved": (
         Plant(Tails.bound, times(0.5)),
