@@ -93,12 +93,14 @@ def _gradients(context: Context) -> Finding:
 
 def _rows(context: Context) -> Finding:
     rng, cases, lam = context.rng("likelihood-rows"), [], 0.05
+    # At this tol, rounding may end the line search of L-BFGS with a warning.
+    exact: dict[str, Any] = {"fit_intercept": False, "tol": 1e-12, "solver": "newton-cholesky"}
     for loss in _MEANS:
         X = _planted(loss, rng)
         model = RiemannianWLRA(_RANK, lam=lam, loss=loss, center=None, random_state=0).fit(X)
-        glm = LogisticRegression(C=1 / lam, fit_intercept=False, tol=1e-12)
+        glm = LogisticRegression(C=1 / lam, **exact)
         if loss == "poisson":
-            glm = PoissonRegressor(alpha=lam / X.shape[1], fit_intercept=False, tol=1e-12)
+            glm = PoissonRegressor(alpha=lam / X.shape[1], **exact)
         for row in np.flatnonzero(np.ptp(X, axis=1)):
             expected = glm.fit(model.components_.T, X[row]).coef_.ravel()
             error = np.abs(model.embedding_[row] - expected).max() / model.embedding_.std()
