@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.gaussians import spans
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
@@ -74,13 +75,16 @@ class _Balance(NamedTuple):
 
 def _sums(block: Block, regression: Regression, balance: _Balance) -> tuple[Array, Array]:
     """Σ w·r² for each error of `FoldErrors`, and Σ w."""
-    scores, kept = regression.solve(block), balance.weights(block.entries, block.first_row)
+    scores, training = regression.solve(block), np.zeros(2)
 
-    def squares(entries: Entries) -> Array:
+    def squares(entries: Entries, rows: slice = slice(None)) -> Array:
         values = standardized(entries, regression.scaling)[0]
-        return (values - in_cells(entries, scores, regression.design)) ** 2
+        return (values - in_cells(entries, scores[rows], regression.design)) ** 2
 
-    training = float(kept @ squares(block.entries)), float(kept.sum())
+    for span in spans(len(scores), block.entries.size // len(scores)):
+        entries = block.entries.between(span.start, min(span.stop, len(scores)))
+        kept = balance.weights(entries, block.first_row + span.start)
+        training += kept @ squares(entries, span), kept.sum()
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
@@ -92,21 +96,22 @@ def _deviance_sums(
     guesses: Array | None,
     event: float,
 ) -> tuple[Array, Array]:
-    """The same under a likelihood. The training deviance has the user's own weights."""
-    guess = regression.roughly(block) if guesses is None else guesses[block.rows + block.first_row]
-    found = regression.solved(block, guess, SETTLED * event)
+    """The same under a likelihood, but for the training deviance, which the fit has summed."""
+    if guesses is None:
+        scores = regression.solved(block, regression.roughly(block), SETTLED * event).scores
+    else:
+        scores = guesses[block.rows + block.first_row]
 
     def squares(entries: Entries) -> Array:
-        predictors = regression.predictors(entries, found.scores)
-        return regression.family.deviances(entries.values, predictors)
+        return regression.family.deviances(entries.values, regression.predictors(entries, scores))
 
     n_cells = math.prod(block.entries.shape) if regression.with_zeros else block.entries.size
-    training = found.losses.sum() + regression.saturated_loss(block), n_cells
+    training = np.array([0.0, n_cells])
     return _with_hidden(training, block, squares, regression.scaling, balance)
 
 
 def _with_hidden(
-    training: tuple[float, float],
+    training: Array,
     block: Block,
     squares_of: Callable[[Entries], Array],
     scaling: Array,
@@ -146,6 +151,7 @@ class HoldoutFits:
 
     def __post_init__(self) -> None:
         self._folds: list[Array] = []
+        self._without: dict[int, Objective] = {}  # the latest fold
         self._starts: dict[tuple[int, int], Start] = {}
         self._ends: dict[Key, Start] = {}
         self._origin: Guesses | None = None  # only the latest, since each is as large as the scores
@@ -231,16 +237,20 @@ class HoldoutFits:
 
     def _fit_and_score(self, key: Key) -> FoldErrors:
         (number, rank, lam), solved = key, self.problem.solved
-        fold, start = self._folds[number], self.nearest_fit(*key) or self._starts[number, rank]
+        start = self.nearest_fit(*key) or self._starts[number, rank]
         if lam == LARGEST_LAM:  # it leaves only the offsets, at any rank
             start = start.leading(1)
-        objective = replace(solved, source=solved.source.hiding(fold), lam=lam)
+        if number not in self._without:
+            hiding = solved.source.hiding(self._folds[number])
+            self._without = {number: replace(solved, source=hiding)}
+        objective = self._without[number].with_lam(lam)
         fit = self._fit(objective, start)
         arguments = objective.regression(fit.point)[0], self._balance
         if isinstance(objective, LinkedObjective):
             sums, masses = objective.source.sum(
                 _deviance_sums, *arguments, fit.guesses, objective.event
             )
+            sums[0] = fit.loss
         else:
             sums, masses = objective.source.sum(_sums, *arguments)
         # A penalty that is next to nothing smooths nothing, and may have left a poor minimum.
