@@ -276,10 +276,9 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             monitor = Monitor(max_iter, tol)
             state = maximize_elbo(data, bound, monitor, rng, bar)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
-            if apart := with_forms_apart(data, state, bound):
-                state = apart
-            else:
-                warn_if_unconnected(source, state.rank)
+            related_rank, (state, is_sure) = state.rank, with_forms_apart(data, state, bound)
+            if not is_sure:
+                warn_if_unconnected(source, related_rank)
             found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)

@@ -20,9 +20,7 @@ from skwlra._data.input.known import read_known_components
 from skwlra._data.source import Source
 from skwlra._models.bayes.factor_model import fit_factor_model
 from skwlra._models.nmf.bootstrap import Refitter
-from skwlra._models.nmf.count_gaps import ColumnMeans
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
-from skwlra._models.nmf.gaps import ConditionalMeans
 from skwlra._models.nmf.known import knowledge_of
 from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
@@ -260,9 +258,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             clean = source
             if nmf_losses()[settings.loss].is_robust:
                 clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
-            is_counts, known = settings.loss == "poisson", knowledge_of(known_components)
-            priors = ColumnMeans() if is_counts else ConditionalMeans(fit_factor_model)
-            result = fit(source, clean, settings, known, priors, rng, bar)
+            known = knowledge_of(known_components)
+            result = fit(source, clean, settings, known, fit_factor_model, rng, bar)
             of_data = {"limits": usual_limits(source), "pattern": stored_pattern(source)}
         self._set_fit(X, result, settings, of_data)
         remedy = "Raise max_iter or tol. Fewer components or a positive lam make it easier."

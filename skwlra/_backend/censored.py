@@ -215,7 +215,7 @@ class CensoredRegression(Regression):
             copies = entries.take_rows(rows[own])
             copies = copies.without(copies.indptr[:-1] + own - entries.indptr[rows[own]])
             if isinstance(self.plain, GapRegression):
-                copies = self.plain.model.scored(copies, self.scaling)
+                copies = self.plain.prior.model.scored(copies, self.scaling)
             predicted = self.solve(Block.of(copies)) * self.design[entries.indices[own]]
             errors[own] = values[own] - predicted.sum(axis=1)
         return LeftOut(errors[exact], spreads[exact])

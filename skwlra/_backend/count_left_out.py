@@ -1,7 +1,10 @@
 """Each count's rate as the rest of its row predicts it, under the identity link."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from skwlra._backend.cells import standardized
 from skwlra._backend.count_regression import CountRegression
 from skwlra._backend.count_rows import LEAST_RATE, CountRows
 from skwlra._backend.gaussians import pack, spans, triangle, unpack
@@ -31,33 +34,74 @@ def _slacks(rows: CountRows, scores: Array) -> Array:
     return np.where(scores > 0, _SMALL * rows.exposures, rows.exposures - slopes)
 
 
+def _as_gaps(regression: CountRegression, entries: Entries) -> tuple[Array, Array, Array]:
+    """The value and the weight that each cell takes when its entry is left out.
+
+    The row's scores under the prior then move, by the last result, which has a line for each entry.
+    """
+    means, prior = np.zeros(entries.shape), regression.prior
+    if prior is None:
+        return means, np.zeros(entries.n_columns), np.empty((entries.size, 0))
+    misses, white = prior.model.left_out(entries, regression.scaling)
+    expected = standardized(entries, regression.scaling)[0] - misses
+    means.ravel()[entries.keys()] = expected
+    means = np.maximum(means + prior.means - prior.model.means, prior.least_rates)
+    has_gaps = entries.size < means.size
+    return (
+        means,
+        prior.weights,
+        prior.model.moves(white) if has_gaps else np.empty((entries.size, 0)),
+    )
+
+
+def _through_gaps(
+    regression: CountRegression, entries: Entries, slopes: Array, inverses: Array, shifts: Array
+) -> Array:
+    """How each entry's rate moves with its row's gaps, whose values have those `slopes` on it."""
+    assert regression.prior is not None
+    slopes.ravel()[entries.keys()], design = 0.0, regression.design
+    couplings = np.einsum(
+        "ij,jl,ja->ila", slopes, design, regression.prior.model.loadings, optimize=True
+    )
+    responses = (inverses @ couplings)[entries.row_indices()]
+    return np.einsum("el,ela,ea->e", design[entries.indices], responses, shifts)
+
+
 def _of_some_rows(regression: CountRegression, entries: Entries, least: float) -> Array:
     design, (values, weights) = regression.design, regression.cells(entries)
-    means, gap_weights = regression.prior[:2] if regression.prior else np.zeros((2, len(design)))
+    prior, (means, gap_weights, shifts) = regression.prior, _as_gaps(regression, entries)
     rows = regression.rows_of_cells(values, weights)
     scores = rows.solve(np.zeros((len(values), regression.size)))[0]
     rates = np.maximum(scores @ design.T, LEAST_RATE)
 
     first, second, repeats = triangle(regression.size)
-    inverses, reaches = pack(_inverse_curvatures(rows, scores)) * repeats, np.empty(rates.shape)
+    unpacked = _inverse_curvatures(rows, scores)
+    inverses, reaches = pack(unpacked) * repeats, np.empty(rates.shape)
     for span in spans(len(design), len(first)):
         reaches[:, span] = inverses @ (design[span, first] * design[span, second]).T
     # What the cell's change into a gap takes from the row's counts and from its exposure.
     counts, exposures = weights * values - gap_weights * means, weights - gap_weights
     leverages = reaches * counts / rates**2
     moves = reaches * (exposures - counts / rates) / np.maximum(1 - leverages, _SMALL)
+    keys = entries.keys()
+    if prior is not None and shifts.size:
+        slopes = (values > prior.least_rates) * weights / rates
+        indirect = _through_gaps(regression, entries, slopes, unpacked, shifts)
+        moves.ravel()[keys] += indirect / np.maximum(1 - leverages.ravel()[keys], _SMALL)
     released = np.maximum(_slacks(rows, scores), LEAST_RATE) ** -2 @ (design**2).T
     pulls = np.maximum(exposures - counts / rates, 0.0)
     is_large = np.abs(moves) > _SMALL * np.maximum(rates, least)
     is_large |= (np.abs(leverages) > _SMALL) | (np.sqrt(released) * pulls > 1)
 
-    keys = entries.keys()
     found = (rates + moves).ravel()[keys]
     doubtful = np.flatnonzero(is_large.ravel()[keys])
     for span in spans(len(doubtful), max(len(design), regression.size**2)):
         own, columns = np.divmod(keys[doubtful[span]], len(design))
         cells, others, their_weights = (np.arange(len(own)), columns), values[own], weights[own]
-        others[cells], their_weights[cells] = means[columns], gap_weights[columns]
+        if prior is not None and entries.row_shifts is not None and shifts.size:
+            moved = entries.row_shifts[own] + shifts[doubtful[span]]
+            others = regression.cells(replace(entries.take_rows(own), row_shifts=moved))[0]
+        others[cells], their_weights[cells] = means[own, columns], gap_weights[columns]
         without = regression.rows_of_cells(others, their_weights)
         exact = without.solve(np.zeros((len(own), regression.size)))[0]
         found[doubtful[span]] = np.einsum("el,el->e", exact, design[columns])

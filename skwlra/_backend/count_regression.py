@@ -43,7 +43,7 @@ class _Part(NamedTuple):
 class CountRegression(Regression):
     """The problem of `CountRows`. Its scaling has no centres, offsets or caps.
 
-    Under a `prior`, each gap counts as an entry at its column's mean, with the prior's weight. A
+    Under a `prior`, each gap counts as an entry at its expected value, with the prior's weight. A
     logarithm has no sum over all cells from which to subtract, so those gaps are visited.
     """
 
@@ -76,10 +76,9 @@ class CountRegression(Regression):
     def cells(self, entries: Entries) -> tuple[Array, Array]:
         """The standardised values and weights of all cells, with those of the prior in the gaps."""
         values, weights = np.zeros((2, *entries.shape))
-        if self.prior is not None:
-            values[:], weights[:] = self.prior.means, self.prior.weights
-        if entries.weights is not None and not entries.weights.all():  # some are hidden
-            entries = entries.at(np.flatnonzero(entries.weights))
+        if self.prior is not None and entries.size < values.size:
+            assert entries.row_shifts is not None
+            values[:], weights[:] = self.prior.rates(entries.row_shifts), self.prior.weights
         keys = entries.keys()
         values.ravel()[keys], weights.ravel()[keys] = standardized(entries, self.scaling)
         return values, weights
@@ -94,10 +93,8 @@ class CountRegression(Regression):
         return self.with_zeros or (complete and entries.weights is None)
 
     def _fills_gaps(self, entries: Entries) -> bool:
-        if self.prior is None or self.with_zeros:
-            return False
-        count = entries.size if entries.weights is None else np.count_nonzero(entries.weights)
-        return bool(count < entries.shape[0] * entries.n_columns)
+        has_gaps = entries.size < entries.shape[0] * entries.n_columns
+        return has_gaps and self.prior is not None and not self.with_zeros
 
     def _parts(self, entries: Entries) -> Iterator[_Part]:
         """A few rows at a time, since each has a Gram matrix, and may have its gaps filled."""

@@ -27,20 +27,25 @@ class GapPrior(NamedTuple):
 
     means: Array  # of each column's gaps
     weights: Array
-    model: FactorModel | None = None  # whose loadings move those means from row to row
+    model: FactorModel  # whose loadings move those means from row to row
+    least_rates: Array  # to which the expected values of counts are raised
 
     @classmethod
-    def restored(cls, means: Array, weights: Array, model: dict[str, Any] | None) -> "GapPrior":
-        return cls(means, weights, FactorModel(**model) if model else None)
+    def restored(cls, model: dict[str, Any], **others: Array) -> "GapPrior":
+        return cls(model=FactorModel(**model), **others)
 
     @property
     def stored(self) -> dict[str, Any]:
-        return self._asdict() | {"model": self.model and self.model._asdict()}
+        return self._asdict() | {"model": self.model._asdict()}
 
     def reweighted(self, factor: float) -> "GapPrior":
         """For entries whose weights are all multiplied by that."""
-        model = self.model and self.model._replace(noises=self.model.noises * factor)
-        return GapPrior(self.means, self.weights * factor, model)
+        model = self.model._replace(noises=self.model.noises * factor)
+        return self._replace(weights=self.weights * factor, model=model)
+
+    def rates(self, scores: Array) -> Array:
+        """The counts that are expected in all cells of rows with those scores under the model."""
+        return np.maximum(self.means + scores @ self.model.loadings.T, self.least_rates)
 
 
 @dataclass(frozen=True)
@@ -63,11 +68,6 @@ class GapRegression(NonnegativeRegression):
     def for_nonzeros(self) -> Regression | None:
         return self._plain.for_nonzeros()
 
-    @property
-    def model(self) -> FactorModel:
-        assert self.prior.model is not None
-        return self.prior.model
-
     @cached_property
     def _prior_scaling(self) -> Array:
         return make_scaling(0.0, 1.0, self.prior.weights)
@@ -75,7 +75,7 @@ class GapRegression(NonnegativeRegression):
     @cached_property
     def _basis(self) -> Array:
         """A row's expected values are this, times one and its scores under the prior."""
-        return np.column_stack([self.prior.means, self.model.loadings])
+        return np.column_stack([self.prior.means, self.prior.model.loadings])
 
     @cached_property
     def _of_all_cells(self) -> Sums:
@@ -163,10 +163,12 @@ class GapRegression(NonnegativeRegression):
     def _couplings(self) -> Array:
         """What a gap of each column adds to a row's side, for each of the prior's scores."""
         weighted = self.prior.weights[:, None] * self.design
-        return (weighted[:, :, None] * self.model.loadings[:, None]).reshape(len(weighted), -1)
+        return (weighted[:, :, None] * self.prior.model.loadings[:, None]).reshape(
+            len(weighted), -1
+        )
 
     def _left_out_errors(self, entries: Entries) -> Array:
-        model, weights, rows = self.model, self.prior.weights, entries.row_indices()
+        model, weights, rows = self.prior.model, self.prior.weights, entries.row_indices()
         misses, white = model.left_out(entries, self.scaling)
         moves, entries = model.moves(white), model.scored(entries, self.scaling)
         sums = self._gap_sums(Block.of(entries))

@@ -66,10 +66,11 @@ def blocks_without(source: Source, n_ignored: int, short: int = 0) -> Blocks | N
     return Blocks(labels[roots], heights[found], widths[found]) if len(found) > 1 else None
 
 
-def first_blocks(source: Source, most: int) -> Blocks | None:
-    """The first to appear as 0, 1, 2, 4, … up to `most` of the fullest columns are ignored.
+def finest_blocks(source: Source, most: int) -> Blocks | None:
+    """The most that appear as 0, 1, 2, 4, … up to `most` of the fullest columns are ignored.
 
     So are columns with no more entries than that.
     """
     counts = [0, *(2**power for power in range(most.bit_length()))]
-    return next(filter(None, (blocks_without(source, count, most) for count in counts)), None)
+    found = filter(None, (blocks_without(source, count, most) for count in counts))
+    return max(found, key=lambda blocks: len(blocks.heights), default=None)

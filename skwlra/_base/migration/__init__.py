@@ -46,7 +46,8 @@ def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
     means, ones = prior["means"], np.ones_like(prior["means"])
     model = {"means": means, "loadings": np.empty((len(means), 0)), "noises": ones}
     trusted = {"centers": means, "radii": np.inf * ones, "explained_shares": 0 * ones}
-    prior = prior | {"model": model | {"uncertainties": ones, "trusted_range": trusted}}
+    model |= {"uncertainties": ones, "trusted_range": trusted}
+    prior = prior | {"model": model, "least_rates": 0 * ones}
     return state | {"_state": state["_state"] | {"gap_prior": prior}}
 
 

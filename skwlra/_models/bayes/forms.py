@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from skwlra._backend.gaussians import Gaussians, triangle
-from skwlra._data.blocks import first_blocks
+from skwlra._data.blocks import finest_blocks
 from skwlra._models.bayes.components import keep_components, with_loadings
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.sweep import State
@@ -23,14 +23,18 @@ def _unrelated(state: State, shares: Array) -> Array:
     """The directions that a block cannot see in the columns that it has those `shares` of.
 
     In standard errors, the singular values of s×r loadings that are all noise stay below about
-    √s + √r (Davidson and Szarek, 2001).
+    √s + √r (Davidson and Szarek, 2001). Each stronger direction takes one off both, and the block
+    must see its share of what is left clearly.
     """
-    rank, columns = state.rank, state.columns.take(np.flatnonzero(shares))
+    rank, columns, shares = state.rank, state.columns.take(shares > 0), shares[shares > 0]
     first, second, _ = triangle(rank)
     variances = columns.covariances[:, np.flatnonzero(first == second)].max(axis=1)
-    loadings = columns.means[:, :rank] * np.sqrt(shares[shares > 0] / variances)[:, None]
+    loadings = columns.means[:, :rank] * np.sqrt(shares / variances)[:, None]
     squares, axes = np.linalg.eigh(loadings.T @ loadings)
-    return axes[:, squares <= (np.sqrt(len(loadings)) + np.sqrt(rank) + CLEAR) ** 2]
+    left = np.arange(1, rank + 1)
+    edges = np.sqrt(left) + np.sqrt(np.maximum(left + len(shares) - rank, 0))
+    limits = CLEAR + edges * np.sqrt(shares.max(initial=0.0))
+    return axes[:, np.logical_and.accumulate(squares <= limits**2)]
 
 
 def _with_own(state: State, members: Array, directions: Array) -> State:
@@ -48,25 +52,27 @@ def _with_own(state: State, members: Array, directions: Array) -> State:
     return replace(wider, columns=Gaussians(means, covariances))
 
 
-def with_forms_apart(data: Data, state: State, most_rank: int) -> State | None:
-    """None if there are features, which may relate the blocks, or if that needs too high a rank.
+def with_forms_apart(data: Data, state: State, most_rank: int) -> tuple[State, bool]:
+    """The state with those copies, and whether that leaves no arbitrary turn between blocks.
+
+    None are made beside features, which may relate the blocks, without column offsets, where a
+    component holds the common level, or beyond `most_rank`. In a chain of forms, some turns remain.
 
     Beyond twice as many shared columns as components, a direction that all of them miss is rare.
     A column needs over twice as many entries, to have its loadings measured in two blocks.
     """
-    if not state.rank or (blocks := first_blocks(data.rows, 2 * state.rank)) is None:
-        return state
-    if state.row_side or state.column_side:
-        return None
-    counts = blocks.column_counts(data.rows)
+    if not state.rank or (blocks := finest_blocks(data.rows, 2 * state.rank)) is None:
+        return state, True
+    if state.row_side or state.column_side or data.center is None:
+        return state, False
+    counts, totals = blocks.column_counts(data.rows), data.standardization.counts
     shared = np.count_nonzero(counts, axis=0) > 1
+    has_all = counts[:, shared & (totals > 2 * state.rank)].all(axis=1)
     apart = white = keep_components(data, state, state.rank)
-    for at, own in enumerate(counts):
-        if at == 0 and own[shared].all():  # the largest keeps the components that all others leave
-            continue
-        directions = _unrelated(white, shared * own / data.standardization.counts)
-        if directions.size:
+    # The largest keeps the components that all others leave.
+    for own in counts[int(has_all[0]) :]:
+        if (directions := _unrelated(white, shared * own / totals)).size:
             apart = _with_own(apart, (own > 0) & ~shared, directions)
         if apart.rank > most_rank:
-            return None
-    return state if apart is white else apart
+            return state, False
+    return state if apart is white else apart, bool(has_all.all())

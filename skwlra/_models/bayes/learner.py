@@ -56,4 +56,4 @@ def _answers(source: Source) -> Data:
 
 def quick_posterior(data: Data, rank: int, monitor: Monitor) -> Posterior:
     state = maximize_elbo(data, rank, monitor, np.random.default_rng(0), ProgressBar(0))
-    return posterior_of(data, with_forms_apart(data, state, most_rank(None, data.rows)) or state)
+    return posterior_of(data, with_forms_apart(data, state, most_rank(None, data.rows))[0])

@@ -101,6 +101,14 @@ class CountNoise(Noise):
         """Both are about the sum of the counts."""
         return np.full(2, moments[:, 3].sum())
 
+    def in_gaps(self, means: Array, densities: Array, doubts: Array) -> tuple[Array, Array]:
+        """A linear model may predict no count at all, where the next one would cost infinitely.
+
+        So every gap keeps half of what is unexplained, and a column has at least half a count.
+        """
+        means = np.maximum(means, self.plain.scale / np.where(densities > 0, densities, 1.0))
+        return means, means * doubts / 2
+
     def first_profiles(
         self, problem: Any, sizes: Array, draws: Array, number: int, rng: np.random.Generator
     ) -> Array:

@@ -68,7 +68,7 @@ def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
 
 def scored(source: Source, prior: GapPrior | None, scaling: Array, robust: bool) -> Source:
     """The rows with what the prior needs to know of each. If `robust`, wild values play no part."""
-    if prior is None or prior.model is None or source.size == np.prod(source.shape):
+    if prior is None or source.size == np.prod(source.shape):
         return source
     under_loss = Student().applied_to if robust else None
     return source.transformed(prior.model.scored, scaling, under_loss)

@@ -11,7 +11,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
-from skwlra._models.nmf.gaps import Priors
+from skwlra._models.nmf.gaps import FitModel, prior_for_gaps, prior_for_later_gaps
 from skwlra._models.nmf.known import Knowledge
 from skwlra._models.nmf.limit_scale import has_marks, with_first_scale, with_settled_scale
 from skwlra._models.nmf.losses import nmf_losses, noise_of
@@ -112,7 +112,7 @@ def _best_start(
     problem: Factorization,
     measured: Measured,
     settings: NMFSettings,
-    priors: Priors,
+    fit_model: FitModel,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[Descent, list[float]]:
@@ -122,7 +122,7 @@ def _best_start(
     if settings.lam is None and source.size < np.prod(source.shape):
         drawn = partial(random_profiles, problem, measured.sizes, rank, 0, rng)
         bar.begin("choosing lam", None)
-        prior, profiles = priors.for_gaps(problem, rank, rng, bar)
+        prior, profiles = prior_for_gaps(fit_model, problem, rank, rng, bar)
         problem = replace(problem, prior=prior).on(source)
         first.append(trial_fit(problem, profiles, drawn, stopping, bar))
 
@@ -156,7 +156,7 @@ def fit(
     clean: Source,
     settings: NMFSettings,
     known: Knowledge,
-    priors: Priors,
+    fit_model: FitModel,
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> NMFFit:
@@ -176,7 +176,7 @@ def fit(
     if is_censored := has_marks(source):
         problem = with_first_scale(problem, measured.sizes, rank, unknowns, stopping[0], rng, bar)
 
-    best, losses = _best_start(problem, measured, settings, priors, rng, bar)
+    best, losses = _best_start(problem, measured, settings, fit_model, rng, bar)
     bar.begin("fitting", settings.max_iter)
     problem = best.finish(*stopping, bar).problem
     for steeper in sources:
@@ -190,7 +190,7 @@ def fit(
         chosen_lam = _equivalent_lam(best) * lam_unit * ratio
     if settings.lam is None and problem.prior is None:
         bar.begin("preparing for gaps", None)
-        problem = replace(problem, prior=priors.for_later_gaps(best, rng))
+        problem = replace(problem, prior=prior_for_later_gaps(fit_model, best))
     if is_censored:
         noise = problem.loss.scale**2
     elif not loss.is_robust:

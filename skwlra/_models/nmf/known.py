@@ -35,9 +35,6 @@ def _ratios(numerators: Array, denominators: Array) -> Array:
 class Knowledge:
     """Nothing is known. `profiles` have a column for each factor, and `components` a row."""
 
-    def take(self, columns: Array) -> "Knowledge":
-        return self
-
     def is_free(self) -> Array | bool:
         """For each value of the components."""
         return True
@@ -108,9 +105,6 @@ class KnownProfiles(Knowledge):
     def whole_profiles(self) -> "KnownProfiles":
         """Without what is known of the others."""
         return KnownProfiles(np.where(self._whole[:, None], self.values, np.nan))
-
-    def take(self, columns: Array) -> Knowledge:
-        return KnownProfiles(self.values[:, columns])
 
     def is_free(self) -> Array:
         return ~self._fixed.T

@@ -81,6 +81,13 @@ class Noise:
         variation = squares.sum() - sums**2 @ (1 / np.where(masses > 0, masses, np.inf))
         return np.array([variation, squares.sum()])
 
+    def in_gaps(self, means: Array, densities: Array, doubts: Array) -> tuple[Array, Array]:
+        """Each column's variance for a loss of one, and the least rate to expect of its gaps.
+
+        The `densities` are its share of entries, and the `doubts` its unexplained share.
+        """
+        return np.ones_like(means), np.zeros_like(means)
+
     def first_profiles(
         self, problem: Any, sizes: Array, draws: Array, number: int, rng: np.random.Generator
     ) -> Array:
