@@ -149,10 +149,11 @@ class CensoredRegression(Regression):
     def _penalty_curvatures(self, entries: Entries, steps: Array, moves: Array) -> Array:
         """Along each row's step, which `moves` its entries' fitted values."""
         curvatures = steps**2 @ self.ridge
-        if isinstance(self.plain, GapRegression):
+        if isinstance(self.plain, GapRegression) and entries.row_shifts is not None:
             weights = self.plain.prior.weights
             whole = np.sum(steps @ (self.design.T * weights @ self.design) * steps, axis=1)
             in_gaps = whole - entries.row_sums(weights[entries.indices] * moves**2)
+            in_gaps *= entries.row_shifts[:, 0]
             curvatures += np.maximum(in_gaps, 0.0) * (np.diff(entries.indptr) < len(weights))
         return curvatures
 
@@ -215,7 +216,7 @@ class CensoredRegression(Regression):
             copies = entries.take_rows(rows[own])
             copies = copies.without(copies.indptr[:-1] + own - entries.indptr[rows[own]])
             if isinstance(self.plain, GapRegression):
-                copies = self.plain.prior.model.scored(copies, self.scaling)
+                copies = self.plain.prior.scored(copies, self.scaling)
             predicted = self.solve(Block.of(copies)) * self.design[entries.indices[own]]
             errors[own] = values[own] - predicted.sum(axis=1)
         return LeftOut(errors[exact], spreads[exact])

@@ -41,17 +41,15 @@ def _as_gaps(regression: CountRegression, entries: Entries) -> tuple[Array, Arra
     """
     means, prior = np.zeros(entries.shape), regression.prior
     if prior is None:
-        return means, np.zeros(entries.n_columns), np.empty((entries.size, 0))
+        return means, means, np.empty((entries.size, 0))
     misses, white = prior.model.left_out(entries, regression.scaling)
     expected = standardized(entries, regression.scaling)[0] - misses
     means.ravel()[entries.keys()] = expected
     means = np.maximum(means + prior.means - prior.model.means, prior.least_rates)
-    has_gaps = entries.size < means.size
-    return (
-        means,
-        prior.weights,
-        prior.model.moves(white) if has_gaps else np.empty((entries.size, 0)),
-    )
+    shifts = prior.model.moves(white) if entries.size < means.size else np.empty((entries.size, 0))
+    scored = prior.scored(entries, regression.scaling).row_shifts
+    assert scored is not None
+    return means, scored[:, :1] * prior.weights, shifts
 
 
 def _through_gaps(
@@ -99,9 +97,10 @@ def _of_some_rows(regression: CountRegression, entries: Entries, least: float) -
         own, columns = np.divmod(keys[doubtful[span]], len(design))
         cells, others, their_weights = (np.arange(len(own)), columns), values[own], weights[own]
         if prior is not None and entries.row_shifts is not None and shifts.size:
-            moved = entries.row_shifts[own] + shifts[doubtful[span]]
+            moved = entries.row_shifts[own]
+            moved[:, 1:] += shifts[doubtful[span]]
             others = regression.cells(replace(entries.take_rows(own), row_shifts=moved))[0]
-        others[cells], their_weights[cells] = means[own, columns], gap_weights[columns]
+        others[cells], their_weights[cells] = means[own, columns], gap_weights[own, columns]
         without = regression.rows_of_cells(others, their_weights)
         exact = without.solve(np.zeros((len(own), regression.size)))[0]
         found[doubtful[span]] = np.einsum("el,el->e", exact, design[columns])

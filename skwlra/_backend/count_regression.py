@@ -78,7 +78,7 @@ class CountRegression(Regression):
         values, weights = np.zeros((2, *entries.shape))
         if self.prior is not None and entries.size < values.size:
             assert entries.row_shifts is not None
-            values[:], weights[:] = self.prior.rates(entries.row_shifts), self.prior.weights
+            values, weights = self.prior.counts(entries.row_shifts)
         keys = entries.keys()
         values.ravel()[keys], weights.ravel()[keys] = standardized(entries, self.scaling)
         return values, weights

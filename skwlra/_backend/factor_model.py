@@ -69,13 +69,13 @@ class FactorModel(NamedTuple):
             scores = regression.solve(Block.of(wide)) / lengths
         return scores, wide
 
-    def scored(
+    def scores(
         self,
         entries: Entries,
         scaling: Array,
         under_loss: Callable[[Regression], Any] | None = None,
-    ) -> Entries:
-        """The same entries, whose `row_shifts` are the rows' scores."""
+    ) -> Array:
+        """Of each row. With `under_loss`, a robust regression first reweights the entries."""
         scores = np.zeros((entries.shape[0], self.loadings.shape[1]))
         if scores.size:
             white = self._whitened(entries, scaling)
@@ -83,7 +83,7 @@ class FactorModel(NamedTuple):
                 robust, block = under_loss(self._regression()[0]), Block.of(white)
                 white = robust.working(block, robust.solve(block))[0].entries
             scores = self._solved(white)[0]
-        return replace(entries, row_shifts=scores)
+        return scores
 
     def left_out(self, entries: Entries, scaling: Array) -> tuple[Array, Entries]:
         """Each entry's error beside the rest of its row, whose prior keeps its width.

@@ -3,7 +3,7 @@
 The gaps are never visited. Their sums are those over all cells, less those over the entries.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,9 +29,12 @@ class GapPrior(NamedTuple):
     weights: Array
     model: FactorModel  # whose loadings move those means from row to row
     least_rates: Array  # to which the expected values of counts are raised
+    # A row's gaps are as light or heavy as its entries are beside these, but not below this factor.
+    usual_weights: Array
+    least_factor: float
 
     @classmethod
-    def restored(cls, model: dict[str, Any], **others: Array) -> "GapPrior":
+    def restored(cls, model: dict[str, Any], **others: Any) -> "GapPrior":
         return cls(model=FactorModel(**model), **others)
 
     @property
@@ -41,16 +44,42 @@ class GapPrior(NamedTuple):
     def reweighted(self, factor: float) -> "GapPrior":
         """For entries whose weights are all multiplied by that."""
         model = self.model._replace(noises=self.model.noises * factor)
-        return self._replace(weights=self.weights * factor, model=model)
+        weights, usual = self.weights * factor, self.usual_weights * factor
+        return self._replace(weights=weights, usual_weights=usual, model=model)
 
-    def rates(self, scores: Array) -> Array:
-        """The counts that are expected in all cells of rows with those scores under the model."""
-        return np.maximum(self.means + scores @ self.model.loadings.T, self.least_rates)
+    def scored(
+        self,
+        entries: Entries,
+        scaling: Array,
+        under_loss: Callable[[Regression], Any] | None = None,
+    ) -> Entries:
+        """The same entries, whose `row_shifts` hold each row's factor and then its scores."""
+        logs, counts = map(entries.row_sums, self._log_weights(entries, scaling))
+        scores = self.model.scores(entries, scaling, under_loss)
+        return replace(entries, row_shifts=np.column_stack([self._factors(logs, counts), scores]))
+
+    def left_out_factors(self, entries: Entries, scaling: Array) -> Array:
+        """That of each entry's row without it."""
+        terms = self._log_weights(entries, scaling)
+        return self._factors(*(entries.by_entry(entries.row_sums(each)) - each for each in terms))
+
+    def _log_weights(self, entries: Entries, scaling: Array) -> tuple[Array, Array]:
+        """Beside the usual ones, and which entries have any weight."""
+        ratios = standardized(entries, scaling)[1] / self.usual_weights[entries.indices]
+        return np.log(ratios, out=np.zeros(len(ratios)), where=ratios > 0), 1.0 * (ratios > 0)
+
+    def _factors(self, logs: Array, counts: Array) -> Array:
+        return np.maximum(np.exp(logs / np.maximum(counts, 1)), self.least_factor)
+
+    def counts(self, shifts: Array) -> tuple[Array, Array]:
+        """The values and the weights of gaps in all cells, of rows with those `row_shifts`."""
+        rates = self.means + shifts[:, 1:] @ self.model.loadings.T
+        return np.maximum(rates, self.least_rates), shifts[:, :1] * self.weights
 
 
 @dataclass(frozen=True)
 class GapRegression(NonnegativeRegression):
-    """Rows with gaps must carry the prior's scores, from `FactorModel.scored`."""
+    """Rows with gaps must carry the prior's scores, from `GapPrior.scored`."""
 
     prior: GapPrior
 
@@ -87,25 +116,30 @@ class GapRegression(NonnegativeRegression):
     def _is_complete(self, block: Block) -> bool:
         return bool(np.all(block.lengths == len(self.design)))
 
-    def _expected(self, block: Block) -> tuple[Array, Block]:
-        """The rows' coefficients, and their entries with the expected values and no weights."""
+    def _expected(self, block: Block) -> tuple[Array, Array, Block]:
+        """The rows' factors and coefficients, and their entries as the prior would have them."""
         entries = block.own_entries
         assert entries.row_shifts is not None
-        coefficients = np.column_stack([np.ones(entries.shape[0]), entries.row_shifts])
-        values = in_cells(entries, coefficients, self._basis)
-        expected = replace(entries, values=values, weights=None)
-        return coefficients, Block(expected, block.rows - block.rows[0], block.longest_row)
+        factors, coefficients = entries.row_shifts[:, :1], entries.row_shifts.copy()
+        coefficients[:, 0] = 1.0
+        values, weights = (
+            in_cells(entries, coefficients, self._basis),
+            entries.by_entry(factors[:, 0]),
+        )
+        expected = replace(entries, values=values, weights=weights)
+        return factors, coefficients, Block(expected, block.rows - block.rows[0], block.longest_row)
 
     def _gap_sums(self, block: Block) -> Iterator[Sums]:
         """For the same few rows at a time as `short_sums`."""
-        whole, (coefficients, expected) = self._of_all_cells, self._expected(block)
+        whole, (factors, coefficients, expected) = self._of_all_cells, self._expected(block)
         has_gaps = block.lengths < len(self.design)  # others would keep rounding errors
         for rows, seen in self._moments.short_sums(expected, self._prior_scaling):
-            own, counted = coefficients[rows], has_gaps[rows, None]
+            own, counted = factors[rows] * coefficients[rows], has_gaps[rows, None]
+            squares = np.einsum("ia,ia->i", own @ whole.squares, coefficients[rows])
             yield Sums(
-                counted * (whole.second - seen.second[:, : packed_length(self.size)]),
+                counted * (factors[rows] * whole.second - seen.second[:, : len(whole.second)]),
                 counted * (own @ whole.first - seen.first),
-                counted[:, 0] * (np.einsum("ia,ia->i", own @ whole.squares, own) - seen.squares),
+                counted[:, 0] * (squares - seen.squares),
             )
 
     def _solve(self, block: Block, scores: Array, inexact: bool = False) -> float:
@@ -122,10 +156,10 @@ class GapRegression(NonnegativeRegression):
 
     def _column_sums(self, block: Block, scores: Array) -> tuple[Array, Array]:
         """Over the gaps of the rows that have entries, so that empty ones change nothing."""
-        weights, (coefficients, expected) = self.prior.weights, self._expected(block)
+        weights, (factors, coefficients, expected) = self.prior.weights, self._expected(block)
         scores = scores * (block.lengths > 0)[:, None]
-        grams = np.outer(weights, pack(scores.T @ scores))
-        sides = weights[:, None] * (self._basis @ (coefficients.T @ scores))
+        grams = np.outer(weights, pack(scores.T @ (factors * scores)))
+        sides = weights[:, None] * (self._basis @ (coefficients.T @ (factors * scores)))
         for span in spans(len(scores), self.size**2, least=len(self.design)):
             rows = expected._replace(rows=expected.rows[span])
             seen = UncertainDesign.certain(scores[span]).column_sums(rows, self._prior_scaling)
@@ -143,8 +177,8 @@ class GapRegression(NonnegativeRegression):
     def penalty(self, block: Block, scores: Array) -> float:
         if self._is_complete(block):
             return super().penalty(block, scores)
-        coefficients, expected = self._expected(block)
-        left = np.column_stack([coefficients, scores]) * (block.lengths > 0)[:, None]
+        factors, coefficients, expected = self._expected(block)
+        left = np.column_stack([coefficients, scores]) * (block.lengths > 0)[:, None] * factors**0.5
         right, entries = np.column_stack([self._basis, -self.design]), expected.entries
         squares = np.sum(right @ (left.T @ left) * right, axis=1)
         squares -= entries.column_sums(in_cells(entries, left, right) ** 2)
@@ -170,8 +204,10 @@ class GapRegression(NonnegativeRegression):
     def _left_out_errors(self, entries: Entries) -> Array:
         model, weights, rows = self.prior.model, self.prior.weights, entries.row_indices()
         misses, white = model.left_out(entries, self.scaling)
-        moves, entries = model.moves(white), model.scored(entries, self.scaling)
-        sums = self._gap_sums(Block.of(entries))
+        moves, scores = model.moves(white), model.scores(entries, self.scaling)
+        factors = self.prior.left_out_factors(entries, self.scaling)[:, None]
+        shifts = np.column_stack([np.ones(len(scores)), scores])
+        sums = self._gap_sums(Block.of(replace(entries, row_shifts=shifts)))
         second, first, _ = map(np.concatenate, zip(*sums, strict=True))
         seen = matrix_of(entries, np.ones(entries.size)) @ self._couplings
         couplings = (self._couplings.sum(axis=0) - seen).reshape(len(seen), self.size, -1)
@@ -182,6 +218,7 @@ class GapRegression(NonnegativeRegression):
             columns, found = entries.indices[own], np.zeros((len(own), self.size))
             grams = second[rows[own]] + weights[columns, None] * self._moments.second[columns]
             sides = first[own] + (weights[columns] * expected[own])[:, None] * self.design[columns]
+            grams, sides = factors[own] * grams, factors[own] * sides
             solve_nonnegative(rest.second + grams, rest.first + sides, self.ridge, found)
             errors[own] -= np.einsum("el,el->e", found, self.design[columns])
         return errors

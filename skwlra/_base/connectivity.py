@@ -34,7 +34,7 @@ def warn_if_unconnected(source: Source, rank: int) -> None:
             f"X falls into {len(blocks.heights)} blocks of rows and columns that are linked by "
             f"fewer columns than the {rank} components. The largest are {_largest(blocks)}. The "
             "data does not fix how their components are related, so predictions between blocks "
-            "may be worse than the columns' means, and their intervals too narrow. Add rows that "
-            "have entries in several blocks.",
+            "may be worse than the columns' means, and their intervals too narrow. Add more rows "
+            "than that with entries in several blocks.",
             UserWarning,
         )

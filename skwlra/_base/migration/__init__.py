@@ -48,6 +48,7 @@ def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
     trusted = {"centers": means, "radii": np.inf * ones, "explained_shares": 0 * ones}
     model |= {"uncertainties": ones, "trusted_range": trusted}
     prior = prior | {"model": model, "least_rates": 0 * ones}
+    prior |= {"usual_weights": np.inf * ones, "least_factor": 1.0}
     return state | {"_state": state["_state"] | {"gap_prior": prior}}
 
 

@@ -13,6 +13,7 @@ from skwlra._models.bayes.components import (
     keep_components,
     least_reliability,
     reliabilities,
+    unweighted_size,
     with_features,
     without_single_row_components,
 )
@@ -20,6 +21,7 @@ from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.refactoring import refactorings
 from skwlra._models.bayes.sweep import State, sweep
 from skwlra._optim.monitor import Monitor
+from skwlra._robust.winsorizing import WILD
 from skwlra._utils.progress_bar import ProgressBar
 
 # For a fit that only informs another. A gain of this much for each entry changes errors by 0.1%.
@@ -140,9 +142,11 @@ class _RankAdaptiveAscent(_Ascent):
         self._most_rank, self._rng = most_rank, rng
         self._refused_rank = self._added_from = self._examined_rank = -1
         self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
+        self._size = unweighted_size(data)
 
     def _jump(self, settled: bool) -> bool:
         moves = (
+            self._start_wider,
             self._use_pattern,
             self._drop_single_row_components,
             self._refactor,
@@ -184,6 +188,17 @@ class _RankAdaptiveAscent(_Ascent):
                 return True
             self._refused_rank = state.rank
         return False
+
+    def _start_wider(self, settled: bool) -> bool:
+        """Light rows that lie far outside the rows' prior are shrunk to nothing. Where error bars
+        grow with the values, their misfit then passes for noise, and no sweep leads out of that.
+        """
+        if self._size <= WILD or not (settled or self.gain <= _CALM):
+            return False
+        data, rank = self._data, min(self._most_rank, max(2 * self.state.rank, _LEAST_AT_FIRST))
+        start, self._size = first_state(data, rank, deepcopy(self._rng), self._size), 1.0
+        rough = resume(data, start, Monitor(self._monitor.max_iter, _READY / (1 - _MOST_MOMENTUM)))
+        return rough.elbo > self.state.elbo and self._try(rough, 1)
 
     def _use_pattern(self, settled: bool) -> bool:
         if not (self._may_use_pattern and (settled or self.gain <= _READY)):

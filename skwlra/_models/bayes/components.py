@@ -9,7 +9,7 @@ from skwlra._backend.gaussians import Gaussians
 from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
-from skwlra._data.scaling import WEIGHT, make_scaling
+from skwlra._data.scaling import CAP, WEIGHT, make_scaling
 from skwlra._data.source import Source
 from skwlra._data.standardization import moments_of
 from skwlra._models.bayes.data import Data
@@ -33,7 +33,19 @@ _LEVEL_SWEEPS = 5
 _SOLE_LEVERAGE = 0.8
 
 
-def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
+def unweighted_size(data: Data) -> float:
+    """Of a usual column's values, over their size under its weights."""
+    if not data.rows.is_weighted or data.noise == "fixed":
+        return 1.0
+    scaling = data.standardization.scaling.copy()
+    scaling[:, CAP] = np.finfo(np.float32).tiny
+    scaling[:, WEIGHT] = 1 / scaling[:, CAP]
+    counts, _, _, _, squares, _ = data.level_rows.sum(moments_of, scaling)[0].T
+    return float(np.median(np.sqrt(squares / counts)))
+
+
+def first_state(data: Data, rank: int, rng: np.random.Generator, size: float = 1.0) -> State:
+    """The rows' prior has that `size`, beside the weighted data."""
     (row_offsets, column_offsets), counts = map(int, data.offsets), data.standardization.counts
     shifts = data.shifts
     trend = data.trend * (data.noise == "common")
@@ -48,7 +60,7 @@ def first_state(data: Data, rank: int, rng: np.random.Generator) -> State:
         row_scatter=np.eye(row_offsets),
     )
     loadings = _loadings(data, data.level_rows, data.standardization.scaling, rank, rng)
-    state = with_loadings(offsets_alone, loadings)
+    state = with_loadings(offsets_alone, size * loadings)
     if data.noise == "fixed":
         state = replace(state, noise=fixed_noise(counts))
     elif data.level_rows is not data.rows:

@@ -67,7 +67,7 @@ def with_forms_apart(data: Data, state: State, most_rank: int) -> tuple[State, b
         return state, False
     counts, totals = blocks.column_counts(data.rows), data.standardization.counts
     shared = np.count_nonzero(counts, axis=0) > 1
-    has_all = counts[:, shared & (totals > 2 * state.rank)].all(axis=1)
+    has_all = np.array([own[shared & (totals > 2 * state.rank)].all() for own in counts])
     apart = white = keep_components(data, state, state.rank)
     # The largest keeps the components that all others leave.
     for own in counts[int(has_all[0]) :]:

@@ -62,6 +62,11 @@ def _sums(block: Block, *arguments: Any) -> tuple:
     return _pass(block, *arguments)[1:]
 
 
+def _penalty(block: Block, regression: Any) -> tuple[float, Array]:
+    scores = regression.solve(block)
+    return regression.penalty(block, scores), np.sum(scores[block.lengths > 0] ** 2, axis=0)
+
+
 def with_prior(regression: Regression, prior: GapPrior | None) -> Regression:
     return regression if prior is None else GapRegression.around(regression, prior)
 
@@ -71,7 +76,7 @@ def scored(source: Source, prior: GapPrior | None, scaling: Array, robust: bool)
     if prior is None or source.size == np.prod(source.shape):
         return source
     under_loss = Student().applied_to if robust else None
-    return source.transformed(prior.model.scored, scaling, under_loss)
+    return source.transformed(prior.scored, scaling, under_loss)
 
 
 class TypicalRow(NamedTuple):
@@ -177,6 +182,20 @@ class Descent:
     def size(self) -> float:
         """Of the objective, to which tolerances refer."""
         return self.at.value + sum(self.problem.floors)
+
+    def penalty_and_squares(self) -> tuple[float, Array]:
+        """The rows' share of the penalty, and each factor's Σ z²."""
+        problem, at = self.problem, self.at
+        if problem.prior is None:
+            return problem.lam * at.squares.sum(), at.squares
+        regression = replace(problem, loss=problem.noise.plain).regression(at.profiles)
+        penalty, squares = problem.source.sum(_penalty, regression)
+        return float(penalty), squares
+
+    def loss(self) -> float:
+        """The objective without its penalty."""
+        at, penalty = self.at, self.penalty_and_squares()[0]
+        return max(at.value - penalty - self.problem.lam * np.sum(at.profiles**2), 0.0)
 
     def run(
         self, max_iter: int, tol: float, bar: ProgressBar, *, inexact: bool = False

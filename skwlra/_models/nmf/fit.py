@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.regression import Regression
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, standardize
 from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
 from skwlra._models.nmf.gaps import FitModel, prior_for_gaps, prior_for_later_gaps
@@ -56,29 +56,9 @@ class NMFFit:
     lam: float  # in the user's unit
 
 
-def _penalty(block: Block, regression: Any) -> tuple[float, Array]:
-    scores = regression.solve(block)
-    return regression.penalty(block, scores), np.sum(scores[block.lengths > 0] ** 2, axis=0)
-
-
-def _penalty_and_squares(descent: Descent) -> tuple[float, Array]:
-    """The rows' share of the penalty, and each factor's Σ z²."""
-    problem, at = descent.problem, descent.at
-    if problem.prior is None:
-        return problem.lam * at.squares.sum(), at.squares
-    regression = replace(problem, loss=problem.noise.plain).regression(at.profiles)
-    penalty, squares = problem.source.sum(_penalty, regression)
-    return float(penalty), squares
-
-
-def _loss(descent: Descent) -> float:
-    at, penalty = descent.at, _penalty_and_squares(descent)[0]
-    return max(at.value - penalty - descent.problem.lam * np.sum(at.profiles**2), 0.0)
-
-
 def _equivalent_lam(descent: Descent) -> float:
     """The lam whose penalty on these factors would be as large as the prior's term."""
-    penalty, squares = _penalty_and_squares(descent)
+    penalty, squares = descent.penalty_and_squares()
     least_squares = 2 * np.sqrt(squares) @ np.linalg.norm(descent.at.profiles, axis=0)
     return float(penalty / (least_squares or 1.0))
 
@@ -133,7 +113,7 @@ def _best_start(
     for descent in (
         islice(starts, settings.n_init) if settings.n_init else until_no_minimum_is_left(starts)
     ):
-        losses.append(_loss(descent))
+        losses.append(descent.loss())
         # Where rounding hides the difference, the first stands, which began at the columns' means.
         if best is None or descent.at.value < best.at.value - problem.floors[1]:
             best = descent
@@ -194,7 +174,7 @@ def fit(
     if is_censored:
         noise = problem.loss.scale**2
     elif not loss.is_robust:
-        noise = _loss(best) / degrees_of_freedom(source.size, unknowns)
+        noise = best.loss() / degrees_of_freedom(source.size, unknowns)
         noise = max(noise, float(np.finfo(source.dtype).eps))
     else:
         noise = NoiseScale.of(clean, unknowns).variance(

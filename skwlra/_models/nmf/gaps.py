@@ -7,6 +7,7 @@ conditional mean under that model.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from skwlra._data.source import Source
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.starts import START_TOL, split_means
 from skwlra._models.nmf.weight_bias import weight_biases
+from skwlra._selection.search import CLEAR
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -30,6 +32,8 @@ _ROOM = 2
 _SAMPLED_CELLS, _ROWS_PER_COMPONENT = 200_000, 10
 # Enough for a χ² to within tens of percent, which is all that the weights ask of it.
 _PASSES = 6 * WINDOW
+# So many cuts by `_HEAVIEST` take a weight below the rounding of float32.
+_MOST_CUTS = 6
 
 # From rows, their scaling and a bound on the rank, to a model and the columns' usual weights.
 FitModel = Callable[[Source, Array, int], tuple[FactorModel, Array]]
@@ -42,12 +46,22 @@ def prior_for_gaps(
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[GapPrior, Array]:
-    """With some profiles to start from."""
+    """With some profiles to start from.
+
+    A model that is at odds with the entries must not spoil their fit. So its weights fall until
+    the residuals are not clearly above the noise, which is Morozov's discrepancy principle.
+    """
     model, usual = fit_model(problem.source, problem.scaling, _ROOM * rank)
-    means = np.maximum(model.means, 0.0) * (problem.source.column_counts > 0)
-    start = split_means(rank, rng, means)
+    start = split_means(rank, rng, np.maximum(model.means, 0) * (problem.source.column_counts > 0))
     free = Descent.of(problem, start).run(_PASSES, START_TOL, bar, inexact=True)
-    return _weighed(model, usual, free), start
+    prior, level = _weighed(model, usual, free)
+    for _ in range(_MOST_CUTS):
+        held = Descent.of(replace(problem, prior=prior).on(problem.source), start)
+        loss = held.run(_PASSES, START_TOL, bar, inexact=True).loss()
+        if loss <= CLEAR**2 * level * problem.source.size:
+            break
+        prior = prior._replace(weights=prior.weights / _HEAVIEST)
+    return prior, held.at.profiles
 
 
 def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
@@ -60,7 +74,7 @@ def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
     leverage = rank / source.shape[1]
     share = min(max((_HEAVIEST * leverage) ** 2, leverage), 1.0)
     bound = math.ceil(share * _ROOM * rank)
-    prior = _weighed(*fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)
+    prior = _weighed(*fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)[0]
     return prior._replace(weights=prior.weights * share)
 
 
@@ -70,8 +84,8 @@ def _sample(source: Source, rank: int) -> Source:
     )
 
 
-def _weighed(model: FactorModel, usual: Array, free: Descent) -> GapPrior:
-    """With weights beside those of the entries, whose noise the `free` fit has measured.
+def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior, float]:
+    """With weights beside those of the entries, whose usual loss the `free` fit has measured.
 
     A gap weighs as much as a measurement with the model's error bar. It also weighs enough to keep
     the rest of its row's misfit to a hundredth of the column's variance. Together, a column's gaps
@@ -82,9 +96,14 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> GapPrior:
     means = model.means + _biases(model, problem)
     densities = counts / problem.source.filled_shape[0]
     variances, least = problem.noise.in_gaps(means, densities, own / whole)
-    noises = variances * _noise_level(free, np.average(model.noises / variances, weights=counts))
-    weights = noises * np.maximum(1 / own, _HEAVIEST / whole)
-    return GapPrior(means, np.minimum(weights, _HEAVIEST * usual * densities), model, least)
+    level = _noise_level(free, np.average(model.noises / variances, weights=counts))
+    noises = level * variances
+    most = _HEAVIEST * usual * densities
+    holding = np.minimum(noises * _HEAVIEST / whole, most)
+    weights = np.clip(noises / own, holding, most)
+    # Only the first kind of weight follows a row's own.
+    least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
+    return GapPrior(means, weights, model, least, usual, least_factor), level
 
 
 def _biases(model: FactorModel, problem: Factorization) -> Array | float:

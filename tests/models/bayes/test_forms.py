@@ -85,3 +85,15 @@ def test_a_column_with_a_few_entries_in_each_form_relates_nothing():
     few = np.where(np.arange(len(X)) % 100 == 0, X[:, 0], np.nan)
     plain, wider = (fitted(BayesianWLRA(random_state=0), each) for each in (X, np.c_[X, few]))
     assert rms(wider[:, :-1] - plain) < NOISE
+
+
+def test_without_offsets_the_forms_are_named_and_their_gaps_are_not_zeroed():
+    X = survey(0, shared=0)[1]
+    with pytest.warns(UserWarning, match="2 unconnected blocks"):
+        fills = fitted(BayesianWLRA(center=None, random_state=0), X)
+    assert rms(fills[np.isnan(X)]) > 1
+
+
+def test_a_chain_of_forms_is_named():
+    with pytest.warns(UserWarning, match="blocks .* linked by fewer columns"):
+        BayesianWLRA(random_state=0).fit(survey(0, chained=True, n_forms=4)[1])

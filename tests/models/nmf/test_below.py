@@ -111,6 +111,8 @@ def test_any_row_is_solved_as_by_scipy(model, with_prior, seed, weight, has_prio
     means, pulls = np.zeros((2, 8))
     if has_prior:
         unit, pulls = model._state["unit"], prior["weights"] * W.mean() * ~seen
+        level = np.exp(np.log(w / W.mean() / prior["usual_weights"])[seen].mean())
+        pulls *= max(level, prior["least_factor"])
         values = np.where(below, x / 2, x) / unit
         means = unit * expected_in_gaps(prior, values, w / W.mean(), seen)
 
