@@ -114,8 +114,9 @@ def _best_start(
         islice(starts, settings.n_init) if settings.n_init else until_no_minimum_is_left(starts)
     ):
         losses.append(descent.loss())
-        # Where rounding hides the difference, the first stands, which began at the columns' means.
-        if best is None or descent.at.value < best.at.value - problem.floors[1]:
+        # Where rounding hides the difference, the start from the columns' means stands.
+        lead = problem.floors[1] if first and best is first[0] else 0.0
+        if best is None or descent.at.value < best.at.value - lead:
             best = descent
     assert best is not None
     return relabelled(best, settings.max_iter, bar), losses

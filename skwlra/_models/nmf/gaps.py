@@ -48,20 +48,19 @@ def prior_for_gaps(
 ) -> tuple[GapPrior, Array]:
     """With some profiles to start from.
 
-    A model that is at odds with the entries must not spoil their fit. So its weights fall until
-    the residuals are not clearly above the noise, which is Morozov's discrepancy principle.
+    A model whose own residuals are clearly above the noise must not spoil the fit of the entries.
+    Its weights fall until theirs are not, which is Morozov's discrepancy principle.
     """
     model, usual = fit_model(problem.source, problem.scaling, _ROOM * rank)
     start = split_means(rank, rng, np.maximum(model.means, 0) * (problem.source.column_counts > 0))
     free = Descent.of(problem, start).run(_PASSES, START_TOL, bar, inexact=True)
-    prior, level = _weighed(model, usual, free)
-    for _ in range(_MOST_CUTS):
+    prior, limit = _weighed(model, usual, free)
+    for _ in range(_MOST_CUTS if limit < np.inf else 0):
         held = Descent.of(replace(problem, prior=prior).on(problem.source), start)
-        loss = held.run(_PASSES, START_TOL, bar, inexact=True).loss()
-        if loss <= CLEAR**2 * level * problem.source.size:
+        if held.run(_PASSES, START_TOL, bar, inexact=True).loss() <= limit * problem.source.size:
             break
         prior = prior._replace(weights=prior.weights / _HEAVIEST)
-    return prior, held.at.profiles
+    return prior, start
 
 
 def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
@@ -90,20 +89,25 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior,
     A gap weighs as much as a measurement with the model's error bar. It also weighs enough to keep
     the rest of its row's misfit to a hundredth of the column's variance. Together, a column's gaps
     never outweigh its entries by more than `_HEAVIEST`.
+
+    The number is the most loss to allow an entry, and is infinite if the model keeps within it.
     """
     problem, own = free.problem, model.noises / usual + model.uncertainties
     counts, whole = problem.source.column_counts, own + np.sum(model.loadings**2, axis=1)
     means = model.means + _biases(model, problem)
     densities = counts / problem.source.filled_shape[0]
     variances, least = problem.noise.in_gaps(means, densities, own / whole)
-    level = _noise_level(free, np.average(model.noises / variances, weights=counts))
-    noises = level * variances
+    modelled = np.average(model.noises / variances, weights=counts)
+    level = _noise_level(free, modelled)
+    noises, limit = level * variances, CLEAR**2 * level
     most = _HEAVIEST * usual * densities
     holding = np.minimum(noises * _HEAVIEST / whole, most)
     weights = np.clip(noises / own, holding, most)
     # Only the first kind of weight follows a row's own.
     least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
-    return GapPrior(means, weights, model, least, usual, least_factor), level
+    return GapPrior(
+        means, weights, model, least, usual, least_factor
+    ), limit if modelled > limit else np.inf
 
 
 def _biases(model: FactorModel, problem: Factorization) -> Array | float:
