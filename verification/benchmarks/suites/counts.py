@@ -48,6 +48,7 @@ def _cells(options: Options, report: Report, common: dict[str, Any]) -> None:
     rates = expected + pca.inverse_transform(scores) * np.sqrt(expected)
     row("PCA of Pearson residuals", scores, rates, seconds)
     model = RiemannianWLRA(_RANK, loss="poisson", center="both", **common)
+    model.fit(csr_array(X[: len(X) // 10]))  # the warm-up
     for name in ('lam="auto"', "That lam, given"):
         seconds, scores = timed(partial(model.fit_transform, csr_array(X)))
         row(name, model.embedding_, model.inverse_transform(scores), seconds)
