@@ -332,7 +332,8 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         settings = self._settings()
         known = self._state["lam"], self._state["noise"], settings.max_iter, settings.tol
         fixed = knowledge_of(self._state.get("known"))
-        return Refitter(source, self._row_model, weight_unit, *known, fixed).bootstrap(plan)
+        refitter = Refitter(source, self._row_model, weight_unit, *known, fixed, fit_factor_model)
+        return refitter.bootstrap(plan)
 
     def _score_errors(self) -> ScoreErrors:
         state, model, n_rows = self._state, self._row_model, self.n_samples_seen_

@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from skwlra._data.source import Source
 from skwlra._data.standardization import standardize
 from skwlra._models.nmf.descent import Descent, Factorization, TypicalRow
+from skwlra._models.nmf.gaps import FitModel, with_refitted_prior
 from skwlra._models.nmf.known import Knowledge
 from skwlra._models.nmf.losses import noise_of
 from skwlra._models.nmf.model import NonnegativeModel
@@ -62,6 +63,7 @@ class Refitter:
     max_iter: int
     tol: float
     known: Knowledge
+    fit_model: FitModel
 
     @cached_property
     def _rows(self) -> Source:
@@ -81,8 +83,8 @@ class Refitter:
         scaling, row = model.scaling(self.weight_unit), model.directions @ model.typical_scores
         typical = TypicalRow(row, np.ones_like(row)) if model.loss.is_robust else None
         problem = Factorization(source, scaling, lam, model.loss, model.prior, typical, self.known)
-        problem = problem.on(source)
         known = model.directions * (np.sqrt(lam / model.ridge) if lam > 0 else 1.0)
+        problem = with_refitted_prior(self.fit_model, problem, known)
         return Descent.of(problem, known).run(self.max_iter, START_TOL, _SILENT, inexact=True)
 
     def _matched(self, descent: Descent, base: Array) -> tuple[Array, Array]:

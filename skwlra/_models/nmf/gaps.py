@@ -8,15 +8,19 @@ conditional mean under that model.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from skwlra._backend.factor_model import FactorModel
 from skwlra._backend.gap_prior import GapPrior
+from skwlra._data.entries import Entries
+from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Source
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.starts import START_TOL, split_means
 from skwlra._models.nmf.weight_bias import weight_biases
+from skwlra._robust.winsorizing import winsorized_residuals
 from skwlra._selection.search import CLEAR
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
@@ -75,6 +79,29 @@ def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
     bound = math.ceil(share * _ROOM * rank)
     prior = _weighed(*fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)[0]
     return prior._replace(weights=prior.weights * share)
+
+
+def with_refitted_prior(
+    fit_model: FitModel, problem: Factorization, profiles: Array
+) -> Factorization:
+    """For a resample, whose gaps would otherwise tie it to the training rows' fit."""
+    prior, source, scaling = problem.prior, problem.source, problem.scaling.copy()
+    if prior is None or source.size == math.prod(source.shape):
+        return problem
+    clean = source
+    if problem.loss.is_robust:
+        deviations = np.full(len(scaling), problem.loss.scale)
+        arguments = problem.regression(profiles), deviations
+        clean = problem.on(source).source.transformed(_winsorized, *arguments)
+    scaling[:, WEIGHT] = scaling[:, WEIGHT].max()  # a column that says nothing has none
+    model = fit_model(clean, scaling, _ROOM * profiles.shape[1])[0]
+    prior = prior._replace(model=model, means=model.means + prior.means - prior.model.means)
+    return replace(problem, prior=prior).on(source)
+
+
+def _winsorized(entries: Entries, *arguments: Any) -> Entries:
+    with np.errstate(divide="ignore"):  # by the weight of such a column
+        return replace(winsorized_residuals(entries, *arguments), row_shifts=None)
 
 
 def _sample(source: Source, rank: int) -> Source:

@@ -230,3 +230,14 @@ def test_a_model_whose_gaps_were_held_to_the_columns_means_still_opens(holed):
     expected = nnls((holed.components_ * roots).T, targets * roots)[0]
     assert_close(older.transform([row])[0], expected, 1e-7)
     assert older.score([row]) < 0
+
+
+@pytest.mark.parametrize("loss", ["squared", "student"])
+def test_gaps_do_not_tie_the_resamples_to_the_fit(loss):
+    X = np.where(gaps_like("runs", FULL.shape), np.nan, table(noise=0.1))
+    X[0, ~np.isnan(X[0])] += 1000 * (loss == "student") * (np.arange(8) == 0)
+    spreads = []
+    for lam in ("auto", 0):
+        shapes = nmf(1, lam=lam, loss=loss).fit(X).bootstrap(X, n_resamples=20).components
+        spreads.append(np.std(shapes / shapes.sum(axis=-1, keepdims=True), axis=0).mean())
+    assert 0.6 < spreads[0] / spreads[1] < 1.5
