@@ -72,7 +72,8 @@ class RiemannianWLRACV(RiemannianModel):
         "mean_balanced_score", in which each weight is divided by its column's geometric mean and
         capped at 4. Without weights the two means are equal.
     best_index_ : int
-        The chosen pair's row in `cv_results_`, or -1 if nothing could be hidden.
+        The chosen pair's row in `cv_results_`, or -1 if nothing could be hidden. Under
+        ``lam="auto"``, `lam_` is larger than that row's if the last fit's fills were too large.
 
     Notes
     -----
@@ -175,7 +176,8 @@ class RiemannianWLRACV(RiemannianModel):
                 choice = choose(source)
             settings = replace(settings, rank=choice.rank)
             chosen = replace(settings, lam=choice.lam)
-            result = fit(source, chosen, None, make_generator(self.random_state), bar)
+            rng = make_generator(self.random_state)
+            result = fit(source, chosen, None, rng, bar, may_raise_lam=lams is None)
             self._set_fit(X, result, settings, cv_results_=choice.results, best_index_=choice.index)
         return self
 

@@ -133,7 +133,10 @@ def fit(
     rng: np.random.Generator,
     bar: ProgressBar,
     checkpoint_file: FilePath | None = None,
+    *,
+    may_raise_lam: bool = False,
 ) -> Fit:
+    """Like an automatic lam, one that a search has chosen rises if the fills turn out too large."""
     if settings.share == 1:
         settings = replace(settings, rank=min(source.shape), share=None)
     if settings.share is None:
@@ -142,7 +145,8 @@ def fit(
         if settings.is_robust:
             clean = winsorize_outliers(source, settings.rank, bar, settings.center, settings.scale)
         problem = Problem.of(clean, settings)
-        return _fit_problem(problem, source, settings, earlier, rng, bar, checkpoint_file)
+        checks = checkpoint_file, may_raise_lam or settings.lam is None
+        return _fit_problem(problem, source, settings, earlier, rng, bar, *checks)
 
     def fit_rank(rank: int) -> Fit:
         at_rank = replace(settings, rank=rank, share=None)
@@ -168,6 +172,7 @@ def _fit_problem(
     rng: np.random.Generator,
     bar: ProgressBar,
     checkpoint_file: FilePath | None,
+    may_raise_lam: bool,
 ) -> Fit:
     """Under a robust loss, `problem` is that of a copy of `source` without its outliers."""
     if settings.polish == "gauss-newton":
@@ -189,7 +194,7 @@ def _fit_problem(
         run = best_descent(problem.solved, start, warm, settings, rng, bar, checkpoint)
         fills, start = GapFills(problem), replace(start, origin=None)  # which frees its scores
         # The whole descent may go further than the trials did, and meets other rows.
-        while settings.lam is None and lam > 0 and fills.are_too_large(problem.solved, run.end):
+        while may_raise_lam and lam > 0 and fills.are_too_large(problem.solved, run.end):
             lam = checkpoint.lam = lam * LAM_STEP**2
             problem, shown = problem.with_lam(lam), shown_on(bar, "fitting", settings.max_iter)
             run = descend(problem.solved, start, settings, rng, shown, warm=warm)
@@ -198,7 +203,7 @@ def _fit_problem(
         end = _on_rows(problem, run.end)
     if settings.is_robust:
         problem, run, end = _descend_robustly(problem, end, source, ratio, settings, rng, bar)
-        lam = lam * ratio if given is None else given
+        lam = given if given is not None and lam == settings.lam else lam * ratio
     else:
         end = _or_zero(problem.objective, end, problem.offsets)
     return Fit(problem, end, factors(problem.objective, end), run, lam)

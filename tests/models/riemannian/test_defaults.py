@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF
 from tests.helpers import assert_close, fitted_matrix, planted, wlra
 from verification._drawn import Drawn, compare_with_grid, draw_problem, true_error
+from verification.claims.laws._draws import draw
 
 COARSE_GRID = (0.0, 1e-4, 1e-2, 1.0)
 each_model = pytest.mark.parametrize(
@@ -167,3 +168,13 @@ def test_a_large_column_that_nothing_predicts_leaves_the_other_columns_their_fit
     errors = np.sqrt(np.mean((fitted - problem.truth) ** 2, axis=0))
     assert np.median(errors / problem.truth.std(axis=0)) < 0.5  # the means alone give 1
     assert rms(errors) < 0.2 * rms(problem.truth.std(axis=0))  # and it keeps its own
+
+
+@pytest.mark.filterwarnings("ignore:X falls into", "ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:Column")
+def test_the_search_for_the_rank_checks_its_last_fit_too():
+    """Two forms, of which one has a huge column. Its component ran away in the other's columns."""
+    rows = draw(90485, "RiemannianWLRACV").train
+    fills = fitted_matrix(RiemannianWLRACV(random_state=0).fit(rows.X))
+    errors = (fills - rows.values) / rows.values.std(axis=0)
+    assert np.sqrt(np.mean(errors[~rows.seen] ** 2)) < 2
