@@ -212,7 +212,7 @@ def test_a_bad_parameter_is_named_and_leaves_the_earlier_fit(name, value):
 
 
 def test_bad_data_and_interrupts_leave_the_earlier_fit(monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     X, W = planted()
