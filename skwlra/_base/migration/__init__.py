@@ -24,17 +24,15 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
             f"This {kind.__name__} was stored in model format {stored!r}, and this release of "
             f"skwlra reads formats up to {FORMAT}. Upgrade skwlra, to load it."
         )
-    return (
-        models.from_format_2(state) if stored <= 2 else _with_gap_model(_with_column_counts(state))
-    )
+    return models.from_format_2(state) if stored <= 2 else _with_gap_model(_with_short_rows(state))
 
 
-def _with_column_counts(state: dict[str, Any]) -> dict[str, Any]:
-    """A model of short rows that was stored without them takes every column as well known."""
+def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:
+    """Where it was not stored otherwise, every column is well known, and rows are of one size."""
     known = state["_state"].get("short_rows")
-    if not known or "counts" in known:
+    if not known:
         return state
-    known = known | {"counts": np.full(len(known["noises"]), np.inf)}
+    known = {"counts": np.full(len(known["noises"]), np.inf), "sizes": None} | known
     return state | {"_state": state["_state"] | {"short_rows": known}}
 
 

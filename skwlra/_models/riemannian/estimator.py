@@ -25,9 +25,10 @@ from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.refits import QUICKEST, refit
+from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._models.riemannian.score_errors import score_errors
 from skwlra._models.riemannian.settings import Settings, check_settings
-from skwlra._models.riemannian.short_rows import ShortRowModel, column_noises
+from skwlra._models.riemannian.short_rows import SAMPLED_ROWS, ShortRowModel, column_noises
 from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
@@ -67,6 +68,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             familiar=FamiliarRows(**known["familiar"]),
             noises=known["noises"],
             counts=known["counts"],
+            sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
@@ -255,7 +257,13 @@ def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
         explained = squares @ model.components**2 / source.shape[0]
     # A lam that hardly shrinks a typical row protects no other, however many entries that has.
     strict = objective.lam < SETTLED * objective.density
+    row_sizes = None
+    if source.is_weighted and not measured.equal_weights:
+        sample = source.some_rows(SAMPLED_ROWS).entries.in_unit(source.weight_unit)
+        regression = model.regression(source.weight_unit, source.dtype)
+        row_sizes = RowSizes.of(sample, regression, result.problem.typical_weights)
     return {
+        "sizes": row_sizes and row_sizes._asdict(),
         "familiar": vars(FamiliarRows.of(source, measured.weight_factors, strict=strict)),
         "counts": measured.counts,
         "noises": column_noises(model, source, variances, explained),

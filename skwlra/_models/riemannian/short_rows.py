@@ -18,11 +18,12 @@ from skwlra._data.source import Block, Source
 from skwlra._data.trusted_range import FARTHEST, TrustedRange
 from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
+from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.typing import Array
 
 # Their variances are then known to 3%.
-_SAMPLED_ROWS = 2000
+SAMPLED_ROWS = 2000
 
 
 def column_noises(
@@ -37,7 +38,7 @@ def column_noises(
     without noise.
     """
     if explained is None:
-        source = source.some_rows(_SAMPLED_ROWS)
+        source = source.some_rows(SAMPLED_ROWS)
         regression = model.regression(source.weight_unit, source.dtype)
         [squares] = source.sum(residual_squares, regression, model.loss)
     else:
@@ -62,6 +63,7 @@ class ShortRowModel(RidgeModel):
     variances: Array  # of the scores, in the solvers' units
     counts: Array  # of each column's training entries
     usual_weights: Array  # of those, in the solvers' units
+    sizes: RowSizes | None  # None if heavy rows are no smaller than the rest
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
         longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
@@ -124,8 +126,11 @@ class ShortRowModel(RidgeModel):
     def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
         """The filled row is the posterior mean plus the entries' residuals, and is projected."""
         entries = self._trusted_range.within(entries)
-        scores, rank = prior.solve(Block.of(entries)).astype(np.float64), len(self.ridge)
-        values, weights = standardized(entries, usual.scaling)
+        (values, weights), held = standardized(entries, usual.scaling), entries
+        if self.sizes:  # a narrower prior is the same as lighter entries
+            widths = entries.by_entry(self.sizes.widths(entries, weights))
+            held = replace(entries, weights=entries.new_weights() * widths)
+        scores, rank = prior.solve(Block.of(held)).astype(np.float64), len(self.ridge)
         residuals = values - in_cells(entries, scores, usual.design)
         # An entry that is light or wild is in part a hole, and one that says nothing is all hole.
         residuals *= np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)

@@ -143,6 +143,13 @@ def test_rows_that_lack_half_of_unequal_columns_are_no_worse_than_plain(seed):
 
 
 @pytest.mark.filterwarnings("ignore:Column .* holds")
+def test_the_noise_of_light_rows_is_not_expected_of_heavy_ones():
+    """Complete rows of pure noise, with unequal weights and one large column, and then holes."""
+    trial = Trial("RiemannianWLRA", draw(90206, "RiemannianWLRA"))
+    assert trial.gaps.errors(trial.base.answer).ratio < 1.2
+
+
+@pytest.mark.filterwarnings("ignore:Column .* holds")
 @pytest.mark.parametrize("seed", [30024, 30073])
 def test_small_columns_beside_a_large_one_are_not_filled_with_noise(seed):
     trial = Trial("RiemannianWLRA", problem := draw(seed, "RiemannianWLRA"))
