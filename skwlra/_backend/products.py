@@ -36,14 +36,15 @@ def sparse_times(matrix: csr_array, dense: Array) -> Array:
     return out[:, :width]
 
 
-@twinned(lambda ones: (ones.T @ ones).toarray())
+@twinned(lambda ones: np.tril((ones.T @ ones).toarray()))
 def pair_counts(ones: csr_array) -> Array:
-    """How many rows have both of two columns, in float32."""
+    """How many rows have both of two columns, in float32. Above the diagonal are zeros."""
     counts = np.zeros((ones.shape[1],) * 2, np.float32)
     if np.mean(np.diff(ones.indptr) ** 2.0) < (_DENSE * len(counts)) ** 2:
-        count_pairs(_pattern(ones), _pattern(ones.tocsc()), counts)
+        passed = np.zeros(ones.shape[0], np.int64)
+        count_pairs(_pattern(ones.sorted_indices()), _pattern(ones.tocsc()), passed, counts)
         return counts
     for span in spans(ones.shape[0], len(counts), least=len(counts)):
         rows = ones[span].toarray()
         counts += rows.T @ rows
-    return counts
+    return np.tril(counts)

@@ -13,7 +13,7 @@ from skwlra._utils.threads import Threads
 from skwlra._utils.typing import Array
 
 # A tile stays in the second-level cache.
-_ROWS, _COLUMNS = 256, 512
+TILE_ROWS, _COLUMNS = 256, 512
 Lists = tuple[Array, Array]
 
 
@@ -82,8 +82,8 @@ class Scorer:
             own, lists = seen(span), (columns[span], scores[span])
             scorer._best_of(vectors_of(rows[span]), own, allowed.skipped(own, span), lists)
 
-        starts = range(0, len(rows), _ROWS)
-        list(threads.map(fill, [slice(at, min(at + _ROWS, len(rows))) for at in starts]))
+        starts = range(0, len(rows), TILE_ROWS)
+        list(threads.map(fill, [slice(at, min(at + TILE_ROWS, len(rows))) for at in starts]))
         return columns if allowed.columns is None else np.append(allowed.columns, -1)[
             columns
         ], scores
@@ -93,9 +93,14 @@ def spans_of(entries: Entries) -> Callable[[slice], Entries]:
     return lambda span: entries.between(span.start, span.stop)
 
 
+def discounts_and_ideals(length: int, hidden: Entries) -> tuple[Array, Array]:
+    """What a hit counts in each place of a list, and the most that each row's hits can count."""
+    discounts = 1 / np.log2(np.arange(length) + 2)
+    return discounts, np.cumsum(discounts)[np.clip(np.diff(hidden.indptr), 1, length) - 1]
+
+
 def ndcg(columns: Array, hidden: Entries) -> Array:
     """Each list's discounted hits among its row's `hidden` entries, over the most there can be."""
-    rows, discounts = np.arange(len(columns))[:, None], 1 / np.log2(np.arange(columns.shape[1]) + 2)
-    hits = hidden.find(rows, columns)[1] & (columns >= 0)
-    ideal = np.cumsum(discounts)[np.clip(np.diff(hidden.indptr), 1, len(discounts)) - 1]
-    return hits @ discounts / ideal
+    discounts, ideals = discounts_and_ideals(columns.shape[1], hidden)
+    hits = hidden.find(np.arange(len(columns))[:, None], columns)[1] & (columns >= 0)
+    return hits @ discounts / ideals

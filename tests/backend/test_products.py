@@ -25,4 +25,4 @@ def test_a_product_is_the_dense_one(n_rows, width, dtype):
 @pytest.mark.parametrize("density", [0.0, 0.03, 0.5])
 def test_pairs_are_counted(density):
     ones = random_array((300, 80), density=density, format="csr", dtype=np.float32, rng=0).ceil()
-    assert_array_equal(pair_counts(ones), ones.toarray().T @ ones.toarray())
+    assert_array_equal(pair_counts(ones), np.tril(ones.toarray().T @ ones.toarray()))

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import skwlra
 from skwlra._backend.clusters import Cells, Clusters
 from skwlra._backend.gaussians import pack
-from skwlra._backend.light import keep_best, unpack_blocks
+from skwlra._backend.light import keep_best, sum_discounts, unpack_blocks
 from skwlra._backend.nonnegative import solve_nonnegative
 from skwlra._data.input import read_entries
 from skwlra._data.kernels import append_to_columns, dense_column_sums, link_columns
@@ -203,6 +204,31 @@ def test_the_best_scores_agree_with_ties_and_short_lists():
         return lists
 
     assert_array_equal(*by_both_routes(best))
+
+
+@pytest.mark.parametrize(("width", "levels"), [(4, 3), (40, 3), (700, 200), (700, 10**6)])
+def test_hidden_cells_take_the_places_that_sorting_gives(width, levels):
+    rng = np.random.default_rng(0)
+    scores = rng.integers(levels, size=(30, width)).astype(np.float32)
+    kinds, discounts = rng.choice(["seen", "hidden", "other"], scores.shape), rng.random(8)
+    lists = (
+        sorted(np.flatnonzero(own != "seen"), key=(-row).__getitem__)[:8]
+        for row, own in zip(scores, kinds, strict=True)
+    )
+    expected = [
+        discounts[: len(places)] @ (own[places] == "hidden")
+        for places, own in zip(lists, kinds, strict=True)
+    ]
+    seen, hidden = (csr_array(kinds == kind) for kind in ("seen", "hidden"))
+
+    def gains():
+        found = np.empty(30)
+        patterns = ((each.indptr.astype(int), each.indices.astype(int)) for each in (seen, hidden))
+        sum_discounts(scores.copy(), *patterns, discounts, found)
+        return found
+
+    for found in by_both_routes(gains):
+        assert_close(found, expected, 1e-14)
 
 
 @pytest.mark.parametrize(("first", "stop"), [(2, 5), (3, 4)])

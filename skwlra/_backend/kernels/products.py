@@ -69,12 +69,16 @@ def sparse_product(sparse: Any, dense: Array, room: Array, out: Array) -> None:
 
 
 @kernel
-def count_pairs(by_row: Any, by_column: Any, counts: Array) -> None:
-    """Add how many rows have both of two columns, from a pattern's CSR and CSC indices."""
+def count_pairs(by_row: Any, by_column: Any, passed: Array, counts: Array) -> None:
+    """Add how many rows have both of two columns, on and below the diagonal.
+
+    The pattern comes as sorted CSR indices and as CSC indices. `passed` is a zero for each row.
+    """
     (indptr, columns), (starts, rows) = by_row, by_column
     for column in range(len(counts)):
         own = address(counts[column])
         for row in rows[starts[column] : starts[column + 1]]:
             others = advance(address(columns), indptr[row])
-            for at in range(indptr[row + 1] - indptr[row]):
+            passed[row] += 1
+            for at in range(passed[row]):
                 own[others[at]] += 1

@@ -69,13 +69,7 @@ def descend(
     return lbfgs(objective, at, progress)
 
 
-def axes(V: Array) -> tuple[Array, Array, Array]:
-    """V's left singular vectors, its squared singular values, and its right singular vectors."""
-    left, values, right = thin_svd(V)
-    return left, values**2, right.T
-
-
 def model_of(V: Array, lam: float, confidence: Confidence, dtype: np.dtype) -> ClickModel:
-    basis, values, _ = axes(V)
+    basis, values, _ = thin_svd(V)
     components = np.ascontiguousarray((basis * pca_signs(basis)).T, dtype)
-    return ClickModel(components, values.astype(dtype), lam, confidence)
+    return ClickModel(components, (values**2).astype(dtype), lam, confidence)

@@ -30,31 +30,35 @@ def popular_columns(source: Source, share: float = 1.0) -> Array:
     return np.sort(popular[counts[popular] >= max(least, 1)])
 
 
-def _indicators(entries: Entries, head: Array) -> csr_array:
+def indicators(entries: Entries, head: Array) -> csr_array:
     return matrix_of(entries, np.ones(entries.size, np.float32))[:, head]
 
 
 def _co_counts(part: Source, head: Array) -> tuple[Array]:
-    return (pair_counts(_indicators(part.entries, head)),)
+    return (pair_counts(indicators(part.entries, head)),)
 
 
 def co_counts(source: Source, head: Array) -> Array:
-    """How many rows have both of two columns."""
+    """How many rows have both of two columns, on and below the diagonal."""
     return source.sum_parts(_co_counts, head)[0]
 
 
 def regress(gram: Array, ridge: float) -> Array:
-    """Each column's ridge regression on all the others."""
-    single = gram.sum(axis=0).max() < _SINGLE_CONDITION * ridge
+    """Each column's ridge regression on all the others, from their `co_counts`."""
+    single = (
+        gram.sum(axis=0) + gram.sum(axis=1) - gram.diagonal()
+    ).max() < _SINGLE_CONDITION * ridge
     factorize, invert = (spotrf, spotri) if single else (dpotrf, dpotri)
     system: Array = gram.astype(np.float32 if single else np.float64).T
     system[np.diag_indices_from(system)] += ridge
     inverse = invert(factorize(system, overwrite_a=True)[0], overwrite_c=True)[0]
     lower = inverse.T.astype(np.float32, copy=False)
-    both = lower + lower.T
-    both *= -1 / np.diagonal(lower)
-    np.fill_diagonal(both, 0)
-    return np.ascontiguousarray(both)
+    factors = -1 / np.diagonal(lower)
+    for span in spans(len(lower), len(lower)):  # in strips, whose transposes stay in the cache
+        lower[: span.stop, span] += lower[span, : span.stop].T
+    lower *= factors
+    np.fill_diagonal(lower, 0)
+    return lower
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Neighbours:
     share: float  # of those columns' scores
 
     def predict(self, entries: Entries) -> Array:
-        return sparse_times(_indicators(entries, self.head), self.coefficients)
+        return sparse_times(indicators(entries, self.head), self.coefficients)
 
     def blended(self, values: Array, pattern: Pattern, rows: Array, columns: Array) -> Array:
         """The factors' `values` for some cells of the training matrix, with this term's share."""

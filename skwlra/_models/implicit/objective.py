@@ -12,7 +12,7 @@ from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Standardization, moments_of
 from skwlra._models.implicit.confidence import Confidence, constants
 from skwlra._optim.losses import Squared
-from skwlra._optim.objective import Evaluation, Guesses, Objective, gram_and_leverages, spectrum
+from skwlra._optim.objective import Evaluation, Guesses, Objective, spectrum
 from skwlra._optim.offsets import Offsets
 from skwlra._optim.penalties import Nuclear
 from skwlra._optim.point import Point
@@ -43,25 +43,30 @@ def _least_level(block: Block, confidence: Confidence, weight_unit: float) -> fl
 def _pass(
     block: Block,
     regression: Regression,
-    frames: tuple[Array, Array],
-    whitening: Array | None,
+    squares: Array | None,
     inexactness: float,
-    guesses: Array | None,
+    guesses: tuple[Array, Array] | None,
+    stored: tuple[Array, Array] | None,
 ) -> tuple:
-    """`frames` turn the stored guesses into the regression's coordinates, and back."""
+    """`guesses` and `stored` are all rows' scores, with the map to or from the regression's.
+
+    Leverages are measured if V's `squares` are given. At the optimum ZᵀZ = VᵀV, so those whiten Z.
+    """
     span = slice(block.rows[0], block.rows[-1] + 1)
     if inexactness:
-        guess = np.zeros((len(block.rows), regression.size))
-        guess = guess if guesses is None else guesses[span] @ frames[0].astype(guesses.dtype)
+        shape = len(block.rows), regression.size
+        guess = np.zeros(shape) if guesses is None else guesses[0][span] @ guesses[1]
         scores, loss, products, _ = regression.inexact_sums(
             block, guess, inexactness, with_totals=False
         )
     else:
         scores = regression.solve(block)
         loss, products, _ = regression.residual_sums(block, scores, np.empty(0))
-    if guesses is not None:
-        guesses[span] = scores @ frames[1].astype(guesses.dtype)
-    gram, leverage = gram_and_leverages(scores, whitening)
+    if stored is not None:
+        np.matmul(scores, stored[1], out=stored[0][span])
+    gram, own = (scores.T @ scores).astype(np.float64), np.square(scores, dtype=np.float64)
+    np.fill_diagonal(gram, own.sum(axis=0))  # which enters the value, and so needs all digits
+    leverage = np.empty(0) if squares is None else own @ squares**-2.0
     return loss, products, regression.leverage_sums(block, leverage), gram, leverage.sum()
 
 
@@ -123,29 +128,32 @@ class ClickObjective(Objective):
         origin: Guesses | None = None,
     ) -> Evaluation:
         """On the axes of VᵀV, the cells' p² are a ridge on each score."""
-        V, source = np.ascontiguousarray(point.V), self.source
+        V, source, dtype = point.V, self.source, self.source.dtype
         squares, axes = spectrum(V.T @ V, np.dtype(np.float64))
-        lengths = np.sqrt(np.maximum(squares, 1e-12 * self.lam))
-        ridge, to_scores = 1 + self.lam / lengths**2, (axes / lengths).T
-        regression = Regression.of(
-            self.standardization.scaling, V @ to_scores.T, ridge, source.dtype
-        )
-        whitening, guesses = None, None if earlier is None else earlier.guesses
-        if measure or earlier is None:  # at the optimum ZᵀZ = VᵀV
-            gram = V.T @ V if earlier is None else earlier.gram
-            values, directions = spectrum(gram, source.dtype)
-            whitening = to_scores @ directions / np.sqrt(values)
-        if guesses is None and not source.is_lazy:
-            guesses = np.zeros((source.shape[0], point.rank), source.dtype)
+        squares = np.maximum(squares, 1e-12 * self.lam)
+        lengths, ridge = np.sqrt(squares), 1 + self.lam / squares
+        to_scores, from_scores = (axes / lengths).T, axes * lengths
+        design = V @ to_scores.T
+        regression = Regression.of(self.standardization.scaling, design, ridge, dtype)
+        known = None if earlier is None else earlier.guesses
+        guesses = None if source.is_lazy else np.empty((source.shape[0], point.rank), dtype)
         inexactness = inexactness if inexactness >= _LEAST_INEXACTNESS else 0.0
-        call = regression, (axes * lengths, to_scores), whitening, inexactness, guesses
-        loss, products, columns, own_gram, leverage = source.sum(_pass, *call)
+        loss, products, columns, own_gram, leverage = source.sum(
+            _pass,
+            regression,
+            squares if measure or earlier is None else None,
+            inexactness,
+            None if known is None else (known, from_scores.astype(dtype)),
+            None if guesses is None else (guesses, to_scores.astype(dtype)),
+        )
 
         gram = to_scores.T @ own_gram @ to_scores
-        value = loss - self.constant + np.trace(own_gram) + self.penalty.value(V, gram)
-        gradient = 2 * (V @ (gram + self.lam * np.eye(len(gram))) - products @ to_scores)
+        value = loss - self.constant + np.diagonal(own_gram) @ ridge + self.lam * squares.sum()
+        # The `products` have the data's precision, so more would not help their counterpart.
+        pull = (own_gram + np.diag(self.lam * squares)).astype(dtype)
+        slope = design.astype(dtype, copy=False) @ pull - products.astype(dtype, copy=False)
+        gradient = Point.of(slope @ (2 * to_scores).astype(dtype), np.zeros(len(V)))
         leverage_sums = self._leverage_sums(columns, leverage, earlier)
-        gradient = Point.of(gradient, np.zeros(len(V)))
         return Evaluation(
             point, max(float(value), 0.0), gradient, gram, leverage_sums, inexactness, guesses
         )

@@ -6,17 +6,21 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from skwlra._backend.gaussians import spans
+from skwlra._backend.light import sum_discounts
+from skwlra._backend.products import sparse_times
 from skwlra._data.entries import Entries
 from skwlra._data.source import Source
 from skwlra._models.implicit.confidence import Confidence
-from skwlra._models.implicit.descent import Spectrum, axes, descend, model_of
-from skwlra._models.implicit.neighbours import Neighbours, co_counts, popular_columns, regress
+from skwlra._models.implicit.descent import Spectrum, descend
+from skwlra._models.implicit.model import ClickModel
+from skwlra._models.implicit.neighbours import co_counts, indicators, popular_columns, regress
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.popularity import Popularity
-from skwlra._models.implicit.scoring import scorer_of
 from skwlra._optim.solvers.progress import Listener, Progress
-from skwlra._prediction.top_n import ndcg, spans_of
+from skwlra._prediction.top_n import TILE_ROWS, discounts_and_ideals
 from skwlra._utils.typing import Array
 
 # Lists longer than the usual ten make the measure less noisy.
@@ -50,7 +54,8 @@ class Candidate(NamedTuple):
 
 
 def n_alive(V: Array, lam: float) -> int:
-    return int(np.count_nonzero(axes(V)[1] > DEAD * lam))
+    """Of a V with orthogonal columns."""
+    return int(np.count_nonzero(np.einsum("jl,jl->l", V, V) > DEAD * lam))
 
 
 class RankingFold:
@@ -68,13 +73,21 @@ class RankingFold:
         self._rng, self._shown, self._popularity = rng, shown, Popularity.of(self._train)
         rows, columns, _ = counts.locate(fold)
         indptr = np.searchsorted(rows, np.arange(counts.shape[0] + 1))
-        scored = np.sort(rng.permutation(np.unique(rows))[:_MOST_ROWS])
+        self._scored = scored = np.sort(rng.permutation(np.unique(rows))[:_MOST_ROWS])
         hidden = Entries(indptr, columns, np.ones(len(fold)), None, counts.shape[1])
         self._known, self._hidden = self._train.resampled(scored), hidden.take_rows(scored)
-        self.factors: dict[Setting, Array] = {}  # V
+        self._head = popular_columns(self._train, _HEAD_SHARE)
+        # With the head first, its term is added to a slice, and most counts of places end early.
+        self._order = np.append(self._head, np.delete(np.arange(counts.shape[1]), self._head))
+        places = np.argsort(self._order)
+        self._patterns = [
+            (e.indptr, places[e.indices]) for e in (self._known.entries, self._hidden)
+        ]
+        self.factors: dict[Setting, Array] = {}  # V, with orthogonal columns of falling length
         self.measures: dict[Setting, float] = {}
+        self._scores: dict[Setting, Array] = {}  # the scored rows' Z
         self._of_factors: dict[Setting, Array] = {}  # the losses without neighbours
-        self._guesses: Array | None = None  # the rows' scores in the best fit
+        self._guesses: Array | None = None  # all rows' Z in the best fit
         self._latest: dict[str, tuple] = {}
 
     def _remembered(self, name: str, key: object, make: Callable[[], Any]) -> Any:
@@ -87,46 +100,41 @@ class RankingFold:
     def __call__(self, candidate: Candidate) -> Array:
         """Minus each scored row's NDCG."""
         setting = candidate.setting
-        if setting is None:
-            empty = np.empty((0, self._train.shape[1]))
-            return self._losses(np.empty((self._hidden.shape[0], 0)), empty, None)
-        if setting not in self.factors:
+        if setting is not None and setting not in self.factors:
             self._fit(setting)
-        if not candidate.share:
-            return self._of_factors[setting]
-        neighbours = Neighbours(self._head, self._regress(candidate.ridge), candidate.share)
-        return self._losses(*self._solved(setting), neighbours)
+        if setting is None or candidate.share:
+            return self._losses(candidate)
+        return self._of_factors[setting]
 
     @cached_property
-    def _regress(self) -> Callable[[float], Array]:
-        """It keeps three results: a walk ends within two steps of the best ridge."""
-        return lru_cache(3)(partial(regress, self._co_counts))
+    def _by_neighbours(self) -> Callable[[float], Array]:
+        """The head's scores. It keeps three: a walk ends within two steps of the best ridge."""
+        gram, entries = co_counts(self._train, self._head), self._known.entries
+        return lru_cache(3)(partial(_predicted, gram, indicators(entries, self._head)))
 
-    @cached_property
-    def _head(self) -> Array:
-        return popular_columns(self._train, _HEAD_SHARE)
-
-    @cached_property
-    def _co_counts(self) -> Array:
-        return co_counts(self._train, self._head)
-
-    def _losses(self, scores: Array, components: Array, neighbours: Neighbours | None) -> Array:
-        scorer = scorer_of(components, neighbours, self._popularity, np.float32)
-        vectors, seen = self._popularity.vectors(scores), spans_of(self._known.entries)
-        return -ndcg(scorer.best(vectors, seen, _LIST, self._train.threads)[0], self._hidden)
-
-    def _solved(self, setting: Setting) -> tuple[Array, Array]:
-        """The scored rows' scores, and the components."""
-
-        def solve() -> tuple[Array, Array]:
-            confidence, known = self._confidence_of(setting), self._known
-            model = model_of(self.factors[setting], setting.lam, confidence, known.dtype)
+    def _losses(self, candidate: Candidate) -> Array:
+        (setting, share, ridge), (n_rows, n_columns) = candidate, self._hidden.shape
+        Z, V = np.empty((n_rows, 0)), np.empty((n_columns, 0))
+        if setting is not None:
             # What is left of removed components would only order the equally popular by chance.
-            sizes = model.singular_values
-            model = replace(model, singular_values=sizes * (sizes > DEAD * setting.lam))
-            return model.transform(known, self._train.weight_unit), model.components
+            alive = n_alive(self.factors[setting], setting.lam)
+            Z, V = self._scores[setting][:, :alive], self.factors[setting][self._order, :alive]
+        lengths, n_head = np.linalg.norm(V, axis=0), len(self._head)
+        vectors = self._popularity.vectors(Z * lengths).astype(np.float32)
+        columns = np.vstack([(V / lengths).T, self._popularity.shares[self._order]], dtype="f")
+        columns[:-1, :n_head] *= 1 - share
+        extra = self._by_neighbours(ridge) if share else None
+        (discounts, ideals), gains = discounts_and_ideals(_LIST, self._hidden), np.empty(n_rows)
 
-        return self._remembered("scores", setting, solve)
+        def fill(span: slice) -> None:
+            scores = vectors[span] @ columns
+            if extra is not None:
+                scores[:, :n_head] += share * extra[span]
+            seen, hidden = ((indptr[span.start :], indices) for indptr, indices in self._patterns)
+            sum_discounts(scores, seen, hidden, discounts, gains[span])
+
+        list(self._train.threads.map(fill, spans(n_rows, n_columns, least=TILE_ROWS)))
+        return -gains / ideals
 
     def _fit(self, setting: Setting) -> None:
         confidence = self._confidence_of(setting)
@@ -140,11 +148,19 @@ class RankingFold:
         # A trial that ends early keeps some of the last ridge, and is ranked as if it had that one.
         progress = Progress(_PASSES, _TOL, self._shown, inexact=True, strict=True)
         at = descend(objective, V, progress, guesses)
-        self.factors[setting] = at.point.V
-        self._of_factors[setting] = self._losses(*self._solved(setting), None)
+        axes = np.linalg.eigh(at.point.V.T @ at.point.V)[1][:, ::-1]
+        self.factors[setting] = V = at.point.V @ axes
+        if at.guesses is None:  # the rows are not at hand
+            lengths = np.maximum(np.linalg.norm(V, axis=0), np.finfo(np.float32).tiny)
+            model = ClickModel((V / lengths).T, lengths**2, setting.lam, confidence)
+            self._scores[setting] = model.transform(self._known, self._train.weight_unit) / lengths
+        else:
+            guesses = at.guesses @ axes.astype(at.guesses.dtype)
+            self._scores[setting] = guesses[self._scored]
+        self._of_factors[setting] = self._losses(Candidate(setting))
         measure = -float(self._of_factors[setting].mean())
         if measure > max(self.measures.values(), default=-1.0):
-            self._guesses = at.guesses
+            self._guesses = guesses
         self.measures[setting] = measure
 
     def _start(self, objective: ClickObjective, rank: int) -> tuple[Array, Array | None]:
@@ -156,8 +172,11 @@ class RankingFold:
             return spectrum.start(objective), None
         V, guesses = self.factors[best], self._guesses
         # A removed component is slow to grow again, and its direction is only rounding noise.
-        kept = axes(V)[2][:, : n_alive(V, best.lam)]
-        count = kept.shape[1]
+        count = n_alive(V, best.lam)
         if guesses is not None:
-            guesses = np.pad(guesses @ kept, ((0, 0), (0, rank - count)))
-        return np.hstack([V @ kept, spectrum.start(objective, count)]), guesses
+            guesses = np.pad(guesses[:, :count], ((0, 0), (0, rank - count)))
+        return np.hstack([V[:, :count], spectrum.start(objective, count)]), guesses
+
+
+def _predicted(gram: Array, seen: csr_array, ridge: float) -> Array:
+    return sparse_times(seen, regress(gram, ridge))

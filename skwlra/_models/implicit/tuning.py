@@ -9,7 +9,7 @@ import numpy as np
 
 from skwlra._data.source import Block, Source
 from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, constants
-from skwlra._models.implicit.descent import Spectrum, axes
+from skwlra._models.implicit.descent import Spectrum
 from skwlra._models.implicit.neighbours import popular_columns
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.trials import Candidate, RankingFold, Setting, n_alive
@@ -28,6 +28,7 @@ _POWERS = (0.0, 0.25, 0.5, 1.0)
 # Of the item-to-item term. An even blend of two models is the one to beat, so it comes first.
 _SHARES = (0.5, 0.25, 0.75)
 _COLUMNS = ("n_components", "lam", "confidence", "count_power", "ndcg")
+_Signs = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Tuner:
             V = Spectrum.of(objective, asked.rank or 1, self._rng).start(objective)
             V = V if chosen.setting else V * np.finfo(np.float32).eps  # at the optimum, to rounding
         if not asked.rank:
-            V = V @ axes(V)[2][:, : max(n_alive(V, setting.lam), 1)]
+            V = V[:, : max(n_alive(V, setting.lam), 1)]
         blend = (chosen.ridge, chosen.share) if chosen.share else None
         return Tuned(setting.lam, self._confidence(setting), V, blend, self._table())
 
@@ -133,13 +134,15 @@ class Tuner:
         # The best of many candidates is flattered by its own folds, so it has to win clearly.
         return search.choose([Candidate(), best], CLEAR)
 
-    def _along(self, best: Candidate, moved: Callable[[Candidate, int], Candidate]) -> Candidate:
+    def _along(
+        self, best: Candidate, moved: Callable[[Candidate, int], Candidate], signs: _Signs = (1, -1)
+    ) -> Candidate:
         """Take steps forwards while they help, or else backwards.
 
         Near its top the NDCG is concave, so a step backwards gains at most what one forwards lost.
         """
         search = self._search
-        for sign in (1, -1):
+        for sign in signs:
             line = search.walk(itertools.accumulate(itertools.repeat(sign), moved, initial=best))
             if (found := min(line, key=search.loss)) != best:
                 return found
@@ -152,7 +155,9 @@ class Tuner:
         mean, error = self._search.difference(candidate, other)
         return abs(mean) <= min(CLEAR * error, -SETTLED * self._search.loss(other) - CLEAR * error)
 
-    def _moved(self, best: Candidate, lam: float, level: float = 1.0) -> Candidate:
+    def _moved(
+        self, best: Candidate, lam: float, level: float = 1.0, signs: _Signs = (1, -1)
+    ) -> Candidate:
         """Along the line on which each step multiplies by these factors."""
 
         def moved(candidate: Candidate, sign: int) -> Candidate:
@@ -163,7 +168,7 @@ class Tuner:
                 own = own._replace(lam=self._on_grid(own.lam * lam**sign))
             return Candidate(own._replace(level=own.level * level**sign))
 
-        return self._along(best, moved)
+        return self._along(best, moved, signs)
 
     def _on_grid(self, lam: float) -> float:
         """The ridge that has been tried, if `lam` differs from it only by rounding."""
@@ -189,7 +194,8 @@ class Tuner:
             wider = Candidate(setting._replace(rank=min(2 * setting.rank, self._most_rank)))
             if self._is_slight(wider, best):
                 break
-            wider = best_lam(wider)
+            # A lower rank shrinks too, so a higher one needs no less of a ridge.
+            wider = wider if asked.lam else self._moved(wider, step, signs=(1,))
             if search.simplest([best, wider], CLEAR) == best:
                 break
             best = wider

@@ -15,9 +15,11 @@ from sklearn.model_selection import GridSearchCV
 
 from skwlra import ImplicitWLRA, MissingWeightsWarning, WLRAImputer
 from skwlra._data.input import read_entries
+from skwlra._data.opening import open_source
 from skwlra._data.output import as_dense
-from skwlra._models.implicit.confidence import positive, split
+from skwlra._models.implicit.confidence import Confidence, positive, split
 from skwlra._models.implicit.neighbours import regress
+from skwlra._models.implicit.trials import Candidate, RankingFold, Setting
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, each_dtype
 from tests.inputs import BAD_INPUTS, DEGENERATE
@@ -114,6 +116,28 @@ def test_untuned_lists_are_as_good_as_a_grid_judged_on_the_truth():
     assert auto > 0.97 * max(others)
 
 
+@pytest.mark.parametrize("share", [0.0, 0.25])
+@pytest.mark.parametrize("on_dask", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_trial_scores_the_lists_that_numpy_makes(on_dask, share):
+    rng, setting = np.random.default_rng(0), Setting(6, 8.0, 3.0, 0.0)
+    hidden = (rng.random(X.shape) < 0.2) & (X > 0)
+    train, given = 1.0 * (X > 0) * ~hidden, lazy(X, (150, 80)) if on_dask else X
+    with open_source(given, None, None, usual_weight=None, estimator=None) as source:
+        fold, clicks = np.flatnonzero(hidden[X > 0]), source.transformed(positive)
+        trial = RankingFold(clicks, fold, lambda _: Confidence(3.0, 0.0), rng, None)
+        losses, V = trial(Candidate(setting, share, 40.0)), trial.factors[setting]
+    P, totals = rows_by_numpy(V, train, 3.0, 8.0) @ V.T, train.sum(axis=0)
+    lack = np.maximum(1 / totals.sum() - np.linalg.norm(P, axis=1) / np.linalg.norm(totals), 0)
+    falling = np.sort(totals)[::-1]
+    head = totals >= falling[np.argmax(np.cumsum(falling) >= 0.95 * totals.sum())]
+    inverse = np.linalg.inv(train[:, head].T @ train[:, head] + 40 * np.eye(head.sum()))
+    by_neighbours = train[:, head] @ (np.eye(head.sum()) - inverse / np.diag(inverse))
+    P[:, head] += share * (by_neighbours - P[:, head])
+    scores, some = np.where(train > 0, -9, P + np.outer(lack, totals)), hidden.any(axis=1)
+    # The trial's rows are solved inexactly, which swaps a few near ties.
+    assert -losses.mean() == pytest.approx(ndcg_score(hidden[some], scores[some], k=30), abs=2e-3)
+
+
 def test_huge_counts_that_say_nothing_are_flattened():
     wild = (X > 0) * np.exp(np.random.default_rng(0).normal(3, 3, X.shape))
     assert ImplicitWLRA(random_state=0).fit(wild).count_power_ <= 0.25
@@ -130,7 +154,7 @@ def test_what_is_given_is_kept():
 def test_the_neighbours_are_ridge_regressions():
     seen = 1.0 * (X[:, :12] > 0)
     expected = Ridge(9.0, fit_intercept=False).fit(seen[:, 1:], seen[:, 0]).coef_
-    assert_allclose(regress(seen.T @ seen, 9.0)[:, 0], np.append(0, expected), atol=1e-5)
+    assert_allclose(regress(np.tril(seen.T @ seen), 9.0)[:, 0], np.append(0, expected), atol=1e-5)
 
 
 def test_lists_predictions_and_score_agree_with_neighbours(tuned):
