@@ -12,6 +12,7 @@ from skwlra._models.bayes.components import (
     first_state,
     keep_components,
     least_reliability,
+    n_lasting,
     reliabilities,
     unweighted_size,
     with_features,
@@ -141,7 +142,8 @@ class _RankAdaptiveAscent(_Ascent):
         super().__init__(data, state, monitor, bar)
         self._most_rank, self._rng = most_rank, rng
         self._refused_rank = self._added_from = self._examined_rank = -1
-        self._refused_refactoring, self._may_use_pattern = False, data.may_use_pattern
+        # How many components were to last when a refactoring was refused.
+        self._refused_lasting, self._may_use_pattern = np.inf, data.may_use_pattern
         self._size = unweighted_size(data)
 
     def _jump(self, settled: bool) -> bool:
@@ -218,14 +220,21 @@ class _RankAdaptiveAscent(_Ascent):
     def _refactor(self, settled: bool) -> bool:
         if self.state.row_side or self.state.column_side:  # it knows only the plain model
             return False
-        if not (settled or (self.gain <= _CALM and not self._refused_refactoring)):
+        if not (settled or self.gain <= _CALM):
+            return False
+        lasting = n_lasting(self._data, self.state)
+        if not settled and lasting >= self._refused_lasting:
             return False
         most_loss = _HARMLESS * self._data.rows.size
         least_fit = self.state.fit - most_loss
         # The lowest rank may lack a component that is faint but real.
         proposals = islice(refactorings(self._data, self.state, most_loss), _MOST_REFACTORINGS)
-        rose = any(self._try(fewer, _REFACTORING_SWEEPS, least_fit) for fewer in proposals)
-        self._refused_refactoring = not rose
+        # What fading components add to the fit is noise, and in a wide matrix that is much.
+        rose = any(
+            self._try(fewer, _REFACTORING_SWEEPS, least_fit if fewer.rank < lasting else -np.inf)
+            for fewer in proposals
+        )
+        self._refused_lasting = np.inf if rose else lasting
         return rose
 
     def _add(self, settled: bool) -> bool:

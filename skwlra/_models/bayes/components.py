@@ -152,13 +152,28 @@ def reliabilities(state: State) -> Array:
     return _axes(state)[0]
 
 
-def least_reliability(state: State) -> float:
-    """Over the rows or the columns. In a wide matrix, a spare component shows in the latter."""
+def _column_reliabilities(state: State) -> Array:
     rank, prior, means = state.rank, state.column_prior, state.columns.means
     about_zero = Prior(0 * prior.mean, prior.covariance + np.outer(prior.mean, prior.mean))
     white = means[:, :rank] @ about_zero.whitening[:rank, :rank].T
-    of_columns = np.linalg.eigvalsh(white.T @ white / len(white))
-    return float(np.minimum(reliabilities(state), of_columns).min(initial=1.0))
+    return np.linalg.eigvalsh(white.T @ white / len(white))[::-1]
+
+
+def least_reliability(state: State) -> float:
+    """Over the rows or the columns. In a wide matrix, a spare component shows in the latter."""
+    return float(np.minimum(reliabilities(state), _column_reliabilities(state)).min(initial=1.0))
+
+
+def n_lasting(data: Data, state: State) -> int:
+    """How many components are not bound to fade away under further sweeps.
+
+    In a complete matrix of unit noise, one of singular value s settles where the product p of its
+    two reliabilities solves s⁴·p = (s²·p + m)·(s²·p + n). That takes s ≥ √m + √n, the norm of the
+    noise, and p ≥ √(m·n) / (√m + √n)². Components start too large, so one below that goes on down.
+    """
+    roots = np.sqrt(data.rows.shape)
+    products = reliabilities(state) * _column_reliabilities(state)
+    return int(np.sum(products >= roots.prod() / roots.sum() ** 2))
 
 
 def white_loadings(state: State) -> Array:

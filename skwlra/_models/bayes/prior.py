@@ -13,7 +13,7 @@ from skwlra._utils.typing import Array
 # With fewer columns than components, a fitted covariance tends to a singular one.
 _JITTER = 1 + 1e-12
 # A deviation that changes faster than this in a sweep needs no push.
-_MOST_GROWTH = 1.5
+MOST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Prior:
         """Further along the geodesic from `earlier`. A vanishing variance falls slowly in EM."""
         root = np.linalg.inv(self.whitening)
         _, ratios, axes = np.linalg.svd(earlier.whitening @ root)
-        root = root @ axes.T * np.clip(ratios, 1 / _MOST_GROWTH, _MOST_GROWTH) ** momentum
+        root = root @ axes.T * np.clip(ratios, 1 / MOST_GROWTH, MOST_GROWTH) ** momentum
         return Prior(self.mean + momentum * (self.mean - earlier.mean), root @ root.T)
 
 

@@ -8,6 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import coo_array
 
 from skwlra import BayesianWLRA
+from skwlra._data.opening import open_source
+from skwlra._models.bayes.ascent import at_rank
+from skwlra._models.bayes.components import n_lasting, reliabilities
+from skwlra._models.bayes.data import prepare
+from skwlra._optim.monitor import Monitor
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, each_center, fitted_matrix, planted
 
@@ -195,3 +200,15 @@ def test_a_wild_value_whose_square_overflows_is_refused():
     X[0, 0] = 1e200
     with pytest.raises(ValueError, match="Column 0 of X has values beyond"):
         BayesianWLRA(loss="student").fit(X)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.97, 0), (1.03, 1)])
+def test_a_component_of_a_wide_matrix_lasts_if_it_is_above_the_norm_of_the_noise(share, expected):
+    (m, n), rng = (30, 3000), np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(count, m)))[0] for count in (m, n))
+    values = np.append(share * (np.sqrt(m) + np.sqrt(n)), [np.sqrt(n)] * (m - 1))
+    with open_source(left * values @ right.T, None, 1, usual_weight=None, estimator=None) as source:
+        data = prepare(source, None, "common")
+        state = at_rank(data, 1, Monitor(200, 0.0), rng)
+    assert n_lasting(data, state) == expected
+    assert (reliabilities(state)[0] > 0.5) == expected

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WLRAImputer
+from skwlra import (
+    BayesianWLRA,
+    ImplicitWLRA,
+    RiemannianWLRA,
+    RiemannianWLRACV,
+    WeightedNMF,
+    WLRAImputer,
+)
 from skwlra._utils.typing import Array
 from verification.benchmarks._options import Options
 from verification.benchmarks._report import Report
@@ -31,6 +38,19 @@ def planted_table(n_rows: int, n_columns: int, observed: float, seed: int) -> Ar
     return X
 
 
+def planted_sources(n_rows: int, n_columns: int, observed: float, seed: int) -> Array:
+    rng = np.random.default_rng(seed)
+    signal = rng.exponential(size=(n_rows, _RANK)) @ rng.exponential(size=(_RANK, n_columns))
+    X = np.maximum(rng.normal(signal, 0.5), 0)
+    X[rng.random(X.shape) > observed] = np.nan
+    return X
+
+
+def planted_clicks(n_rows: int, n_columns: int, observed: float, seed: int) -> Array:
+    """A one in each positive entry of the planted table."""
+    return 1.0 * (planted_table(n_rows, n_columns, observed, seed) > 0)
+
+
 def _cost(model: Any, X: Array) -> tuple[float, float]:
     """The seconds of `fit_transform`, and the megabytes that it allocates at its peak."""
     tracemalloc.start()
@@ -45,18 +65,20 @@ def _cost(model: Any, X: Array) -> tuple[float, float]:
 def run(options: Options, report: Report) -> None:
     common: dict[str, Any] = {"n_jobs": options.threads, "random_state": options.seed}
     models = (
-        RiemannianWLRA(_RANK, **common),
-        RiemannianWLRACV(**common),
-        BayesianWLRA(**common),
-        WLRAImputer(BayesianWLRA(**common), random_state=options.seed),
+        (RiemannianWLRA(_RANK, **common), planted_table),
+        (RiemannianWLRACV(**common), planted_table),
+        (BayesianWLRA(**common), planted_table),
+        (WLRAImputer(BayesianWLRA(**common), random_state=options.seed), planted_table),
+        (WeightedNMF(_RANK, **common), planted_sources),
+        (ImplicitWLRA(**common), planted_clicks),
     )
     heads = ("Seconds before", "Seconds after", "Time grows", "MB after", "Memory grows")
     report.table(("Estimator", "Ten times the", *heads))
     cases = _QUICK_CASES if options.quick else _CASES
-    for model in models:
-        model.fit(planted_table(100, 12, 0.8, options.seed))
+    for model, planted in models:
+        model.fit(planted(100, 12, 0.8, options.seed))
         for name, sizes in cases.items():
-            before, after = (_cost(model, planted_table(*size, options.seed)) for size in sizes)
+            before, after = (_cost(model, planted(*size, options.seed)) for size in sizes)
             growths = after[0] / before[0], after[1], after[1] / before[1]
             report.row(type(model).__name__, name.lower(), before[0], after[0], *growths)
 

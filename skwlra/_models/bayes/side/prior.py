@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skwlra._models.bayes.prior import Prior, fit_prior
+from skwlra._models.bayes.prior import MOST_GROWTH, Prior, fit_prior
 from skwlra._models.bayes.side.features import Features
 from skwlra._utils.typing import Array
 
@@ -22,6 +22,14 @@ class Term(NamedTuple):
     ridge: float
     coefficients: Array
     shifts: Array  # the features times the coefficients
+
+    def pushed(self, earlier: "Term", momentum: float) -> "Term":
+        """The coefficients of a term that is dying fast would be pushed through zero."""
+        growth = self.ridge / earlier.ridge
+        if growth > MOST_GROWTH**2:
+            return self
+        moved = (a + momentum * (a - b) for a, b in zip(self[2:], earlier[2:], strict=True))
+        return Term(self.features, self.ridge * growth**momentum, *moved)
 
 
 @dataclass(frozen=True)
@@ -51,12 +59,7 @@ class Side:
 
     def pushed(self, earlier: "Side", momentum: float) -> "Side":
         terms = (
-            Term(
-                now.features,
-                now.ridge * (now.ridge / old.ridge) ** momentum,
-                *(a + momentum * (a - b) for a, b in zip(now[2:], old[2:], strict=True)),
-            )
-            for now, old in zip(self.terms, earlier.terms, strict=True)
+            now.pushed(old, momentum) for now, old in zip(self.terms, earlier.terms, strict=True)
         )
         now, old = (Prior(np.zeros(len(s.covariance)), s.covariance) for s in (self, earlier))
         return Side(tuple(terms), now.pushed(old, momentum).covariance)
