@@ -39,16 +39,17 @@ def standardized(entries: Entries, scaling: Array) -> tuple[Array, Array]:
 
 def in_cells(entries: Entries, left: Array, right: Array) -> Array:
     """left·rightᵀ at the entries, in float64."""
-    left, right = (np.require(side, np.float64, ["C", "W"]) for side in (left, right))
+    left, right = np.ascontiguousarray(left, np.float64), np.ascontiguousarray(right, np.float64)
     (n_rows, n_columns), out = entries.shape, np.empty(entries.size)
     if entries.size < _DENSE * n_rows * n_columns:
+        left, right = (np.require(side, requirements="W") for side in (left, right))
         _dot_in_cells(entries.indptr, entries.indices, left, right, out)
         return out
     for span in spans(n_rows, n_columns):
         indptr, cells = entries.indptr[span.start : span.stop + 1], (left[span] @ right.T).ravel()
         own = slice(indptr[0], indptr[-1])
         if own.stop - own.start < len(cells):
-            firsts = np.repeat(np.arange(0, len(cells), n_columns), np.diff(indptr))
+            firsts = np.arange(0, len(cells), n_columns).repeat(indptr[1:] - indptr[:-1])
             cells = cells.take(firsts + entries.indices[own])
         out[own] = cells
     return out

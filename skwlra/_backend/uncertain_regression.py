@@ -1,6 +1,7 @@
 """Every row's Gaussian posterior given the columns', or the reverse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -113,13 +114,15 @@ def solve_from_sums(
     return solved, np.concatenate(list(threads.map(solve, spans(*sums.second.shape))))
 
 
-def variance_terms(rows: Gaussians, columns: Gaussians, rank: int) -> list[tuple[Array, Array]]:
+def variance_terms(
+    rows: Gaussians, columns: Gaussians, rank: int, of_columns: UncertainDesign | None = None
+) -> list[tuple[Array, Array]]:
     """A cell's variance is the sum of two dot products: for the row's doubt, and the column's."""
     design = rows.means[:, :rank]
     if columns.size > rank:
         design = np.column_stack([design, np.ones(len(design))])
     first, second, repeats = triangle(columns.size)
-    seen_by_rows = UncertainDesign(columns, rank, rows.size > rank).second
+    seen_by_rows = (of_columns or UncertainDesign(columns, rank, rows.size > rank)).second
     return [
         (rows.covariances, seen_by_rows[:, : packed_length(rows.size)] * triangle(rows.size)[2]),
         (design[:, first] * design[:, second], columns.covariances * repeats),
@@ -140,6 +143,11 @@ class UncertainRegression:
     def size(self) -> int:
         return len(self.prior_mean)
 
+    def __reduce__(self) -> tuple:
+        # Without the design, which each process pads for its own processor.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
     def design(self) -> UncertainDesign:
         return UncertainDesign(self.columns, self.rank, self.size > self.rank)
 
@@ -148,7 +156,7 @@ class UncertainRegression:
         _infer(sums, np.ones(len(sums.first)), self.prior_precision, means, out)
 
     def solve(self, source: Source, *, covariances: bool = True) -> Solved:
-        design = self.design()
+        design = self.design
         solved = Solved.empty(source.shape[0], self.size, covariances=covariances)
 
         @np.errstate(over="ignore", invalid="ignore")  # callers check, on another thread
@@ -167,18 +175,15 @@ class UncertainRegression:
 
     def predict_cells(self, entries: Entries, means: Array) -> Array:
         """The mean of each entry's signal, from those of the rows."""
-
-        def extended(lines: Array) -> Array:
-            offsets = lines[:, self.rank :].sum(axis=1)
-            return np.column_stack([lines[:, : self.rank], offsets, np.ones(len(lines))])
-
-        right = extended(self.columns.means)
-        right[:, -2:] = right[:, :-3:-1].copy()
-        return in_cells(entries, extended(means), right)
+        rank, other = self.rank, self.columns.means
+        left, right = np.ones((len(means), rank + 2)), np.ones((len(other), rank + 2))
+        left[:, :rank], left[:, -2] = means[:, :rank], means[:, rank:].sum(axis=1)
+        right[:, :rank], right[:, -1] = other[:, :rank], other[:, rank:].sum(axis=1)
+        return in_cells(entries, left, right)
 
     def cell_moments(self, entries: Entries, rows: Gaussians) -> tuple[Array, Array, Array]:
         """That mean, and the parts of its variance that are due to the row and to the column."""
-        terms = variance_terms(rows, self.columns, self.rank)
+        terms = variance_terms(rows, self.columns, self.rank, self.design)
         of_rows, of_columns = (np.maximum(in_cells(entries, *pair), 0.0) for pair in terms)
         return self.predict_cells(entries, rows.means), of_rows, of_columns
 

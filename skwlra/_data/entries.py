@@ -53,7 +53,8 @@ class Entries:
         for name, dtype in dtypes.items():
             array = getattr(self, name)
             if array is not None:
-                view = np.require(array, dtype, ["C", "A", "E"]).view()
+                array = np.ascontiguousarray(array, dtype)
+                view = array.view() if array.flags.aligned else array.copy()
                 view.flags.writeable = False
                 object.__setattr__(self, name, view)
 

@@ -80,6 +80,8 @@ class MemorySource(LocalSource):
             target = max(_MOST_ENTRIES, _COARSE_ENTRIES_PER_COLUMN * entries.n_columns)
         # A power of two shares out evenly among threads.
         count = 2 ** max(0, round(math.log2(ends[-1] / target)))
+        if count == 1:
+            return cls(entries, [Block(entries, rows, int(lengths.max()))], threads)
         cuts = np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)
         parts = zip(np.split(rows, cuts), np.split(lengths, cuts), strict=True)
         blocks = [Block(entries, part, int(n.max())) for part, n in parts if len(part)]

@@ -6,6 +6,7 @@ A `Vector` fills one register of the CPU that numba compiles for.
 import itertools
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -30,19 +31,18 @@ def padded_width(count: int, dtype: np.dtype) -> int:
     return -(-count // step) * step
 
 
-def _aligned(raw: Array, dtype: np.dtype) -> Array:
+def _aligned(raw: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Bytes, less 64, from the start of a cache line on, so that no vector straddles two."""
-    start = -raw.__array_interface__["data"][0] % 64
-    return raw[start : start + len(raw) - 64].view(dtype)
+    # NumPy's own ways to the address take several times as long as the allocation.
+    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % 64)
 
 
 def aligned_empty(size: int, dtype: np.dtype) -> Array:
-    return _aligned(np.empty(size * dtype.itemsize + 64, np.uint8), dtype)
+    return _aligned(np.empty(size * dtype.itemsize + 64, np.uint8), (size,), dtype)
 
 
 def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> Array:
-    raw = np.zeros(rows * width * dtype.itemsize + 64, np.uint8)
-    return _aligned(raw, dtype).reshape(rows, width)
+    return _aligned(np.zeros(rows * width * dtype.itemsize + 64, np.uint8), (rows, width), dtype)
 
 
 def buffers(dtype: np.dtype, *sizes: int) -> tuple[Array, ...]:

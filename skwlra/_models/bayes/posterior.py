@@ -172,7 +172,7 @@ class Posterior:
     ) -> Callable[[Entries], Errors]:
         """For `LeaveOneOut`. The deviations omit a row's own level, so that a noisy row shows."""
         common, likelihood = self._problem(weight_unit), self._likelihood
-        design = common.design()
+        design = common.design
 
         def errors(entries: Entries) -> Errors:
             problem = self._under(side := self._side_for(entries), common)

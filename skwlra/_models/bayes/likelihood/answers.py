@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaln, expit
 
 from skwlra._data.entries import Entries
-from skwlra._models.bayes.likelihood.binomial import Trials, normal_nodes
+from skwlra._models.bayes.likelihood.binomial import Trials, at_nodes
 from skwlra._models.bayes.likelihood.linked import Linked
 from skwlra._optim.losses import LIKELIHOODS
 from skwlra._utils.typing import Array
@@ -35,12 +35,13 @@ class Answers(Linked):
         return -float(np.sum(betaln(successes + 1, failures + 1) + np.log1p(successes + failures)))
 
     def observed(self, means: Array, variances: Array, columns: Array) -> Array:
-        centers, deviations = -np.abs(means), np.sqrt(variances)
-        medians, (moves, squares, noises) = expit(centers), np.zeros((3, *means.shape))
-        for point, mass in normal_nodes(_NODES):
-            chances = expit(centers + point * deviations)  # of the rarer answer
-            moves += mass * (chances - medians)
-            squares += mass * (chances - medians) ** 2
-            noises += mass * chances * (1 - chances)
-        chances = np.where(means > 0, 1 - medians - moves, medians + moves)
-        return np.stack([chances, np.maximum(squares - moves**2, 0.0), noises])
+        centers, deviations = -np.abs(means).ravel(), np.sqrt(variances).ravel()
+        medians, (moves, squares, noises) = expit(centers), np.zeros((3, means.size))
+        for span, nodes, _, masses in at_nodes(_NODES, centers, deviations):
+            chances = expit(nodes)  # of the rarer answer
+            changes = chances - medians[span]
+            moves[span], squares[span] = masses @ changes, masses @ changes**2
+            noises[span] = masses @ (chances * (1 - chances))
+        chances = np.where(means.ravel() > 0, 1 - medians - moves, medians + moves)
+        found = np.stack([chances, np.maximum(squares - moves**2, 0.0), noises])
+        return found.reshape(3, *means.shape)

@@ -4,12 +4,14 @@ It is that of shares with the log odds x, and of negative binomial counts. It fa
 far from its peak, so no entry can pull with unbounded force.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import roots_hermitenorm
 
+from skwlra._backend.gaussians import spans
 from skwlra._utils.typing import Array
 
 # The poles at ±iπ give nodes h apart an error of about exp(−2π²/h). With eight, h is 1.1 deviations
@@ -17,13 +19,24 @@ from skwlra._utils.typing import Array
 _NODES = 8
 # Between these, differences across the nodes keep half their digits, and no exponential overflows.
 _LEAST_DEVIATION, _MOST_DEVIATION = 1e-6, 100.0
+# Of the values at all nodes, which a caller has in the cache at once.
+_ARRAYS = 4
 
 
 @cache
-def normal_nodes(count: int) -> list[tuple[float, float]]:
-    """The Gauss-Hermite points for a standard normal variable, each with its probability."""
+def _normal_nodes(count: int) -> tuple[Array, Array]:
     points, masses = roots_hermitenorm(count)
-    return list(zip(points.tolist(), (masses / masses.sum()).tolist(), strict=True))
+    return points, masses / masses.sum()
+
+
+def at_nodes(
+    count: int, means: Array, deviations: Array
+) -> Iterator[tuple[slice, Array, Array, Array]]:
+    """For a few normal variables at a time: which, their values at `count` Gauss-Hermite points in
+    as many rows, and the standard points with their probabilities."""
+    points, masses = _normal_nodes(count)
+    for span in spans(len(means), count * _ARRAYS):
+        yield span, means[span] + points[:, None] * deviations[span], points, masses
 
 
 class Trials(NamedTuple):
@@ -60,12 +73,11 @@ def expected(trials: Trials, means: Array, variances: Array) -> Expected:
     deviations = np.clip(np.sqrt(variances), _LEAST_DEVIATION, _MOST_DEVIATION)
     # These are of the rarer outcome, whose chance keeps its digits however small it is.
     centers, (softplus, chances, bends) = -np.abs(odds), np.zeros((3, len(odds)))
-    for point, mass in normal_nodes(_NODES):
-        ratios = np.exp(centers + point * deviations)
-        softplus += mass * np.log1p(ratios)
-        ratios *= mass / (1 + ratios)
-        chances += ratios
-        bends += point * ratios
+    for span, nodes, points, masses in at_nodes(_NODES, centers, deviations):
+        ratios = np.exp(nodes, out=nodes)
+        softplus[span] = masses @ np.log1p(ratios)
+        ratios /= 1 + ratios
+        chances[span], bends[span] = masses @ ratios, masses * points @ ratios
     likely, totals = odds > 0, trials.successes + trials.failures
     rare = np.where(likely, trials.failures, trials.successes)
     return Expected(

@@ -74,7 +74,7 @@ class LinkedPosterior(Posterior):
         Their deviations allow for the doubt about that mean, and for a count's dispersion.
         """
         common, likelihood = self._problem(weight_unit), self._likelihood
-        design, loss = common.design(), likelihood.loss
+        design, loss = common.design, likelihood.loss
 
         def errors(entries: Entries) -> Errors:
             problem = self._under(side := self._side_for(entries), common)
