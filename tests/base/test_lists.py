@@ -24,7 +24,7 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def _small_tiles(monkeypatch):
-    monkeypatch.setattr(best, "_ROWS", 7)
+    monkeypatch.setattr(best, "TILE_ROWS", 7)
     monkeypatch.setattr(best, "_COLUMNS", 11)
 
 
