@@ -50,6 +50,21 @@ class TrustedRange:
         explained = np.minimum(variances * source.column_counts, sums)
         return cls(centers, radii, explained / np.where(sums > 0, sums, 1.0))
 
+    @classmethod
+    def of_short_columns(cls, source: Source, centers: Array, t_ratios: Array) -> Self | None:
+        """For columns of up to three entries, whose loadings are `t_ratios` times their errors.
+
+        In units of a spread with ν degrees of freedom, a new value has Student's t distribution. Up
+        to ν = 2 its variance is infinite, and so is that of what a line extrapolates from it. So
+        the line is followed only until its error is as large as the column's deviations.
+        """
+        if not (is_short := source.column_counts - 1 <= 2).any():
+            return None
+        deviations = reduce(np.maximum, source.map(_deviations, centers))
+        deviations *= np.where(source.column_counts > 2, t_ratios.clip(1), 1)  # any two fit a line
+        radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)
+        return cls(centers, radii, np.zeros_like(radii))
+
     def covers(self, entries: Entries) -> Array:
         """Which entries count. Far ones do if most of their row agrees that it is far out."""
         columns, radii = entries.indices, self.radii[entries.indices]

@@ -47,6 +47,9 @@ class PosteriorModel(RowModel, Protocol):
     def explained_shares(self) -> Array:
         """The share of each column's variance that it has in common with the rest of its row."""
 
+    def t_ratios(self) -> Array:
+        """The size of each column's loadings, over that of their standard errors."""
+
     def working(self, part: Source, weight_unit: float | Array) -> Source:
         """The Gaussian entries that stand for the rows, with their limits and outliers."""
 

@@ -306,6 +306,14 @@ class Posterior:
         common = np.sum(loadings**2, axis=1)
         return common / (common + own)
 
+    def t_ratios(self) -> Array:
+        """The size of each column's loadings, over that of their standard errors."""
+        first, second, _ = triangle(self._columns.size)
+        doubts = self.column_covariances[:, first == second][:, : self.rank]
+        variances = self.row_variances[: self.rank]
+        signals = self.column_means[:, : self.rank] ** 2 @ variances
+        return np.sqrt(signals / np.maximum(doubts @ variances, np.finfo(float).eps))
+
     def covariance(self) -> Array:
         """Of the observations of a new row, in the user's units."""
         loadings, own = self.prior_loadings()

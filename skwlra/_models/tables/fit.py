@@ -25,7 +25,6 @@ from skwlra._models.tables.replicates import with_replicates
 from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.screening import Screened, screened
 from skwlra._models.tables.selection import choose
-from skwlra._models.tables.short_columns import ShortColumns
 from skwlra._prediction.protocols import Learner
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.progress_bar import ProgressBar
@@ -81,7 +80,9 @@ def fit_models(
         with ProgressBar(model.verbose) as bar:
             ensemble, logistic = choose(sample, n_clusters, rng, bar)
         ensemble = with_replicates(ensemble, sample, rng) if draws else ensemble
-    trusted = model._trusted_range(expanded)
+        trusted = TrustedRange.of_short_columns(expanded, posterior.center, posterior.t_ratios())
+    else:
+        trusted = model._trusted_range(expanded)
     state = {
         "layout": layout.stored,
         "trusted_range": trusted and vars(trusted),
@@ -89,8 +90,6 @@ def fit_models(
         "fences": data.fences and vars(data.fences),
         "ensemble": ensemble and ensemble.stored,
     }
-    if short := ShortColumns.of(expanded):
-        state["short_columns"] = vars(short)
     weights = np.minimum(ensemble.weights, 1.0) if ensemble else np.zeros(len(encoding.owners))
     if logistic:
         state["logistic"], own = logistic.stored, logistic.two_valued.columns
@@ -108,7 +107,6 @@ def stored_predictor(
         model._row_model,
         model._weight_unit(source),
         state["trusted_range"] and TrustedRange(**state["trusted_range"]),
-        ShortColumns(**state["short_columns"]) if "short_columns" in state else None,
         state["logarithms"] and Logarithms(**state["logarithms"]),
         state["fences"] and Fences(**state["fences"]),
         state["ensemble"] and _restored(model, state["ensemble"], source),

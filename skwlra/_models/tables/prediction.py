@@ -14,7 +14,6 @@ from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic
-from skwlra._models.tables.short_columns import ShortColumns
 from skwlra._utils.typing import Array
 
 
@@ -24,7 +23,6 @@ class Predictor:
     row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last four is there
     weight_unit: float | Array
     trusted_range: TrustedRange | None
-    short_columns: ShortColumns | None
     logarithms: Logarithms | None
     fences: Fences | None
     ensemble: Ensemble | None
@@ -37,11 +35,12 @@ class Predictor:
 
     def _credible(self, part: Source) -> Source:
         part = self.modelled(part)
-        part = part.transformed(self.short_columns.clipped) if self.short_columns else part
-        if self.fences:
-            fences = self.fences.take(self.encoding.owners)
-            return part.transformed(fences.credible, self.row_model, self.weight_unit)
-        return part.transformed(self.trusted_range.within) if self.trusted_range else part
+        if self.trusted_range:
+            part = part.transformed(self.trusted_range.within)
+        if self.fences is None:
+            return part
+        fences = self.fences.take(self.encoding.owners)
+        return part.transformed(fences.credible, self.row_model, self.weight_unit)
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""

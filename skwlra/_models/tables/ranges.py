@@ -20,7 +20,7 @@ _LEAST_ROUNDED_VARIANCE = 2.5
 _MOST_STEPS = 10
 
 
-def extremes(block: Block) -> Array:
+def _extremes(block: Block) -> Array:
     """Each column's greatest of minus its values, of its values, and of two flags."""
     entries, found = block.own_entries, np.full((4, block.entries.n_columns), -np.inf)
     values = entries.values.astype(np.float64)
@@ -58,7 +58,7 @@ class Ranges:
     @classmethod
     def of(cls, source: Source, *, low_values_missing: bool, holds_constants: bool) -> "Ranges":
         """If it `holds_constants`, a column that has shown one value, and so no unit, keeps it."""
-        minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(extremes))
+        minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(_extremes))
         least, counts = -minus_least, source.column_counts
         spans, known = np.where(least < greatest, greatest - least, 1.0), counts >= _LEAST_ENTRIES
         means, squares = source.sum(_moments, least, spans) / np.maximum(counts, 1)

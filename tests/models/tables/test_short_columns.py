@@ -2,32 +2,30 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from skwlra import WLRAImputer
 
 
 def fitted(count):
     rng = np.random.default_rng(0)
-    scores = np.append(np.linspace(-0.15, 0.15, count), rng.normal(size=100))
-    X = rng.normal(np.outer(scores, [1.0, 2.0, -1.0, 1.5]), 0.02)
+    scores = np.append(np.linspace(-0.1, 0.1, count), rng.normal(size=100))
+    X = rng.normal(np.outer(scores, [1.0, 2.0, -1.0, 1.5]), 0.1)
     X[count:, 0] = np.nan
-    return WLRAImputer(random_state=0).fit(X), X
+    return WLRAImputer(random_state=0).fit(X)
 
 
-def alone(values):
-    return np.pad(np.c_[values], ((0, 0), (0, 3)), constant_values=np.nan)
+def alone(values, n_columns=4):
+    return np.pad(np.c_[values], ((0, 0), (0, n_columns - 1)), constant_values=np.nan)
 
 
 @pytest.mark.parametrize("count", [2, 3])
-def test_a_new_value_informs_its_row_as_the_nearest_training_value_would(count):
-    imputer, X = fitted(count)
-    ends = [np.nanmin(X[:, 0]), np.nanmax(X[:, 0])]
-    filled = imputer.transform(alone([-1.0, 1.0]))
-    assert_array_equal(filled[:, 0], [-1.0, 1.0])
-    assert_array_equal(filled[:, 1:], imputer.transform(alone(ends))[:, 1:])
-    assert filled[0, 1] < filled[1, 1]
+def test_a_value_beyond_a_loose_fit_informs_no_other_cell(count):
+    filled = fitted(count).transform(alone([-1.0, 1.0, np.nan]))
+    assert_array_equal(filled[:2, 0], [-1.0, 1.0])
+    assert_allclose(filled[:2, 1:], filled[[2, 2], 1:], atol=1e-12)
 
 
-def test_a_longer_column_still_extrapolates():
-    assert fitted(12)[0].transform(alone([0.4]))[0, 1] == pytest.approx(0.8, abs=0.15)
+def test_the_linear_model_extrapolates_from_three_entries_on_a_line():
+    imputer = WLRAImputer(n_clusters=1, random_state=0).fit(np.outer([1, 2, 3], [1, 2, 3]))
+    assert_allclose(imputer.transform(alone([6.0], 3)), [[6, 12, 18]], rtol=1e-3)
