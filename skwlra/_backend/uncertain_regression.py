@@ -114,19 +114,28 @@ def solve_from_sums(
     return solved, np.concatenate(list(threads.map(solve, spans(*sums.second.shape))))
 
 
+def _row_terms(rows: Gaussians, rank: int, column_size: int) -> tuple[Array, Array]:
+    design = rows.means[:, :rank]
+    if column_size > rank:
+        design = np.column_stack([design, np.ones(len(design))])
+    first, second, _ = triangle(column_size)
+    return rows.covariances, design[:, first] * design[:, second]
+
+
+def _column_terms(
+    columns: Gaussians, row_size: int, design: UncertainDesign
+) -> tuple[Array, Array]:
+    seen_by_rows = design.second[:, : packed_length(row_size)] * triangle(row_size)[2]
+    return seen_by_rows, columns.covariances * triangle(columns.size)[2]
+
+
 def variance_terms(
-    rows: Gaussians, columns: Gaussians, rank: int, of_columns: UncertainDesign | None = None
+    rows: Gaussians, columns: Gaussians, rank: int, design: UncertainDesign | None = None
 ) -> list[tuple[Array, Array]]:
     """A cell's variance is the sum of two dot products: for the row's doubt, and the column's."""
-    design = rows.means[:, :rank]
-    if columns.size > rank:
-        design = np.column_stack([design, np.ones(len(design))])
-    first, second, repeats = triangle(columns.size)
-    seen_by_rows = (of_columns or UncertainDesign(columns, rank, rows.size > rank)).second
-    return [
-        (rows.covariances, seen_by_rows[:, : packed_length(rows.size)] * triangle(rows.size)[2]),
-        (design[:, first] * design[:, second], columns.covariances * repeats),
-    ]
+    design = design or UncertainDesign(columns, rank, rows.size > rank)
+    sides = _row_terms(rows, rank, columns.size), _column_terms(columns, rows.size, design)
+    return list(zip(*sides, strict=True))
 
 
 @dataclass(frozen=True)
@@ -187,11 +196,17 @@ class UncertainRegression:
         of_rows, of_columns = (np.maximum(in_cells(entries, *pair), 0.0) for pair in terms)
         return self.predict_cells(entries, rows.means), of_rows, of_columns
 
-    def left_out_errors(self, entries: Entries, design: UncertainDesign) -> Array:
-        """Each standardised entry, less its prediction from the rest of its row."""
+    def left_out(self, entries: Entries, design: UncertainDesign) -> tuple[Array, Array]:
+        """Each standardised entry less its prediction from the rest of its row, and the variance
+        of that prediction. Neither depends on the entry's own weight, nor the second on its value.
+        """
         errors, rows = standardized(entries, self.scaling)[0], entries.row_indices()
+        variances, rights = np.empty(entries.size), _column_terms(self.columns, self.size, design)
         for own, sums in design.left_out_sums(entries, self.scaling):
-            solved = Solved.empty(len(own), self.size, covariances=False)
+            solved = Solved.empty(len(own), self.size, covariances=True)
+            columns = entries.indices[own]
             self._infer(sums, solved, entries, rows[own])
-            errors[own] -= self.predict(solved.lines.means, entries.indices[own])
-        return errors
+            errors[own] -= self.predict(solved.lines.means, columns)
+            terms = zip(_row_terms(solved.lines, self.rank, self.columns.size), rights, strict=True)
+            variances[own] = sum(np.vecdot(left, right[columns]) for left, right in terms)
+        return errors, np.maximum(variances, 0.0)

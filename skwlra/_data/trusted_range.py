@@ -61,7 +61,7 @@ class TrustedRange:
         if not (is_short := source.column_counts - 1 <= 2).any():
             return None
         deviations = reduce(np.maximum, source.map(_deviations, centers))
-        deviations *= np.where(source.column_counts > 2, t_ratios.clip(1), 1)  # any two fit a line
+        deviations *= t_ratios.clip(1)
         radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)
         return cls(centers, radii, np.zeros_like(radii))
 

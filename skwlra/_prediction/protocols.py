@@ -41,6 +41,10 @@ class PosteriorModel(RowModel, Protocol):
     def usual_weights(self) -> Array:
         """Each column's mean training weight."""
 
+    @property
+    def trusted_radii(self) -> Array:
+        """The distance from each column's centre within which its loadings are known."""
+
     def noise_variances(self, columns: Array, weights: Array | None) -> Array:
         """Of new observations with these weights, or with the usual ones, for the scaled data."""
 

@@ -82,7 +82,7 @@ def half_of_value(f, *args):
 def entries_left_in(f, problem, entries, design):
     means = problem.solve(source_of(entries)).lines.means
     predictions = problem.predict(means[entries.row_indices()], entries.indices)
-    return standardized(entries, problem.scaling)[0] - predictions
+    return standardized(entries, problem.scaling)[0] - predictions, f(problem, entries, design)[1]
 
 
 def uncapped(f, posterior, *args, **options):
@@ -241,7 +241,7 @@ FAULTS = {
         "guarantee-backtracking",
     ),
     "score leaves the entry in": (
-        Plant(UncertainRegression.left_out_errors, entries_left_in),
+        Plant(UncertainRegression.left_out, entries_left_in),
         "bayesian-score",
     ),
     "score does not cap weights": (Plant(Posterior.errors_of, uncapped), "bayesian-score"),

@@ -10,7 +10,6 @@ from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, spans, triangle
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._data.entries import Entries
-from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
@@ -95,6 +94,10 @@ class Posterior:
         noises = np.sqrt(self.noise_variances(np.arange(source.shape[1]), None)) * self.scale
         found = TrustedRange.of(source, self.center, noises, self.explained_shares())
         return replace(self, trusted_range=vars(found))
+
+    @property
+    def trusted_radii(self) -> Array:
+        return self.trusted_range["radii"] if self.trusted_range else np.inf * self.scale
 
     def with_features(self, source: Source, features: Any) -> Source:
         """Rows in memory, which carry what their features say."""
@@ -187,11 +190,8 @@ class Posterior:
             entries = replace(entries, weights=used)
             if self.likelihood is not None or entries.sides is not None:
                 entries = likelihood.settled(problem, entries).applied_to(entries)
-            rows = problem.solve(source_of(entries)).lines
-            _, of_rows, of_columns = problem.cell_moments(entries, rows)
-            remainders = 1 - standardized(entries, problem.scaling)[1] * of_rows
-            variances = 1 / nominal + of_rows / np.maximum(remainders, 1e-12) + of_columns
-            found = problem.left_out_errors(entries, design), np.sqrt(variances)
+            misses, doubts = problem.left_out(entries, design)
+            found = misses, np.sqrt(1 / nominal + doubts)
             return Errors(*((each * self.scale[entries.indices])[exact] for each in found))
 
         return errors

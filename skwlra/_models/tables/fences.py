@@ -13,7 +13,6 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._data.trusted_range import FARTHEST
 from skwlra._models.tables.encoding import Encoding
 from skwlra._prediction.protocols import PosteriorModel
 from skwlra._selection.search import CLEAR
@@ -81,17 +80,12 @@ class Fences:
         beyond = self.outside(entries)
         return entries.at(np.flatnonzero(~beyond)) if beyond.any() else entries
 
-    def _multiples(self, entries: Entries, at: Array) -> Array:
-        """Some entries' distances from the medians, over those of the fences on their side."""
-        values, own = entries.values[at], self.take(entries.indices[at])
-        fences = np.where(values > own.medians, own.highs, own.lows)
-        return (values - own.medians) / (fences - own.medians)
-
     def _compressed(self, entries: Entries) -> Entries:
         """With distances beyond the fences on a logarithmic scale."""
         at, values = np.flatnonzero(self.outside(entries)), entries.values.astype(np.float64)
-        medians, multiples = self.medians[entries.indices[at]], self._multiples(entries, at)
-        values[at] = medians + (values[at] - medians) / multiples * (1 + np.log(multiples))
+        own = self.take(entries.indices[at])
+        radii = np.where(values[at] > own.medians, own.highs, own.lows) - own.medians
+        values[at] = own.medians + radii * (1 + np.log((values[at] - own.medians) / radii))
         return replace(entries, values=values)
 
     def widened(
@@ -150,11 +144,12 @@ class Fences:
         errors_of, columns = posterior.errors_of(weight_unit), entries.indices[at]
         judged = entries.take_rows(np.unique(entries.row_indices()[at]))
         alone = replace(entries.at(at), indptr=np.arange(len(at) + 1))
+        radii = posterior.trusted_radii
         with np.errstate(over="ignore", invalid="ignore"):
             errors, deviations = (each[self.outside(judged.exact())] for each in errors_of(judged))
             predicted = errors / (entries.values[at] - self.medians[columns]) < 0.5
             # The difference is twice the log Bayes factor for its being unrelated to its row.
             plausible = (errors / deviations) ** 2 < np.divide(*errors_of(alone)) ** 2 + CLEAR**2
-            plausible &= self._multiples(entries, at) < FARTHEST
+            plausible &= np.abs(entries.values[at] - posterior.center[columns]) < radii[columns]
         wild = ~(predicted | plausible & (posterior.explained_shares()[columns] > 0.5))
         return entries.at(np.delete(np.arange(entries.size), at[wild]))

@@ -80,7 +80,9 @@ def fit_models(
         with ProgressBar(model.verbose) as bar:
             ensemble, logistic = choose(sample, n_clusters, rng, bar)
         ensemble = with_replicates(ensemble, sample, rng) if draws else ensemble
-        trusted = TrustedRange.of_short_columns(expanded, posterior.center, posterior.t_ratios())
+        # An offset and the loadings fit any so many entries, which then show nothing.
+        t_ratios = posterior.t_ratios() * (expanded.column_counts > posterior.rank + 1)
+        trusted = TrustedRange.of_short_columns(expanded, posterior.center, t_ratios)
     else:
         trusted = model._trusted_range(expanded)
     state = {

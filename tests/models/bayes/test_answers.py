@@ -214,6 +214,21 @@ def test_the_score_leaves_each_entry_out(center, heaviest):
     assert model.score(X, weights=W) == pytest.approx(-expected)
 
 
+@pytest.mark.parametrize("heaviest", [1, 1e6])
+def test_a_residual_has_the_error_bar_of_its_row_without_it(heaviest):
+    X, W = planted((30, 12))
+    model = bayesian(noise="columns").fit(X[5:], weights=W[5:])
+    X, W = X[:5] * np.where(np.eye(5, 12), 3, 1), W[:5] * np.where(np.eye(5, 12), heaviest, 1)
+    X[3:, 5:] = np.nan
+    rows, columns = np.nonzero(~np.isnan(X))
+    without = np.where(np.arange(12) == columns[:, None], np.nan, X[rows])
+    given = {"weights": W[rows], "new_weights": np.minimum(W, model._row_model.weight_caps)[rows]}
+    found = np.array(model.reconstruct(without, return_std=True, **given))
+    means, stds = found[:, np.arange(len(rows)), columns]
+    expected = (X[rows, columns] - means) / stds
+    assert_allclose(model.residuals(X, weights=W)[rows, columns], expected, rtol=1e-5)
+
+
 def test_a_search_routes_weights_and_finds_the_row_offsets():
     X, W = planted((90, 12), 1)
     X += np.random.default_rng(1).normal(0, 3, (90, 1))

@@ -27,7 +27,7 @@ from tests.helpers import (
     wlra,
 )
 from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
-from verification.claims.laws import ignorance
+from verification.claims.laws import ignorance, wild
 from verification.claims.laws._survey import judge
 
 X, W = planted()
@@ -327,6 +327,12 @@ def test_a_subclass_gets_the_data_and_weights_as_matrices():
     assert_array_equal(weights, W * ~np.isnan(X))
 
 
-def test_a_column_of_two_close_entries_cannot_vouch_for_a_far_new_value():
-    [result] = judge({"law-ignorance": ignorance.check}, 60310, "WLRAImputer")
+@pytest.mark.parametrize("seed", [60310, 120074, 130138])
+def test_a_column_of_a_few_close_entries_cannot_vouch_for_a_far_new_value(seed):
+    [result] = judge({"law-ignorance": ignorance.check}, seed, "WLRAImputer")
+    assert result.faults == []
+
+
+def test_a_skewed_columns_wide_fence_does_not_widen_the_range_of_its_loadings():
+    [result] = judge({"law-wild": wild.check}, 130402, "WLRAImputer")
     assert result.faults == []

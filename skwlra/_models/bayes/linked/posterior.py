@@ -9,7 +9,6 @@ import numpy as np
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians
 from skwlra._data.entries import Entries
-from skwlra._data.opening import source_of
 from skwlra._data.source import Source
 from skwlra._models.bayes.likelihood.linked import Linked
 from skwlra._models.bayes.linked.data import LINKED, check_settings
@@ -83,14 +82,8 @@ class LinkedPosterior(Posterior):
                 entries.indices,
             )
             working = likelihood.settled(problem, entries).applied_to(entries)
-            rows = problem.solve(source_of(working)).lines
-            _, of_rows, of_columns = problem.cell_moments(working, rows)
-            remainders = 1 - standardized(working, problem.scaling)[1] * of_rows
-            means, doubts, noises = likelihood.observed(
-                working.values - problem.left_out_errors(working, design),
-                of_rows / np.maximum(remainders, 1e-12) + of_columns,
-                columns,
-            )
+            misses, spreads = problem.left_out(working, design)
+            means, doubts, noises = likelihood.observed(working.values - misses, spreads, columns)
             predictors = loss.link(np.clip(means, _TINY, np.nextafter(loss.bounds[1], 0)))
             sizes = np.sqrt(loss.deviances(entries.values, predictors))
             weights, plain = standardized(entries, problem.scaling)[1], loss.moments(predictors)[2]
