@@ -73,7 +73,7 @@ class LocalModels:
             self, parts=[_fit(self.learner, own, self.noise) if ok else None for own, ok in enough]
         )
 
-    def resampled(self, cells: Cells, rng: np.random.Generator) -> "LocalModels":
+    def resampled(self, cells: Cells, noise: Array, rng: np.random.Generator) -> "LocalModels":
         return self  # its draws come from posteriors
 
     def _by_cluster(self, cells: Cells) -> Iterator[tuple[Array, PosteriorModel, Source]]:

@@ -55,7 +55,9 @@ class Mixture(Clusters):
         moments = np.array([rows[homes == at].T @ rows[homes == at] for at in range(count)])
         return self._maximized(moments, np.zeros((count, filled.shape[1]))).refined(cells, _STEPS)
 
-    def _maximized(self, moments: Array, origins: Array) -> "Mixture":
+    def _maximized(
+        self, moments: Array, origins: Array, noise: Array | float = np.inf
+    ) -> "Mixture":
         masses, width = moments[:, -1, -1] + 1e-6, len(self.is_level)
         moves = moments[:, -1, :-1] / masses[:, None]
         scatters = moments[:, :-1, :-1] - masses[:, None, None] * moves[:, :, None] * moves[:, None]
@@ -63,6 +65,9 @@ class Mixture(Clusters):
         floors = np.where(self.is_level, _LEVEL_FLOOR, _FLOOR)
         if len(masses) == 1:
             floors = np.full(width, 1e-6 + 1 / masses.sum())
+        # A fit and its bootstrap each absorb a row's noise for each column. More blurs the draws.
+        absorbed = 1e-6 + 2 * width * noise / masses.mean()
+        floors = np.where(self.is_level, floors, np.minimum(floors, absorbed))
         prior = _PRIOR_ROWS + _PRIOR_ROWS_PER_COLUMN * width
         covariances = (scatters + prior * pooled) / (masses + prior)[:, None, None] + np.diag(
             floors
@@ -70,21 +75,28 @@ class Mixture(Clusters):
         return Mixture(masses / masses.sum(), origins + moves, covariances, self.is_level)
 
     def refined(
-        self, cells: Cells, steps: int = _MORE_STEPS, weights: Array | None = None
+        self,
+        cells: Cells,
+        steps: int = _MORE_STEPS,
+        weights: Array | None = None,
+        noise: Array | float = np.inf,
     ) -> "Mixture":
         weights = np.ones(len(cells.values)) if weights is None else weights
         mixture, before, distinct = self, -np.inf, _distinct(cells, weights)
         for _ in range(steps):
             density, moments = mixture.moments(*distinct)
-            mixture = mixture._maximized(moments, mixture.means)
+            mixture = mixture._maximized(moments, mixture.means, noise)
             if abs(density - before) < _SETTLED * cells.values.size:
                 break
             before = density
         return mixture
 
-    def resampled(self, cells: Cells, rng: np.random.Generator) -> "Mixture":
-        """The fit to a Bayesian bootstrap of the rows: one draw of what the truth may be."""
-        return self.refined(cells, _BOOTSTRAP_STEPS, rng.exponential(size=len(cells.values)))
+    def resampled(self, cells: Cells, noise: Array, rng: np.random.Generator) -> "Mixture":
+        """The fit to a Bayesian bootstrap of the rows: one draw of what the truth may be.
+
+        `noise` is the variance that each column has to itself, by the linear model.
+        """
+        return self.refined(cells, _BOOTSTRAP_STEPS, rng.exponential(size=len(cells.values)), noise)
 
     def predict(self, cells: Cells, *, variances: bool) -> tuple[Array, Array | None]:
         found = self.expect(cells, squares=variances)

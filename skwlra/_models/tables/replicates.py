@@ -73,7 +73,7 @@ def with_replicates(
 
     def replicate(job: tuple[int, np.random.Generator]) -> Replicate:
         (on_normal_scores, member), own = models[job[0]], job[1]
-        member = member.resampled(view := sample.views[on_normal_scores], own)
+        member = member.resampled(view := sample.views[on_normal_scores], sample.units.noise, own)
         return Replicate(_margins(member, view, sample.cells, piled, own), on_normal_scores, member)
 
     jobs = list(zip(picks, child_generators(rng, count), strict=True))

@@ -168,3 +168,11 @@ def test_a_wild_value_is_not_believed_merely_because_its_row_is_silent():
     X = correlated()
     row = np.where(np.arange(6) == 0, 1e4, np.nan)[None]
     assert np.abs(imputer().fit(holed(X)).transform(row)[0, 1:]).max() < np.abs(X).max()
+
+
+def test_draws_are_as_narrow_as_the_noise_of_closely_related_columns():
+    full = correlated(120, 12, noise=0.01)
+    X = holed(full, 0.1)
+    drawn = imputer(sample_posterior=True).fit_transform(X)
+    # A draw and the value each have the noise. Their 140 cells give the ratio to 6%.
+    assert 0.75 < rms((drawn - full)[np.isnan(X)]) / (0.01 * 2**0.5) < 2
