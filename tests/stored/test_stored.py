@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from skwlra._backend.cells import standardized
+from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._base.state import FORMAT
+from skwlra._data.opening import source_of
 from skwlra._models.riemannian import checkpoint
 from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
@@ -41,9 +44,17 @@ def test_a_stored_model_gives_its_old_answers(file):
         assert_close(found[name], expected, 1e-8)
 
 
+def as_stored(problem, entries, design, left_out=UncertainRegression.left_out):
+    """The Bayesian residuals were stored with error bars from the leverages, which were wrong."""
+    _, of_rows, of_columns = problem.cell_moments(entries, problem.solve(source_of(entries)).lines)
+    remainders = np.maximum(1 - standardized(entries, problem.scaling)[1] * of_rows, 1e-12)
+    return left_out(problem, entries, design)[0], of_rows / remainders + of_columns
+
+
 @each_file("varied/*.pickle")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_a_stored_model_with_options_gives_its_old_answers(file):
+def test_a_stored_model_with_options_gives_its_old_answers(file, monkeypatch):
+    monkeypatch.setattr(UncertainRegression, "left_out", as_stored)
     _, X, keywords = write_varied.cases(**arrays(file.with_name("data.npz")))[file.stem]
     found = write_varied.answers(pickle.loads(file.read_bytes()), X, keywords)
     for name, expected in arrays(file.with_suffix(".npz")).items():
