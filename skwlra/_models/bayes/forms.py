@@ -58,8 +58,8 @@ def with_forms_apart(data: Data, state: State, most_rank: int) -> tuple[State, b
     None are made beside features, which may relate the blocks, without column offsets, where a
     component holds the common level, or beyond `most_rank`. In a chain of forms, some turns remain.
 
-    Beyond twice as many shared columns as components, a direction that all of them miss is rare.
-    A column needs over twice as many entries, to have its loadings measured in two blocks.
+    A column needs over twice as many entries as there are components, to have its loadings measured
+    in two blocks.
     """
     if not state.rank or (blocks := finest_blocks(data.rows, 2 * state.rank)) is None:
         return state, True

@@ -61,6 +61,18 @@ def test_the_intervals_hold_what_no_column_predicts():
     assert np.mean(np.abs(means - whole[cells]) < 1.645 * stds) == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.parametrize("loading", [0, 1])
+def test_a_long_shared_section_that_measures_little_relates_no_more(loading):
+    whole, X, _ = survey(0)
+    rng, cells = np.random.default_rng(1), np.nonzero(np.isnan(X))
+    section = rng.normal(loading * whole[:, :1], 1, (len(X), 20))
+    section[rng.random(section.shape) < 0.1] = np.nan
+    model = BayesianWLRA(random_state=0).fit(np.hstack([X, section]))
+    means, stds = model.predict_entries(*cells, return_std=True)
+    assert rms(means - whole[cells]) < 1.02 * rms((np.nanmean(X, axis=0) - whole)[cells])
+    assert np.mean(np.abs(means - whole[cells]) < 1.645 * stds) == pytest.approx(0.9, abs=0.05)
+
+
 def test_enough_shared_columns_relate_all_components():
     whole, X, _ = survey(0, shared=4)
     model = BayesianWLRA(random_state=0)
