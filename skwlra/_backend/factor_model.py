@@ -36,14 +36,24 @@ class FactorModel(NamedTuple):
 
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
-        (values, weights), columns = standardized(entries, scaling), entries.indices
+        values, weights = standardized(entries, scaling)
         if entries.sides is not None:  # before any fit, all values up to a limit are as likely
             values = np.where(entries.sides < 0, values / 2, values)
-        weights *= TrustedRange(**self.trusted_range).covers(replace(entries, values=values))
+        entries = replace(entries, values=values, weights=weights, sides=None)
+        left_out = self._plain_errors if self.loadings.size else None
+        covered = TrustedRange(**self.trusted_range).covers(entries, left_out)
+        return self._in_units(replace(entries, weights=weights * covered))
+
+    def _in_units(self, entries: Entries) -> Entries:
+        columns, weights = entries.indices, entries.new_weights()
         units, variances = self._units[columns], self.noises[columns]
         variances += weights * self.uncertainties[columns]
-        values, weights = (values - self.means[columns]) / units, weights * units**2 / variances
-        return replace(entries, values=values, weights=weights, sides=None)
+        values = (entries.values - self.means[columns]) / units
+        return replace(entries, values=values, weights=weights * units**2 / variances)
+
+    def _plain_errors(self, entries: Entries) -> Array:
+        errors = self._regression()[0].left_out(Block.of(self._in_units(entries))).errors
+        return errors * self._units[entries.indices]
 
     @property
     def _units(self) -> Array:

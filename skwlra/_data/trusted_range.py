@@ -1,5 +1,6 @@
 """How far from the training values a new entry may lie, and still say something of its row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
@@ -15,6 +16,9 @@ FARTHEST = 10.0
 # By how much a row's far entries must outweigh its near ones, in explained shares. A column of
 # pure noise has less.
 _MARGIN = 0.25
+
+# Each entry less its prediction from the rest of its row.
+LeftOutErrors = Callable[[Entries], Array]
 
 
 @dataclass(frozen=True)
@@ -65,21 +69,37 @@ class TrustedRange:
         radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)
         return cls(centers, radii, np.zeros_like(radii))
 
-    def covers(self, entries: Entries) -> Array:
-        """Which entries count. Far ones do if most of their row agrees that it is far out."""
+    def covers(self, entries: Entries, left_out: LeftOutErrors | None = None) -> Array:
+        """Which entries count. Far ones do if most of their row agrees that it is far out, or if
+        the model's `left_out` errors show that the row hangs together.
+        """
         columns, radii = entries.indices, self.radii[entries.indices]
         near = np.abs(entries.values - self.centers[columns]) < radii
         if near.all():
             return near
         rows = entries.row_indices()
-        is_far_row = (
-            np.bincount(rows, np.where(near, -1, 1) * self.explained_shares[columns]) > _MARGIN
-        )
+        votes = entries.row_sums(np.where(near, -1, 1) * self.explained_shares[columns])
+        is_far_row, doubted = votes > _MARGIN, np.unique(rows[~near & (radii > 0)])
+        if left_out and len(doubted):
+            is_far_row[doubted] |= self._hang_together(entries.take_rows(doubted), left_out)
         return near | (is_far_row[rows] & (radii > 0))
 
-    def within(self, entries: Entries) -> Entries:
+    def _hang_together(self, entries: Entries, left_out: LeftOutErrors) -> Array:
+        """The rows in which the others predict half of each entry's distance, or miss it by less
+        than a training value's. A strong source takes only its own columns out of range.
+        """
+        entries = entries.at(np.flatnonzero(self.radii[entries.indices]))
+        columns = entries.indices
+        distances = np.abs(entries.values - self.centers[columns])
+        with np.errstate(over="ignore", invalid="ignore"):
+            fits = abs(left_out(entries)) < np.maximum(
+                distances / 2, self.radii[columns] / FARTHEST
+            )
+        return entries.row_sums(1.0 - fits) == 0
+
+    def within(self, entries: Entries, left_out: LeftOutErrors | None = None) -> Entries:
         """The entries that count. A limit far out on the safe side says little, and may stay."""
-        covered = self.covers(entries)
+        covered = self.covers(entries, left_out)
         covered = covered if entries.sides is None else covered | (entries.sides != 0)
         return entries if covered.all() else entries.at(np.flatnonzero(covered))
 

@@ -125,7 +125,8 @@ class RidgeModel:
             found, exact = regression.left_out(Block.of(entries)), entries.exact()
             columns = exact.indices
             weights = exact.new_weights() * regression.scaling[columns, WEIGHT]
-            deviations = np.sqrt(noise * (1 + found.spreads) / weights)
+            with np.errstate(divide="ignore"):  # in a column of which the model knows nothing
+                deviations = np.sqrt(noise * (1 + found.spreads) / weights)
             return Errors(found.errors * units[columns], deviations * units[columns])
 
         return errors

@@ -125,8 +125,14 @@ class Posterior:
     def _usable(self, entries: Entries) -> Entries:
         entries = self._with_gaps(entries)
         if self.trusted_range:
-            entries = TrustedRange(**self.trusted_range).within(entries)
+            entries = TrustedRange(**self.trusted_range).within(entries, self._plain_errors)
         return capped(entries, self.weight_caps)
+
+    def _plain_errors(self, entries: Entries) -> Array:
+        """Those of entries that are left out, as exact values of their columns' usual weights."""
+        problem = self._problem(self.usual_weights)
+        entries = replace(entries, weights=None, sides=None)
+        return problem.left_out(entries, problem.design)[0] * self.scale[entries.indices]
 
     def infer(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Inferred:
         """All that is known of rows in memory."""
@@ -186,7 +192,8 @@ class Posterior:
             exact = np.ones(entries.size, bool) if entries.sides is None else entries.sides == 0
             nominal, used = standardized(entries, problem.scaling)[1], entries.new_weights()
             if self.trusted_range:
-                used *= TrustedRange(**self.trusted_range).covers(entries) | ~exact
+                trusted = TrustedRange(**self.trusted_range)
+                used *= trusted.covers(entries, self._plain_errors) | ~exact
             entries = replace(entries, weights=used)
             if self.likelihood is not None or entries.sides is not None:
                 entries = likelihood.settled(problem, entries).applied_to(entries)

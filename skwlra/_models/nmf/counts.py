@@ -47,12 +47,12 @@ def _pearson(block: Block, regression: Any) -> tuple[float]:
 
 
 def _poisson(dispersion: float, rng: np.random.Generator, fitted: Array, weights: Array) -> Array:
-    """With the variance dispersion·fitted/weights. A cell of no weight keeps its fitted value."""
+    """With the variance dispersion·fitted/weights."""
     means = fitted * weights / dispersion
     counts = rng.poisson(np.minimum(means, _NORMAL)).astype(np.float64)
     large = means > _NORMAL
     counts[large] = rng.normal(means[large], np.sqrt(means[large]))
-    return np.divide(counts * dispersion, weights, out=fitted.copy(), where=weights > 0)
+    return counts * dispersion / weights
 
 
 def _redrawn_nonzeros(part: Source, *arguments: Any) -> csr_array:
@@ -145,7 +145,8 @@ class CountNoise(Noise):
         self, source: Source, model: Any, weight_unit: Any, variance: float, seed: int
     ) -> Source:
         """The dispersion is Pearson's, since the deviance of small counts is far below theirs."""
-        pearson = source.sum(_pearson, model.regression(weight_unit, source.dtype))[0]
+        regression = model.regression(weight_unit, source.dtype)
+        [pearson] = model.scored(source, weight_unit).sum(_pearson, regression)
         freedom = degrees_of_freedom(source.size, len(model.ridge) * sum(source.filled_shape))
         draw = partial(_poisson, max(float(pearson) / freedom, np.finfo(float).eps))
         if source.nonzeros is None:

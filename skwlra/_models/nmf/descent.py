@@ -223,7 +223,9 @@ class Descent:
 
     def finish(self, max_iter: int, tol: float, bar: ProgressBar) -> "Descent":
         """Inexact passes do most of the work, and exact ones decide that it is done."""
-        settled = self.run(max_iter - WINDOW, tol, bar, inexact=True).monitor.converged
-        # A few passes without momentum gain little, however far there is to go.
-        self.run(max_iter, tol, bar).monitor.converged &= settled
+        monitor = self.run(max_iter - WINDOW, tol, bar, inexact=True).monitor
+        settled, remaining = monitor.converged, monitor.remaining
+        self.run(max_iter, tol, bar)
+        if not settled:  # a few passes without momentum gain little, however far there is to go
+            monitor.converged, monitor.remaining = False, remaining
         return self

@@ -32,13 +32,16 @@ def _negative_squares(block: Block, scaling: Array) -> tuple[float]:
 def redrawn(entries: Entries, model: Any, weight_unit: Any, draw: Callable, seed: int) -> Entries:
     """With the values `draw(rng, fitted, weights)`, all in the solvers' units.
 
-    Parts that are not kept get the same noise in every pass, and each its own.
+    Parts that are not kept get the same noise in every pass, and each its own. A cell of no weight
+    keeps its fitted value.
     """
     rng = np.random.default_rng([seed, int(np.count_nonzero(entries.values))])
     weights = standardized(entries, model.scaling(weight_unit))[1]
     contributions = model.transform(source_of(entries), weight_unit)
     fitted = in_cells(entries, contributions, model.components.T.astype(np.float64))
-    return replace(entries, values=model.unit * draw(rng, fitted / model.unit, weights))
+    counts = weights > 0
+    fitted[counts] = model.unit * draw(rng, fitted[counts] / model.unit, weights[counts])
+    return replace(entries, values=fitted)
 
 
 def normal(variance: float, rng: np.random.Generator, fitted: Array, weights: Array) -> Array:

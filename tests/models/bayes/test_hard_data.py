@@ -139,6 +139,16 @@ def test_the_score_predicts_from_the_entries_that_count():
     assert rms((predicted - row)[0, 1:]) < 0.3
 
 
+def test_a_far_stronger_factor_is_followed_though_few_columns_have_it_but_two_sentinels_are_not():
+    rng = np.random.default_rng(0)
+    V = rng.uniform(1, 3, (2, 12)) * [np.arange(12) < 9, np.arange(12) > 7]
+    model = bayesian().fit(rng.normal(rng.normal(size=(300, 2)) @ V, 0.05))
+    whole = np.array([[1, 100], [1, 1]]) @ V
+    rows = np.where(np.arange(12) == 10, np.nan, whole)
+    rows[1, :2] = -999
+    assert_allclose(model.reconstruct(rows)[:, 10], whole[:, 10], rtol=0.05)
+
+
 def test_a_row_that_is_far_out_as_a_whole_is_extrapolated():
     U, V, rng = factors((200, 8), 1)
     model, far = bayesian().fit(rng.normal(U @ V.T, 0.01)), 1e3 * V.T

@@ -1,11 +1,13 @@
 """`WeightedNMF` at its default `lam`, beside column means and beside fits without a penalty."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
+from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import WeightedNMF
 from tests.data.dask.arrays import lazy
@@ -209,6 +211,45 @@ def test_a_value_far_outside_a_narrow_column_does_not_move_the_gaps():
     model, rows = nmf().fit(X), np.full((2, 16), np.nan)
     rows[:, 1], rows[1, 0] = FULL[0, 1], 1.0
     assert_allclose(*model.reconstruct(rows), atol=1e-3)
+
+
+def plume(**parameters):
+    """A model, and a row in which a source with columns of its own is 100 times its usual size."""
+    rng = np.random.default_rng(0)
+    profiles = rng.uniform(1, 3, (2, 12)) * [np.arange(12) < 9, np.arange(12) > 7]
+    X = rng.normal(rng.gamma(4, 0.25, (200, 2)) @ profiles, 0.05)
+    return nmf(2, **parameters).fit(X), np.array([[1, 100]]) @ profiles
+
+
+def test_a_gap_follows_a_source_far_stronger_than_any_in_training():
+    model, row = plume()
+    filled = model.reconstruct(np.where(np.arange(12) == 10, np.nan, row))
+    assert filled[0, 10] == pytest.approx(row[0, 10], rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["student", "huber"])
+def test_under_a_robust_loss_a_gap_does_not_follow_one_far_value(loss):
+    model, _ = plume(loss=loss)
+    rows = np.tile(model.components_.sum(axis=0), (2, 1))
+    rows[:, 3], rows[1, 2] = np.nan, 1e4
+    assert_allclose(*model.reconstruct(rows), atol=0.1)
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_the_bootstrap_takes_gaps_and_a_column_of_one_entry(loss):
+    X = np.random.default_rng(0).poisson(10 * np.abs(FULL)) + 0 * HOLED
+    X[0, 1], X[1:, 1] = 10, np.nan
+    model = nmf(loss=loss).fit(X)
+    assert np.isfinite(model.residuals(X)[0, 1])
+    found = model.bootstrap(X, n_resamples=5).components
+    assert np.linalg.norm(found.mean(axis=0) - model.components_) < 0.2 * np.linalg.norm(found[0])
+
+
+def test_a_fit_that_has_not_converged_says_that_more_than_tol_is_left():
+    for max_iter in range(12, 40, 3):
+        with pytest.warns(ConvergenceWarning) as caught:
+            nmf(5, tol=1e-7, max_iter=max_iter).fit(FULL)
+        assert float(re.search(r"gain of (\S+)", str(caught[0].message))[1]) > 1e-7
 
 
 def test_known_profiles_fill_the_gaps_of_a_few_precise_rows():
