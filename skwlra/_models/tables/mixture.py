@@ -3,7 +3,7 @@
 Each cluster's covariance is shrunk towards the pooled one, which is what lets clusters be small.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -96,7 +96,24 @@ class Mixture(Clusters):
 
         `noise` is the variance that each column has to itself, by the linear model.
         """
-        return self.refined(cells, _BOOTSTRAP_STEPS, rng.exponential(size=len(cells.values)), noise)
+        weights = rng.exponential(size=len(cells.values))
+        refit = self.refined(cells, _BOOTSTRAP_STEPS, weights, noise)
+        return refit._with_drawn_noise(np.sum(cells.sites > 0, axis=0), rng)
+
+    def _with_drawn_noise(self, counts: Array, rng: np.random.Generator) -> "Mixture":
+        """With each column's variance, given the others, drawn from what its entries leave open.
+
+        A bootstrap cannot show that a few entries lie close by chance. After n normal ones, the
+        next has their mean squared deviation times (n + 1) / χ², with n − 1 degrees of freedom,
+        which is Student's prediction interval.
+        """
+        covariances, precisions = self.covariances.copy(), self.precisions.copy()
+        for at in np.flatnonzero(~self.is_level & (counts > 1)).tolist():
+            factor, own = (counts[at] + 1) / rng.chisquare(counts[at] - 1), precisions[:, at].copy()
+            covariances[:, at, at] += (factor - 1) / own[:, at]
+            # Sherman and Morrison's update. One column at a time, all stay positive definite.
+            precisions -= own[:, :, None] * (own * (1 - 1 / factor) / own[:, [at]])[:, None]
+        return replace(self, covariances=covariances)
 
     def predict(self, cells: Cells, *, variances: bool) -> tuple[Array, Array | None]:
         found = self.expect(cells, squares=variances)

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from skwlra import WLRAImputer
+from skwlra._backend.clusters import Cells
+from skwlra._models.tables.mixture import Mixture
 
 
 def fitted(count):
@@ -29,3 +32,17 @@ def test_a_value_beyond_a_loose_fit_informs_no_other_cell(count):
 def test_the_linear_model_extrapolates_from_three_entries_on_a_line():
     imputer = WLRAImputer(n_clusters=1, random_state=0).fit(np.outer([1, 2, 3], [1, 2, 3]))
     assert_allclose(imputer.transform(alone([6.0], 3)), [[6, 12, 18]], rtol=1e-3)
+
+
+@pytest.mark.parametrize("count", [4, 6])
+def test_the_draws_of_a_short_column_fill_students_prediction_interval(count):
+    rng = np.random.default_rng(0)
+    values, sites = rng.normal(size=(100, 2)), np.full((100, 2), np.inf)
+    # The other column says nothing of these entries, so the textbook's interval applies.
+    values[:count] = np.column_stack([stats.zscore(values[:count, 0]), np.zeros(count)])
+    cells = Cells(values, sites).without(np.outer(np.arange(100) >= count, [1, 0]) > 0)
+    model, noise = Mixture.single(cells, np.zeros(2, bool)), np.ones(2)
+    draws = [model.resampled(cells, noise, rng).draw(cells, rng)[count:, 0] for _ in range(300)]
+    margin = stats.t.ppf(0.95, count - 1) * stats.tstd(values[:count, 0]) * (1 + 1 / count) ** 0.5
+    # 300 refits give the share to 0.01. A bootstrap alone puts under 0.03 outside.
+    assert np.mean(np.abs(draws) > margin) == pytest.approx(0.1, abs=0.05)
