@@ -347,7 +347,7 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         state["draw"][-1] += 1
         forks = _FORK_SEEDS if self.random_state is None else []
         turn = state["draw"][0] + sum(forks) + state["draw"][-1]
-        known = turn, layout.drawn_bounds(bounds), layout.choices()
+        known = turn, layout.drawn_bounds(bounds), layout.choices(), layout.ranges.lone
         rng = np.random.default_rng(state["draw"] + forks)
         return lambda part: predictor.drawn(part, *known, rng)
 

@@ -10,7 +10,7 @@ from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._models.tables.encoding import Encoding, Rare, level_shares
 from skwlra._models.tables.ensemble import Ensemble, Member, Replicate
-from skwlra._models.tables.normal_scores import extended
+from skwlra._models.tables.normal_scores import ROUNDING, extended
 from skwlra._prediction.protocols import PosteriorModel
 from skwlra._utils.typing import Array
 
@@ -34,8 +34,24 @@ def _levels(chances: Array, rng: np.random.Generator) -> Array:
     return np.sum(chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1)), axis=1)
 
 
+def draw_about(
+    value: float, count: int, bounds: Array, size: int, rng: np.random.Generator
+) -> Array:
+    """For a column whose few entries all have this value, which is then all that shows its unit.
+
+    Their deviation is the mean one that they would have if one lay its own size away.
+    """
+    means, stds = np.full(size, value), np.full(size, abs(value) / count)
+    return truncated(rng.normal(means, stds), means, stds, *np.outer(bounds, np.ones(size)))
+
+
 def draw_by_effects(
-    ensemble: Ensemble, cells: Cells, codes: Array, encoding: Encoding, rng: np.random.Generator
+    ensemble: Ensemble,
+    cells: Cells,
+    codes: Array,
+    encoding: Encoding,
+    turn: int,
+    rng: np.random.Generator,
 ) -> tuple[Array, dict[int, Rare]]:
     """The holes that the random effects draw, with NaN elsewhere, and the rare levels among them.
 
@@ -55,7 +71,9 @@ def draw_by_effects(
             indicators[:, span] = np.minimum(codes[:, [place]], width) == 1 + np.arange(width)
             rare[at] = Rare(codes[:, place], *np.ones((2, len(codes))))
     draws[:, encoding.numbers] = effects.draw(scores, codes, rng)
-    draws = units.centers + units.scales * ensemble.normal_scores.backward(draws)
+    margins = ensemble.effect_margins[turn % len(ensemble.effect_margins)]
+    maps = ensemble.normal_scores.with_margins(margins)
+    draws = units.centers + units.scales * maps.backward(draws)
     draws = np.where(encoding.is_nominal[encoding.owners], indicators, draws)
     return np.where(taken & (cells.sites == 0), draws, np.nan), rare
 
@@ -121,14 +139,12 @@ def _from_replicate(
             chosen[rows[open_], span] = values = choice.drawn(means[open_, span], rng)
             cells.values[rows[open_], span] = (values - centers[span]) / scales[span]
             cells.sites[rows[open_], span] = np.inf
-    draws = normal_scores.backward(scores := replicate.member.draw(cells, rng))
-    for at, knots in replicate.margins.items():
-        draws[:, at] = np.interp(scores[:, at], *knots)
-    maps = normal_scores.knots | {at: knots[::-1] for at, knots in replicate.margins.items()}
+    maps = normal_scores.with_margins(replicate.margins)
+    draws = maps.backward(replicate.member.draw(cells, rng))
     with np.errstate(over="ignore"):
         lows, highs = (np.array(bounds) - centers) / scales
     _redraw_outside(
-        draws, holes & np.isnan(chosen), lows, highs, replicate.member, cells, maps, rng
+        draws, holes & np.isnan(chosen), lows, highs, replicate.member, cells, maps.knots, rng
     )
     return np.where(np.isnan(chosen), centers + scales * draws, chosen)
 
@@ -151,10 +167,7 @@ def _redraw_outside(
     bounds, is_beyond = np.array([lows, highs]), {}
     for at, knots in maps.items():
         (low, high), (first, last) = bounds[:, at], knots[0, [0, -1]]
-        rounding, is_beyond[at] = (
-            np.finfo(np.float32).eps * (last - first),
-            low > last or high < first,
-        )
+        rounding, is_beyond[at] = ROUNDING * (last - first), low > last or high < first
         cuts = np.array([low > first + rounding, high < last - rounding])
         lows[at], highs[at] = np.where(cuts, [low, high], [-np.inf, np.inf])
         bounds[:, at] = extended(np.array([lows[at], highs[at]]), knots)

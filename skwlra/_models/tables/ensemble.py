@@ -153,6 +153,8 @@ class Ensemble:
     effects: Effects | None = None
     modal: list[int] = field(default_factory=list)  # the categories that nothing predicts
     replicates: list[Replicate] = field(default_factory=list)
+    # The margins of the random effects' draws, which take turns as the replicates do.
+    effect_margins: list[dict[int, Array]] = field(default_factory=lambda: [{}])
 
     @classmethod
     def of(cls, stored: dict[str, Any], learner: Learner) -> "Ensemble":

@@ -62,9 +62,7 @@ def fit_models(
         check_result_fits((source.shape[0], len(encoding.owners)), source.dtype.itemsize)
     data = screened(source, encoding, learner) if blends else Screened(source, source, None, None)
     low = bool(learner) and not blends
-    ranges = Ranges.of(
-        data.values, low_values_missing=low, holds_constants=is_default and not draws
-    )
+    ranges = Ranges.of(data.values, low_values_missing=low, own_units=is_default, draws=draws)
     layout = Layout.learnt(categories, ranges, most, columns)
     expanded = (
         data.modelled.transformed(encoding.expanded) if categories.positions else data.modelled
@@ -76,7 +74,7 @@ def fit_models(
     if blends:
         posterior: Any = model._row_model
         learner = model._learner()  # now with what the fit has decided
-        sample = TableSample(data.modelled, posterior, learner, layout)
+        sample = TableSample(data.modelled, posterior, learner, layout, data.logarithms)
         with ProgressBar(model.verbose) as bar:
             ensemble, logistic = choose(sample, n_clusters, rng, bar)
         ensemble = with_replicates(ensemble, sample, rng) if draws else ensemble

@@ -5,14 +5,45 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr, ndtri
+from scipy.special import exprel, ndtr, ndtri
 
 from skwlra._backend.clusters import Cells
+from skwlra._models.tables.mixture import Mixture
 from skwlra._utils.typing import Array
 
-_KNOTS = ndtr(np.linspace(-4, 4, 41))
+_SCORES = np.linspace(-4, 4, 41)
+_KNOTS = ndtr(_SCORES)
 _NODES, _NODE_WEIGHTS = hermegauss(9)
 _WIDEST = 10.0
+# Each step of EM leaves about the gaps' share of the error: 0.9³⁰ is 4%.
+_STEPS = 30
+# The share of a column's range by which standardising may have moved a value.
+ROUNDING = float(np.finfo(np.float32).eps)
+
+
+def with_tails(knots: Array, bounds: Array) -> Array:
+    """Rising values and their scores, continued at both ends towards the values' two `bounds`."""
+    low = -_upper_tail(-knots[:, ::-1], -bounds[0])[:, ::-1]
+    return np.hstack([low, knots, _upper_tail(knots, bounds[1])])
+
+
+def _upper_tail(knots: Array, bound: float) -> Array:
+    """That of a normal column, or if the slope grows with the value, of a shifted log-normal one.
+
+    The slope and its growth come from the last two units of scores short of the greatest value, so
+    no single value can steepen it. It slows in proportion to the room that is left below the bound,
+    and a pile at the bound leaves none. It ends with `_SCORES`, where a prediction has gone astray.
+    """
+    values, scores = knots
+    last = scores[max(int(np.searchsorted(values, values[-1])) - 1, 0)]
+    step, room = min((last - scores[0]) / 2, 1.0), bound - values[-1]
+    inner, outer = np.diff(np.interp(last - step * np.arange(2, -1, -1), scores, values))
+    if outer <= 0 or room <= ROUNDING * (values[-1] - values[0]):
+        return np.empty((2, 0))
+    growth = max(outer - inner, 0.0) / ((outer + inner) / 2)
+    beyond = _SCORES[np.searchsorted(_SCORES, scores[-1], "right") :] - scores[-1]
+    rises = outer / step * (1 + growth / 2) * beyond * exprel(growth * beyond)
+    return knots[:, -1:] + np.stack([rises * exprel(-rises / room), beyond])
 
 
 @dataclass(frozen=True)
@@ -22,17 +53,49 @@ class NormalScores:
     knots: dict[int, Array]  # values, and their scores
 
     @classmethod
-    def of(cls, cells: Cells) -> "NormalScores":
-        knots = {}
-        for at, (values, sites) in enumerate(zip(cells.values.T, cells.sites.T, strict=True)):
-            ordered = np.sort(values[sites > 0])
-            if len(ordered) < 3:
-                continue
+    def of(cls, cells: Cells, bounds: Array, is_level: Array | None) -> "NormalScores":
+        """`bounds` has the least and the greatest value that each column can take.
+
+        A value's score comes from its rank among all rows. Gaps that depend on other columns are
+        no fair sample, so EM places them, by one Gaussian of the scores. That needs `is_level`,
+        which is None for a table too wide for it. Only the observed values are then ranked.
+        """
+        values, ranks, counts = {}, {}, np.sum(cells.sites > 0, axis=0)
+        for at in np.flatnonzero(counts > 2).tolist():
+            ordered = np.sort(cells.values[cells.sites[:, at] > 0, at])
             own = np.unique(ordered[np.r_[0, (_KNOTS * len(ordered)).astype(int), -1]])
             if len(own) > 2:
-                ranks = sum(np.searchsorted(ordered, own, side) for side in ("left", "right"))
-                knots[at] = np.stack([own, ndtri(ranks / (2 * len(ordered)))])
-        return cls(knots)
+                values[at] = own
+                ranks[at] = np.mean(
+                    [np.searchsorted(ordered, own, s) for s in ("left", "right")], 0
+                )
+        found = cls({at: np.stack([values[at], ndtri(ranks[at] / counts[at])]) for at in values})
+        if is_level is not None:
+            found = found._among_all_rows(cells, ranks, is_level)
+        return cls({at: with_tails(own, bounds[:, at]) for at, own in found.knots.items()})
+
+    def _among_all_rows(
+        self, cells: Cells, ranks: dict[int, Array], is_level: Array
+    ) -> "NormalScores":
+        """To each knot's observed rank, add the gaps that are expected below it."""
+        found, holes, n_rows = self, cells.sites == 0, len(cells.sites)
+        if not holes[:, list(ranks)].any():
+            return self
+        model = Mixture.single(view := self.forward(cells), is_level)
+        for _ in range(_STEPS):
+            means, variances = model.predict(view, variances=True)
+            assert variances is not None
+            knots, move = dict(found.knots), 0.0
+            for at, (values, scores), rows in found._among(holes):
+                stds = np.sqrt(np.maximum(variances[rows, at], 1e-12))
+                below = ranks[at] + ndtr((scores[:, None] - means[rows, at]) / stds).sum(axis=1)
+                knots[at] = np.stack([values, ndtri(below / n_rows)])
+                move = max(move, np.abs(below - n_rows * ndtr(scores)).max())
+            found = NormalScores(knots)
+            if move < 0.5:  # no rank has changed
+                break
+            model = model.refined(view := found.forward(cells), 1)
+        return found
 
     def forward(self, cells: Cells) -> Cells:
         """A cell that is only roughly known has its error bar mapped too."""
@@ -52,6 +115,10 @@ class NormalScores:
         for at in np.flatnonzero(marked.any(axis=0)).tolist():
             if at in self.knots:
                 yield at, self.knots[at], np.flatnonzero(marked[:, at])
+
+    def with_margins(self, margins: dict[int, Array]) -> "NormalScores":
+        """For a model's draws. In some columns, `margins` has knots from those to the values."""
+        return NormalScores(self.knots | {at: knots[::-1] for at, knots in margins.items()})
 
     def backward(self, scores: Array) -> Array:
         values = scores.copy()

@@ -8,7 +8,7 @@ import numpy as np
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
-from skwlra._models.tables.draws import OneHotGroup, draw, draw_by_effects
+from skwlra._models.tables.draws import OneHotGroup, draw, draw_about, draw_by_effects
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
@@ -69,11 +69,12 @@ class Predictor:
         turn: int,
         bounds: list[Array],
         choices: list[OneHotGroup],
+        lone: dict[int, tuple[float, int]],
         rng: np.random.Generator,
     ) -> Array:
         """A new observation of each cell, within the `bounds` of the table's columns."""
         encoding, logarithms = self.encoding, self.logarithms
-        bounds = [
+        inner = [
             (logarithms.of_bounds(each) if logarithms else each)[encoding.owners] for each in bounds
         ]
         if logarithms:
@@ -83,8 +84,12 @@ class Predictor:
         if ensemble and ensemble.effects:
             cells = ensemble.units.cells(rows, self.row_model, self.weight_unit)
             first, rare = draw_by_effects(
-                ensemble, cells, encoding.codes(part.entries), encoding, rng
+                ensemble, cells, encoding.codes(part.entries), encoding, turn, rng
             )
-        known = ensemble, first, turn, self.weight_unit, bounds, choices
+        known = ensemble, first, turn, self.weight_unit, inner, choices
         table = encoding.collapsed(draw(rows, self.row_model, *known, rng), rare)
-        return logarithms.backward(table) if logarithms else table
+        table = logarithms.backward(table) if logarithms else table
+        for at, (value, count) in lone.items():
+            if not encoding.is_coded[at]:
+                table[:, at] = draw_about(value, count, np.array(bounds)[:, at], len(table), rng)
+        return table

@@ -1,6 +1,6 @@
 """Which values each column can take, as far as its entries show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
@@ -54,10 +54,17 @@ class Ranges:
     is_whole: Array
     is_rounded: Array  # in best guesses too, and not only in draws
     is_binary: Array
+    # The value and the count of each column whose few entries are equal, if it is to be drawn.
+    lone: dict[int, tuple[float, int]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source, *, low_values_missing: bool, holds_constants: bool) -> "Ranges":
-        """If it `holds_constants`, a column that has shown one value, and so no unit, keeps it."""
+    def of(
+        cls, source: Source, *, low_values_missing: bool, own_units: bool, draws: bool
+    ) -> "Ranges":
+        """Among columns with their `own_units`, one that has shown a single value keeps it.
+
+        In `draws` it varies if its entries are few, unless that value is zero and so shows no unit.
+        """
         minus_least, greatest, fraction, limited = reduce(np.maximum, source.map(_extremes))
         least, counts = -minus_least, source.column_counts
         spans, known = np.where(least < greatest, greatest - least, 1.0), counts >= _LEAST_ENTRIES
@@ -67,8 +74,9 @@ class Ranges:
         at_ends, near_ends = np.split(np.array(found), 2)
         varies, exact = known & (least < greatest), (limited <= 0) & (not low_values_missing)
         floor, ceiling = exact & (near_ends >= np.maximum(PILE * counts, _LEAST_PILE))
-        is_held = holds_constants & exact & (least == greatest)
-        floor, ceiling = floor | is_held, ceiling | is_held
+        is_constant = own_units & exact & (least == greatest)
+        is_lone = draws & is_constant & ~known & (least != 0)
+        floor, ceiling = (each | is_constant & ~is_lone for each in (floor, ceiling))
         is_binary = varies & exact & (at_ends.sum(axis=0) == counts) & (counts >= 2 * _LEAST_PILE)
         is_whole = known & exact & (fraction == 0)
 
@@ -77,7 +85,8 @@ class Ranges:
         highs = np.where(ceiling | is_binary, greatest, np.inf)
         is_scale = is_binary | (ceiling & (greatest - least <= _MOST_STEPS))
         is_rounded = is_whole & ~is_scale & (stds >= _LEAST_ROUNDED_VARIANCE**0.5)
-        return cls(lows, highs, is_whole, is_rounded, is_binary)
+        lone = {at: (float(least[at]), int(counts[at])) for at in np.flatnonzero(is_lone).tolist()}
+        return cls(lows, highs, is_whole, is_rounded, is_binary, lone)
 
     def within(self, lows: Array, highs: Array) -> list[Array]:
         """The user's bounds where they are finite, and elsewhere these, unless the two clash."""

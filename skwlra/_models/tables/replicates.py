@@ -1,11 +1,15 @@
 """Refits to bootstraps of the rows, which give random draws the uncertainty of the models."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from skwlra._backend.clusters import Cells
-from skwlra._models.tables.ensemble import Ensemble, Member, Replicate
+from skwlra._models.tables.effects import Effects
+from skwlra._models.tables.ensemble import Ensemble, Replicate
+from skwlra._models.tables.normal_scores import with_tails
 from skwlra._models.tables.ranges import PILE
 from skwlra._models.tables.sample import TableSample
 from skwlra._utils.random import child_generators
@@ -17,39 +21,54 @@ _QUANTILES = np.linspace(0, 1, 201)
 _PASSES = 4
 
 
-def _piled(sample: TableSample) -> Array:
+def _piled(sample: TableSample) -> list[int]:
     """The columns of over two values that have a pile at either end, as zeros make."""
     (values, sites), piled = sample.cells, []
-    for at, knots in sample.normal_scores.knots.items():
+    for at in sample.normal_scores.knots:
         seen = values[sites[:, at] > 0, at]
-        if max(np.sum(seen == end) for end in knots[0, [0, -1]]) > 1 + PILE * len(seen):
+        if max(np.sum(seen == end) for end in (seen.min(), seen.max())) > 1 + PILE * len(seen):
             piled.append(at)
-    return np.array(piled, int)
+    return piled
 
 
-def _margins(
-    member: Member, view: Cells, cells: Cells, piled: Array, rng: np.random.Generator
+def _drawn_quantiles(
+    draw: Callable[[Cells, np.random.Generator], Array],
+    view: Cells,
+    piled: list[int],
+    rng: np.random.Generator,
 ) -> dict[int, Array]:
-    """Knots that take the quantiles of a model's draws to those of the values in the same cells.
-
-    No Gaussian draws a pile, but these maps do. Each pass hides and draws some observed cells.
-    """
-    if not len(piled):
+    """Of a model's draws in the observed cells of those columns. Each pass hides and draws some."""
+    if not piled:
         return {}
     turns, draws = np.full(view.sites.shape, -1), np.empty(view.sites.shape)
     turns[:, piled] = rng.integers(_PASSES, size=(len(turns), len(piled)))
     for turn in range(_PASSES):
-        np.copyto(draws, member.draw(view.without(turns == turn), rng), where=turns == turn)
+        np.copyto(draws, draw(view.without(turns == turn), rng), where=turns == turn)
+    return {at: np.quantile(draws[view.sites[:, at] > 0, at], _QUANTILES) for at in piled}
+
+
+def _margins(
+    drawn: dict[int, Array], sample: TableSample, rng: np.random.Generator
+) -> dict[int, Array]:
+    """Knots that take those quantiles to the quantiles of a bootstrap of the same cells' values.
+
+    No Gaussian draws a pile, but these maps do.
+    """
     margins = {}
-    for at in piled.tolist():
-        rows = np.flatnonzero(cells.sites[:, at] > 0)
-        values = cells.values[rng.choice(rows, len(rows)), at]
-        ends = (
-            np.quantile(draws[rows, at], _QUANTILES),
-            np.quantile(values, _QUANTILES, method="nearest"),
-        )
-        margins[at] = np.stack(ends)
+    for at, scores in drawn.items():
+        seen = sample.cells.values[sample.cells.sites[:, at] > 0, at]
+        values = np.quantile(rng.choice(seen, len(seen)), _QUANTILES, method="nearest")
+        margins[at] = with_tails(np.stack([values, scores]), sample.bounds[:, at])[::-1]
     return margins
+
+
+def _drawn_by_effects(
+    effects: Effects, sample: TableSample, view: Cells, rng: np.random.Generator
+) -> Array:
+    encoding, draws = sample.encoding, np.zeros(view.sites.shape)
+    known = view.columns(encoding.numbers), encoding.codes(sample.table.entries)
+    draws[:, encoding.numbers] = effects.draw(*known, rng)
+    return draws
 
 
 def with_replicates(
@@ -74,7 +93,13 @@ def with_replicates(
     def replicate(job: tuple[int, np.random.Generator]) -> Replicate:
         (on_normal_scores, member), own = models[job[0]], job[1]
         member = member.resampled(view := sample.views[on_normal_scores], sample.units.noise, own)
-        return Replicate(_margins(member, view, sample.cells, piled, own), on_normal_scores, member)
+        drawn = _drawn_quantiles(member.draw, view, piled, own)
+        return Replicate(_margins(drawn, sample, own), on_normal_scores, member)
 
     jobs = list(zip(picks, child_generators(rng, count), strict=True))
-    return replace(ensemble, replicates=list(sample.table.threads.map(replicate, jobs)))
+    ensemble = replace(ensemble, replicates=list(sample.table.threads.map(replicate, jobs)))
+    if ensemble.effects is None:
+        return ensemble
+    draw = partial(_drawn_by_effects, ensemble.effects, sample)
+    drawn = _drawn_quantiles(draw, sample.views[1], piled, rng)
+    return replace(ensemble, effect_margins=[_margins(drawn, sample, rng) for _ in jobs])

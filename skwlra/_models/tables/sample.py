@@ -12,6 +12,7 @@ from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Member, Units
 from skwlra._models.tables.layout import Layout
 from skwlra._models.tables.local import LocalModels
+from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic, TwoValued
 from skwlra._models.tables.mixture import Mixture
 from skwlra._models.tables.normal_scores import NormalScores
@@ -36,9 +37,14 @@ class TableSample:
     """`table` has the table's columns, and the cells have the model's."""
 
     def __init__(
-        self, source: Source, posterior: PosteriorModel, learner: Learner, layout: Layout
+        self,
+        source: Source,
+        posterior: PosteriorModel,
+        learner: Learner,
+        layout: Layout,
+        logarithms: Logarithms | None,
     ) -> None:
-        self.learner = learner
+        self.learner, self._layout, self._logarithms = learner, layout, logarithms
         self.encoding, self.posterior, self._is_level = layout.encoding, posterior, layout.is_level
         self.source, self.table = source, source
         self._rows: Array | slice = np.s_[:]
@@ -60,8 +66,19 @@ class TableSample:
         return self.units.cells(self._expanded, self.posterior, self.table.weight_unit)
 
     @cached_property
+    def bounds(self) -> Array:
+        """The least and the greatest standardised value that each column can take."""
+        bounds = self._layout.bounds(*np.outer([-np.inf, np.inf], np.ones(self.table.shape[1])))
+        if self._logarithms:
+            bounds = [self._logarithms.of_bounds(each) for each in bounds]
+        return (np.array(bounds)[:, self.encoding.owners] - self.units.centers) / self.units.scales
+
+    @cached_property
     def normal_scores(self) -> NormalScores:
-        return NormalScores.of(self.cells)
+        return self.normal_scores_of(self.cells)
+
+    def normal_scores_of(self, cells: Cells) -> NormalScores:
+        return NormalScores.of(cells, self.bounds, self._is_level if self.is_narrow else None)
 
     @cached_property
     def views(self) -> tuple[Cells, Cells]:

@@ -45,7 +45,7 @@ class Trial:
         self.scored &= sample.cells.sites > 0
         # Knots at the hidden values would let a model that finds a cell's rank read off its value.
         cells = sample.cells.without(self._marks[:, encoding.owners])
-        self._normal_scores = NormalScores.of(cells)
+        self._normal_scores = sample.normal_scores_of(cells)
         self._views = cells, self._normal_scores.forward(cells)
         self._singles: dict[bool, Member] = {}
         self._rare: dict[int, Rare] = {}

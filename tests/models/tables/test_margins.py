@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from skwlra import WLRAImputer
+from skwlra._backend.clusters import Cells
+from skwlra._models.tables.normal_scores import NormalScores, with_tails
 
 
 def imputer(**parameters):
@@ -176,3 +179,73 @@ def test_draws_are_as_narrow_as_the_noise_of_closely_related_columns():
     drawn = imputer(sample_posterior=True).fit_transform(X)
     # A draw and the value each have the noise. Their 140 cells give the ratio to 6%.
     assert 0.75 < rms((drawn - full)[np.isnan(X)]) / (0.01 * 2**0.5) < 2
+
+
+def missing_where_high(seed):
+    """The first column is a power of the second, and is missing in that one's top quarter."""
+    rng = np.random.default_rng(seed)
+    length = rng.gamma(9, size=800)
+    mass = length**3 * rng.lognormal(0, 0.1, 800)
+    X, gaps = (
+        np.column_stack([mass, length, rng.normal(length)]),
+        length > np.quantile(length, 0.75),
+    )
+    X[gaps, 0] = np.nan
+    return X, mass, gaps
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_skewed_column_is_filled_and_drawn_beyond_its_observed_values(sign):
+    X, mass, gaps = missing_where_high(0)
+    sampler = imputer(sample_posterior=True).fit(sign * X)
+    draws = sign * np.array([sampler.transform(sign * X)[gaps, 0] for _ in range(40)])
+    # Models of the raw values draw too low, so this asks for half of the true share of 0.8.
+    # The 40 draws give theirs to 0.03.
+    greatest = np.nanmax(X[:, 0])
+    assert 0.5 < np.mean(draws > greatest) / np.mean(mass[gaps] > greatest) < 1.2
+    filled = sign * imputer().fit_transform(sign * X)[gaps, 0]
+    line = np.polyval(np.polyfit(X[~gaps, 1], mass[~gaps], 1), X[gaps, 1])
+    assert rms(filled - mass[gaps]) < 0.7 * rms(line - mass[gaps])
+
+
+def test_normal_scores_count_the_gaps_in_their_ranks():
+    X, mass, gaps = missing_where_high(1)
+    values, bounds = np.nan_to_num(X), np.outer([-np.inf, np.inf], np.ones(3))
+    cells = Cells(values, np.where(np.isnan(X), 0, np.inf))
+    scores = NormalScores.of(cells, bounds, np.zeros(3, bool)).forward(cells).values[~gaps, 0]
+    # Among the observed values alone, the ranks would be off by up to 0.25.
+    assert_allclose(stats.norm.cdf(scores), stats.rankdata(mass)[~gaps] / 800, atol=0.03)
+
+
+@pytest.mark.parametrize("quantiles", [stats.norm(3, 2), stats.lognorm(0.5, loc=-7)])
+def test_a_tail_continues_its_distribution_whatever_the_greatest_value(quantiles):
+    scores = np.linspace(-2, 2, 41)
+    knots = np.stack([quantiles.ppf(stats.norm.cdf(scores)), scores])
+    wild, bounds = knots + np.outer([1e6, 0], scores == 2), np.array([-np.inf, np.inf])
+    tail, after_wild = (with_tails(each, bounds)[:, -10:] for each in (knots, wild))
+    rises = tail[0] - knots[0, -1]
+    assert_allclose(rises, quantiles.ppf(stats.norm.cdf(tail[1])) - knots[0, -1], rtol=0.15)
+    assert_allclose(after_wild[0] - wild[0, -1], rises)
+
+
+def test_tails_stay_within_bounds_and_a_pile_has_none():
+    knots = np.stack([np.arange(1.0, 6.0), np.linspace(-1, 1, 5)])
+    values = with_tails(knots, np.array([0.0, 5.0]))[0]
+    assert 0 < values[0] < 0.1
+    assert values[-1] == 5
+    assert np.all(np.diff(values) > 0)
+
+
+def test_each_draw_keeps_a_pile_beside_a_category():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(30, size=900)
+    ability = rng.normal(rng.normal(size=30)[groups], 0.7)
+    marks = np.minimum(rng.normal(105 + 10 * ability, 5), 100)
+    frame = pd.DataFrame({"marks": marks, "x": rng.normal(ability, 2), "class": groups.astype(str)})
+    gaps = rng.random(900) < 0.4
+    frame.loc[gaps, "marks"] = np.nan
+    sampler = imputer(sample_posterior=True).fit(frame)
+    draws = np.array([sampler.transform(frame)[gaps, 0] for _ in range(20)], float)
+    assert draws.max() == 100
+    # A draw's share differs from that of the 360 gaps with a standard error of 0.04.
+    assert_allclose(np.mean(draws == 100, axis=1), np.mean(marks[gaps] == 100), atol=0.16)
