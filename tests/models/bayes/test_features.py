@@ -151,3 +151,17 @@ def test_rare_and_far_features_do_not_run_away():
     guesses = model.reconstruct(X[:150] * np.nan, row_features=features[:150])
     assert np.std(guesses - FULL[:150]) < 1.1 * FULL.std()
     assert np.abs(model.reconstruct(X[:9], row_features=features[:9] * 1e6)).max() < 100
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_far_feature_of_an_empty_line_changes_no_other_line(axis, form):
+    name, features = ("row_features", "column_features")[axis], (ROWS, COLUMNS)[axis]
+    far = np.array(features, dtype=float)
+    far[0, 0] = 1000 * np.abs(far[:, 0]).max()
+    others = np.ix_(range(1, 300), range(1, 120))
+    found, expected = (
+        bayesian(4, center="both").fit(X, **{name: form(each)}).predict_entries(*others)
+        for each in (far, features)
+    )
+    assert_allclose(found, expected, atol=1e-8)

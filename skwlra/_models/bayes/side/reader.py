@@ -33,8 +33,11 @@ class FeatureReader:
     factors: Array
 
     @classmethod
-    def of(cls, features: Any, name: str, X: Any, axis: int, length: int) -> "FeatureReader":
-        """Numbers are standardised, and sparse ones are only scaled."""
+    def of(cls, features: Any, name: str, X: Any, axis: int, seen: Array) -> "FeatureReader":
+        """Numbers are standardised, and sparse ones are only scaled.
+
+        Only the lines that are `seen` in X count, since the coefficients are known in their range.
+        """
         categories = Categories.of(columns_of(features), name)
         if categories.skipped:
             warn_caller(
@@ -42,9 +45,8 @@ class FeatureReader:
                 "free text and identifiers are no features.",
                 UserWarning,
             )
-        numbers = read_features(
-            categories.encoded(features, columns_of(features), None), name, X, axis, length
-        )
+        encoded = categories.encoded(features, columns_of(features), None)
+        numbers = read_features(encoded, name, X, axis, len(seen))[seen]
         if issparse(numbers):
             sizes = abs(numbers).max(axis=0).toarray().ravel()
             centers, counts = np.zeros_like(sizes), (numbers != 0).sum(axis=0)
@@ -101,12 +103,13 @@ def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, An
     """The fields of their reader, and their matrix."""
     if features is None:
         return None, None
-    name, place = ("row_features", "column_features")[axis], (X, axis, source.shape[axis])
+    name = ("row_features", "column_features")[axis]
     if source.is_lazy:
         raise ValueError(
             f"{name} needs X and its weights in memory, and not in Dask arrays. With "
             'absent="zero", pass X.toarray().'
         )
     features = unlisted(features) if axis == 1 else features
-    reader = FeatureReader.of(features, name, *place)
-    return vars(reader), reader.read(features, *place)
+    seen = (source.column_counts if axis else np.diff(source.entries.indptr)) > 0
+    reader = FeatureReader.of(features, name, X, axis, seen)
+    return vars(reader), reader.read(features, X, axis, len(seen))
