@@ -147,7 +147,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         Whether `tol` was met.
     history_ : dict of ndarray
         A row for each sweep, for ``pandas.DataFrame``: "objective", "elbo", which as a bound never
-        falls, "n_active_components" and "seconds".
+        falls, "n_active_components" and "seconds". Under "student" it may fall where far rows are
+        taken back.
     n_samples_seen_, n_features_in_ : int
         The shape of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)

@@ -13,6 +13,7 @@ from skwlra._data.source import Source
 from skwlra._robust.scale import NoiseScale
 from skwlra._robust.weights import WEIGHT_CAP, levelled
 from skwlra._robust.winsorizing import (
+    loading_covariance,
     median_deviations,
     winsorized_columns,
     winsorized_residuals,
@@ -73,8 +74,8 @@ def _anneal(
     return _Annealed(fit, variance, by_column)
 
 
-def _judge(source: Source, model_of: Callable[[Source], PilotModel]) -> tuple[Any, Array]:
-    """The rows' robust regression, and each column's deviation about it."""
+def _judge(source: Source, model_of: Callable[[Source], PilotModel]) -> tuple[Any, Array, Array]:
+    """The rows' robust regression, each column's deviation about it, and `loading_covariance`."""
     # A heavy weight would hold any start, and at a wide scale a component would take a gross value.
     mild = winsorized_columns(levelled(source))
     model = model_of(mild)
@@ -88,7 +89,8 @@ def _judge(source: Source, model_of: Callable[[Source], PilotModel]) -> tuple[An
         last = _anneal(model, source, scale, strength, last.fit.state, last.variance)
     deviations = np.sqrt(np.maximum(last.by_column, last.variance))
     regression = last.fit.regression
-    return regression, np.maximum(deviations, median_deviations(source, regression))
+    deviations = np.maximum(deviations, median_deviations(source, regression))
+    return regression, deviations, loading_covariance(source, regression)
 
 
 def without_outliers(

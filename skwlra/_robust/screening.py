@@ -16,13 +16,14 @@ from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._robust.far_rows import WILD
 from skwlra._robust.reweighting import (
     TRIAL_INEXACTNESS,
     EntryLoss,
     ReweightedRegression,
     with_values,
 )
-from skwlra._robust.winsorizing import GROSS, WILD
+from skwlra._robust.winsorizing import GROSS
 from skwlra._utils.typing import Array
 
 Result = TypeVar("Result")

@@ -8,14 +8,13 @@ import numpy as np
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
+from skwlra._robust.far_rows import WILD, are_borne_out
 from skwlra._robust.reweighting import with_values
 from skwlra._robust.scale import sampled_entries
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
-# In deviations. One normal value in 16,000 lies further out.
-WILD = 4.0
-# The same in median distances from the median, each of which is two thirds of a deviation.
+# `WILD` in median distances from the median, each of which is two thirds of a deviation.
 _WIDTH = 1.5 * WILD
 # In deviations. Student's loss leaves a value beyond it under a hundredth of its weight.
 GROSS = 30.0
@@ -87,22 +86,52 @@ def median_deviations(source: Source, regression: Any) -> Array:
     return np.nan_to_num(medians) * _WIDTH / WILD
 
 
-def _fit(entries: Entries, regression: Any, deviations: Array) -> tuple[Array, Array, Array]:
-    """The fitted values, the residuals, and their usual sizes."""
-    values, weights = standardized(entries, regression.scaling)
-    fitted = in_cells(entries, regression.debiased(Block.of(entries)), regression.design)
-    return fitted, values - fitted, deviations[entries.indices] / np.sqrt(weights)
+def _score_gram(block: Block, regression: Any) -> tuple[Array]:
+    scores = regression.debiased(block).astype(np.float64)
+    entries = regression.working(block, scores)[0].entries
+    masses = entries.row_sums(standardized(entries, regression.scaling)[1]) / entries.n_columns
+    return ((scores.T * masses) @ scores,)
 
 
-def without_gross(entries: Entries, regression: Any, deviations: Array) -> Entries:
-    _, residuals, usual = _fit(entries, regression, deviations)
+def loading_covariance(source: Source, regression: Any) -> Array:
+    """Of an average column's loadings, over the variance of its noise."""
+    return np.linalg.pinv(source.sum(_score_gram, regression)[0], hermitian=True)
+
+
+def _fit(
+    entries: Entries, regression: Any, deviations: Array, covariance: Array | None
+) -> tuple[Array, Array, Array]:
+    """The fitted values, the residuals, and their usual sizes.
+
+    With a `loading_covariance`, rows that are borne out get their least-squares fit. Their scores
+    are large, and magnify the errors of loadings that were fitted without them.
+    """
+    block, (values, weights) = Block.of(entries), standardized(entries, regression.scaling)
+    fitted = in_cells(entries, regression.debiased(block), regression.design)
+    usual = deviations[entries.indices] / np.sqrt(weights)
+    if covariance is not None:
+        scores, (errors, spreads) = regression.plain.solve(block), regression.plain.left_out(block)
+        growth = 1 + weights * entries.by_entry(np.vecdot(scores @ covariance, scores).clip(0))
+        squares = ((values - fitted) / usual) ** 2, (errors / usual) ** 2
+        far = entries.by_entry(are_borne_out(entries, *squares, growth * (1 + spreads)))
+        fitted = np.where(far, in_cells(entries, scores, regression.design), fitted)
+        usual = np.where(far, usual * np.sqrt(growth), usual)
+    return fitted, values - fitted, usual
+
+
+def without_gross(
+    entries: Entries, regression: Any, deviations: Array, covariance: Array
+) -> Entries:
+    _, residuals, usual = _fit(entries, regression, deviations, covariance)
     gross = np.flatnonzero(np.abs(residuals) > GROSS * usual)
     return entries.without(gross) if len(gross) else entries
 
 
-def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
+def winsorized_residuals(
+    entries: Entries, regression: Any, deviations: Array, covariance: Array | None = None
+) -> Entries:
     """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
-    fitted, residuals, usual = _fit(entries, regression, deviations)
+    fitted, residuals, usual = _fit(entries, regression, deviations, covariance)
     wild = np.flatnonzero(np.abs(residuals) > WILD * usual)
     near = fitted[wild] + np.sign(residuals[wild]) * usual[wild]
     return with_values(entries, wild, near, regression.scaling) if len(wild) else entries

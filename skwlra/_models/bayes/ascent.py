@@ -15,6 +15,7 @@ from skwlra._models.bayes.components import (
     n_lasting,
     reliabilities,
     unweighted_size,
+    with_far_rows,
     with_features,
     without_single_row_components,
 )
@@ -22,7 +23,7 @@ from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.refactoring import refactorings
 from skwlra._models.bayes.sweep import State, sweep
 from skwlra._optim.monitor import Monitor
-from skwlra._robust.winsorizing import WILD
+from skwlra._robust.far_rows import WILD
 from skwlra._utils.progress_bar import ProgressBar
 
 # For a fit that only informs another. A gain of this much for each entry changes errors by 0.1%.
@@ -144,11 +145,12 @@ class _RankAdaptiveAscent(_Ascent):
         self._refused_rank = self._added_from = self._examined_rank = -1
         # How many components were to last when a refactoring was refused.
         self._refused_lasting, self._may_use_pattern = np.inf, data.may_use_pattern
-        self._size = unweighted_size(data)
+        self._size, self._n_far = unweighted_size(data), np.inf
 
     def _jump(self, settled: bool) -> bool:
         moves = (
             self._start_wider,
+            self._admit_far_rows,
             self._use_pattern,
             self._drop_single_row_components,
             self._refactor,
@@ -201,6 +203,19 @@ class _RankAdaptiveAscent(_Ascent):
         start, self._size = first_state(data, rank, deepcopy(self._rng), self._size), 1.0
         rough = resume(data, start, Monitor(self._monitor.max_iter, _READY / (1 - _MOST_MOMENTUM)))
         return rough.elbo > self.state.elbo and self._try(rough, 1)
+
+    def _admit_far_rows(self, settled: bool) -> bool:
+        """The one move that may lower the bound. A Gaussian prior charges a far row the square of
+        its size, and Student's noise only the logarithm, however well its entries agree.
+        """
+        if not (settled and self._monitor.passes_left):
+            return False
+        count, proposal = with_far_rows(self._data, self.state)
+        if not 0 < count < self._n_far:
+            return False
+        self._n_far, self.state = count, sweep(self._data, proposal)
+        self._log(in_trend=True)
+        return True
 
     def _use_pattern(self, settled: bool) -> bool:
         if not (self._may_use_pattern and (settled or self.gain <= _READY)):

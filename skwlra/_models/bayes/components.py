@@ -14,6 +14,7 @@ from skwlra._data.source import Source
 from skwlra._data.standardization import moments_of
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.likelihood import Likelihood
+from skwlra._models.bayes.likelihood.local import admitted
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.noise import common_noise, fixed_noise
 from skwlra._models.bayes.prior import Prior
@@ -219,6 +220,19 @@ def keep_components(data: Data, state: State, kept: int) -> State:
         row_side=state.row_side and state.row_side.mapped(to_rows),
         column_side=state.column_side and state.column_side.mapped(matrix),
     )
+
+
+def with_far_rows(data: Data, state: State) -> tuple[int, State]:
+    """How many far rows Student's noise rejects, and the state in which they count.
+
+    Rows that are not kept in memory are settled anew in every sweep, and cannot be admitted.
+    """
+    if not (state.likelihood and state.likelihood.tails and data.pieces and state.locals_):
+        return 0, state
+    problem, entries = row_problem(data, state), (piece.rows.entries for piece in data.pieces)
+    found = [admitted(problem, *each) for each in zip(entries, state.locals_, strict=True)]
+    counts, locals_ = zip(*found, strict=True)
+    return sum(counts), replace(state, locals_=list(locals_))
 
 
 def _high_leverage_rows(

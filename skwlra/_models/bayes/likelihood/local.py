@@ -18,6 +18,7 @@ from skwlra._models.bayes.likelihood.limits import Limited
 from skwlra._models.bayes.likelihood.tails import PrecisionFactors, Tails
 from skwlra._models.bayes.prior import Prior
 from skwlra._robust.annealing import next_temperatures
+from skwlra._robust.far_rows import WILD, are_borne_out
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -89,8 +90,11 @@ class Likelihood:
     def resumed(
         self, problem: UncertainRegression, entries: Entries, local: WorkingEntries | None
     ) -> WorkingEntries:
-        """What a sweep solves the rows with, given any entries that the last one left."""
-        return local or self.settled(problem, entries)
+        """What a sweep solves the rows with, given any entries that the last one left.
+
+        Far rows wait for the components to settle, since spare ones would bear out any pattern.
+        """
+        return local or self._settle(problem, entries)
 
     def posteriors(
         self, problem: UncertainRegression, entries: Entries, local: WorkingEntries, rows: Gaussians
@@ -104,7 +108,15 @@ class Likelihood:
         return found
 
     def settled(self, problem: UncertainRegression, entries: Entries) -> WorkingEntries:
-        """From nothing. Each row stops by itself, so that it does not depend on the others."""
+        """From nothing. Under heavy tails, far rows that are borne out keep their whole weight.
+
+        The rows' prior is Gaussian, so until it has widened for them, it would reject them again.
+        """
+        local = self._settle(problem, entries)
+        return admitted(problem, entries, local)[1] if self.tails else local
+
+    def _settle(self, problem: UncertainRegression, entries: Entries) -> WorkingEntries:
+        """Each row stops by itself, so that it does not depend on the others."""
         local, temperatures = self._first(problem, entries)
         result = WorkingEntries(*(array.copy() for array in local))
         rows, positions = np.arange(entries.shape[0]), np.arange(entries.size)
@@ -150,6 +162,33 @@ class Likelihood:
         return WorkingEntries(
             entries.values.astype(np.float64), factors, np.ones(n_rows)
         ), temperatures
+
+
+def admitted(
+    problem: UncertainRegression, entries: Entries, local: WorkingEntries
+) -> tuple[int, WorkingEntries]:
+    """How many rows' rejected values predict each other, and `local` with those rows whole."""
+    means = problem.solve(source_of(local.applied_to(entries)), covariances=False).lines.means
+
+    def squares(entries: Entries, means: Array) -> Array:
+        values, precisions = standardized(entries, problem.scaling)
+        return precisions * (values - problem.predict_cells(entries, means)) ** 2
+
+    exact = entries.exact()
+    found = exact.row_sums(1.0 * (squares(exact, means) > WILD**2)) > 1
+    if found.any():
+        doubted = exact.take_rows(np.flatnonzero(found))
+        errors, doubts = problem.left_out(doubted, problem.design)
+        precisions, robust = (
+            standardized(doubted, problem.scaling)[1],
+            squares(doubted, means[found]),
+        )
+        found[found] = are_borne_out(
+            doubted, robust, precisions * errors**2, 1 + precisions * doubts
+        )
+    whole = entries.by_entry(found) & (entries.sides is None or entries.sides == 0)
+    factors, of_rows = np.where(whole, 1, local.factors), np.where(found, 1, local.row_precisions)
+    return int(found.sum()), WorkingEntries(local.values, factors, of_rows)
 
 
 @dataclass(frozen=True)
