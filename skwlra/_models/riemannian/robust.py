@@ -5,19 +5,26 @@ from functools import partial
 
 import numpy as np
 
-from skwlra._data.source import Source
+from skwlra._backend.cells import in_cells, standardized
+from skwlra._backend.regression import Regression
+from skwlra._data.source import Block, Source
 from skwlra._data.standardization import standardize
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Starter
-from skwlra._optim.losses import Student
+from skwlra._optim.losses import Loss, Student
+from skwlra._optim.losses.student import HALF_WIDTH
 from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.point import Point
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress, shown_on
 from skwlra._optim.start import Start
 from skwlra._robust.pilot import MOST_ROUNDS, PASSES, PilotFit, without_outliers
+from skwlra._robust.reweighting import ReweightedRegression, with_values
 from skwlra._robust.scale import NoiseScale
+from skwlra._robust.winsorizing import column_bulks, winsorized_residuals
 from skwlra._utils.progress_bar import ProgressBar
+from skwlra._utils.typing import Array
 
 # Shares of the objective, which move a scale by far less than a round of the annealing does.
 _TOL, _INEXACTNESS = 2e-3, 1e-2
@@ -96,7 +103,40 @@ def winsorize_outliers(
     return without_outliers(source, partial(_NuclearPilot.of, settings, bar), may_drop=may_drop)
 
 
+def _greatest_bias(block: Block, regression: Regression, medians: Array, widths: Array) -> float:
+    """Of √w·r beyond the columns' bulks: the part of the residuals that a second fit takes up."""
+    entries, columns = block.own_entries, block.own_entries.indices
+    values, weights = standardized(entries, regression.scaling)
+    residuals = values - in_cells(entries, regression.solve(block), regression.design)
+    left = with_values(entries, np.arange(entries.size), residuals, regression.scaling)
+    biases = in_cells(entries, regression.solve(Block.of(left)), regression.design)
+    is_far = np.abs(entries.values - medians[columns]) > widths[columns]
+    return float(np.max(np.sqrt(weights) * np.abs(biases), where=is_far, initial=0.0))
+
+
 def noise_scale(winsorized: Objective, fit: Evaluation) -> float:
-    """The deviation of √w·r, from the fit to the winsorised data."""
-    scale = NoiseScale.of(winsorized.source, _unknowns(winsorized, fit.point.rank))
-    return scale.variance(winsorized.source, winsorized.regression(fit.point)[0]) ** 0.5
+    """The deviation of √w·r, from the fit to the winsorised data.
+
+    An entry pulls with at most Student's steepest slope. Where the penalty pulls harder on a far
+    row, it would tear the fit from values that are not wild, so the scale is raised to hold them.
+    """
+    source, regression = winsorized.source, winsorized.regression(fit.point)[0]
+    scale = NoiseScale.of(source, _unknowns(winsorized, fit.point.rank))
+    bias = max(source.map(_greatest_bias, regression, *column_bulks(source)))
+    return max(scale.variance(source, regression) ** 0.5, bias / (HALF_WIDTH / 2))
+
+
+def pooled_loss(batch: Objective, point: Point, share: float) -> Loss:
+    """With the scale of a stream's rows so far, once a batch with that `share` of entries joins.
+
+    The batch is measured as in a fit, on a winsorised copy. One that is wild throughout counts for
+    the residual that has half its weight, so that only a lasting change moves the scale far.
+    """
+    source, regression, before = batch.source, batch.regression(point)[0], batch.loss.scale**2
+    assert isinstance(regression, ReweightedRegression)
+    scale = NoiseScale.of(source, source.filled_shape[0] * regression.size)
+    rough = max(scale.robust_variances(source, regression, None)[0], before)
+    deviations = np.full(source.shape[1], rough**0.5)
+    copy = source.transformed(winsorized_residuals, regression, deviations)
+    variance = min(scale.variance(copy, regression.plain), HALF_WIDTH**2 * before)
+    return replace(batch.loss, scale=(before + share * (variance - before)) ** 0.5)

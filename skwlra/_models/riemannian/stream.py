@@ -20,6 +20,7 @@ from skwlra._models.riemannian.factors import (
     score_sum,
 )
 from skwlra._models.riemannian.fit import Fit
+from skwlra._models.riemannian.robust import pooled_loss
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
@@ -164,6 +165,9 @@ class Stream:
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
         objective, point, masses = self._objective(model, batch, weight_unit)
+        if objective.loss.is_robust:
+            loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
+            objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
         leverages = self.loads * [[1 - share], [(1 - share) ** 2]]
         leverages += here.leverage_sums * [[share], [share**2]]

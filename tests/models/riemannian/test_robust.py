@@ -286,3 +286,63 @@ def test_a_step_that_is_undone_leaves_no_row_in_a_worse_minimum(seed):
     X[np.arange(20, 30), np.arange(10, 20)] = truth[np.arange(20, 30), np.arange(10, 20)] + 3
     model = wlra(5, loss="student").fit(np.random.default_rng(seed).permutation(X, axis=1))
     assert model.history_["learning_rate"].min() > 1e-6
+
+
+def with_far_rows(kind):
+    """The truth, and clean data in which three rows lack their first entry."""
+    rng = np.random.default_rng(1)
+    truth = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 24))
+    if kind == "bright":
+        truth[:3] *= 40
+    else:
+        strengths = np.append([90, 70, 50], rng.exponential(size=147))
+        truth[:, :5] += np.outer(strengths, [1, 2, 3, 2, 1])
+    X = rng.normal(truth, 0.2)
+    X[:3, 0] = np.nan
+    return truth, X
+
+
+@each_model
+@pytest.mark.parametrize("kind", ["bright", "line"])
+def test_far_values_that_predict_each_other_are_kept_beside_a_wild_one(make, kind):
+    truth, X = with_far_rows(kind)
+    X[9, 2] = X[:, 2].max()
+    model = make().fit(X)
+    assert np.abs(model.reconstruct(X) - truth).max() < 1.5
+    assert np.argwhere(np.abs(model.residuals(X)) > 5).tolist() == [[9, 2]]
+
+
+def test_the_penalty_does_not_tear_a_fit_from_far_values():
+    _, X = with_far_rows("line")
+    robust, plain = (wlra(3, lam=3e-3, loss=loss).fit(X) for loss in ("student", "squared"))
+    assert_close(robust.reconstruct(X), plain.reconstruct(X), 0.02)
+
+
+@each_model
+def test_runs_and_rows_of_a_marker_do_not_pass_for_far_rows(make):
+    truth, X, *_ = spoilt(seed=1)
+    X[:2], X[5:9, 3:7] = -999, 9999
+    model = make().fit(X)
+    assert np.abs(model.reconstruct(X) - truth)[2:].max() < 0.5
+    assert np.abs(model.residuals(X)[np.abs(X) > 900]).min() > 5
+
+
+def streamed(X, loss):
+    model = wlra(3, lam="auto", loss=loss)
+    for batch in np.array_split(X, len(X) // 100):
+        model.partial_fit(batch)
+    return model
+
+
+@pytest.mark.parametrize("loss", ["student", "huber"])
+def test_a_streams_scale_recovers_from_a_quiet_start(loss):
+    truth, clean, X, _ = spoilt((1500, 30), share=0.03)
+    X[:100] = truth[:100] + 0.02 * (clean - truth)[:100]
+    assert np.nanstd(streamed(X, loss).residuals(clean[100:])) == pytest.approx(1, abs=0.2)
+
+
+def test_one_batch_of_nonsense_hardly_moves_a_streams_scale():
+    _, clean, *_ = spoilt((2000, 30))
+    X = clean.copy()
+    X[500:600] = np.random.default_rng(0).normal(0, 1e4, (100, 30))
+    assert np.nanstd(streamed(X, "student").residuals(clean)) == pytest.approx(1, abs=0.2)
