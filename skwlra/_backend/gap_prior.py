@@ -1,6 +1,7 @@
 """Non-negative regressions in which each gap counts as an entry at the value expected of it.
 
-The gaps are never visited. Their sums are those over all cells, less those over the entries.
+The gaps of sparse rows are never visited. Their sums are those over all cells, less those over the
+entries. Dense rows are filled in, a few at a time.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,16 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.factor_model import FactorModel
 from skwlra._backend.gaussians import pack, packed_length, spans
+from skwlra._backend.kernels.posterior import spread_entries
 from skwlra._backend.nonnegative import Alternated, NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import LeftOut, Regression
 from skwlra._backend.uncertain_design import Sums, UncertainDesign
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
-from skwlra._data.source import Block
+from skwlra._data.source import Block, add_up
+from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
+
+_spread_entries = twinned(twins.posterior.spread_entries)(spread_entries)
 
 
 class GapPrior(NamedTuple):
@@ -168,11 +174,32 @@ class GapRegression(NonnegativeRegression):
         return grams, sides
 
     def alternate(self, block: Block, guess: Array, *, inexact: bool = False) -> Alternated:
-        found = super().alternate(block, guess, inexact=inexact)
         if self._is_complete(block):
-            return found
+            return super().alternate(block, guess, inexact=inexact)
+        if self._moments.is_dense(block):
+            scores, parts = guess.astype(np.float64), spans(len(block.rows), len(self.design))
+            sums = (self._alternate_filled(block, part, scores[part]) for part in parts)
+            return Alternated(scores, *add_up(sums))
+        found = super().alternate(block, guess, inexact=inexact)
         grams, sides = self._column_sums(block, found.scores)
         return found._replace(grams=found.grams + grams, sides=found.sides + sides)
+
+    def _alternate_filled(self, block: Block, part: slice, scores: Array) -> tuple:
+        """Solve for the `scores` of a `part` of the rows, and return the rest of `Alternated`."""
+        block, moments = block._replace(rows=block.rows[part]), self._moments
+        assert block.entries.row_shifts is not None
+        shifts, counted = block.entries.row_shifts[block.rows], block.lengths > 0
+        weights = shifts[:, :1] * self.prior.weights
+        products = weights * (self.prior.means + shifts[:, 1:] @ self.prior.model.loadings.T)
+        dense = weights, products, np.empty((len(scores), 1))
+        _spread_entries(block.entries.arrays, block.rows, self.scaling, *dense)
+        values = products / np.maximum(weights, np.finfo(float).tiny)
+        gains = solve_nonnegative(
+            weights @ moments.second, products @ moments.first, self.ridge, scores
+        )
+        own = UncertainDesign.certain(scores * counted[:, None])
+        value = (np.vecdot(products, values) - gains) @ counted
+        return value, weights.T @ own.second, products.T @ own.first
 
     def penalty(self, block: Block, scores: Array) -> float:
         if self._is_complete(block):

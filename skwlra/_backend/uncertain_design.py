@@ -69,20 +69,20 @@ class UncertainDesign:
     def short_sums(self, block: Block, scaling: Array) -> Iterator[tuple[slice, Sums]]:
         """A few consecutive rows' sums at a time, perhaps with spare columns in `second`."""
         # Only dense rows are spread out. Sparse ones gain from sharing a strip with many others.
-        spread, least = (block.longest_row, 0) if self._is_dense(block) else (0, len(self._first))
+        spread, least = (block.longest_row, 0) if self.is_dense(block) else (0, len(self._first))
         for span in spans(len(block.rows), self._second.shape[1] + spread, least):
             rows = block.rows[span]
             sums = self._sums(block._replace(rows=rows), scaling)
             yield slice(rows[0], rows[-1] + 1), Sums(*sums)
 
-    def _is_dense(self, block: Block) -> bool:
+    def is_dense(self, block: Block) -> bool:
         return bool(block.lengths.sum() >= _DENSE * len(block.rows) * len(self._first))
 
     @twinned(twins.posterior.row_sums)
     def _sums(self, block: Block, scaling: Array) -> tuple[Array, Array, Array]:
         count, data = len(block.rows), block.entries.arrays
         squares = np.empty((count, 1))
-        if self._is_dense(block):
+        if self.is_dense(block):
             weights, products = np.zeros((2, count, len(scaling)))
             spread_entries(data, block.rows, scaling, weights, products, squares)
             second, first = weights @ self._second, products @ self._first

@@ -17,8 +17,14 @@ _DAMPED_FROM = 2.0
 
 
 @skips_zeros()
-def _power_block(block: Block, regression: Regression, offsets: Offsets, *caps: float) -> tuple:
-    return (regression.power_step(block, *offsets.of_rows(block, regression.scaling), *caps),)
+def _power_block(
+    block: Block, regression: Regression, offsets: Offsets, known: dict | None, *caps: float
+) -> tuple:
+    """Where blocks run here, their row offsets are `known` from the first step on."""
+    known, top = {} if known is None else known, block.first_row + block.rows[0]
+    if top not in known:
+        known[top] = offsets.of_rows(block, regression.scaling)
+    return (regression.power_step(block, *known[top], *caps),)
 
 
 def leading_subspace(
@@ -34,11 +40,12 @@ def leading_subspace(
     width = min(max(rank, min(rank + _OVERSAMPLING, _FEW)), source.shape[1])
     products = rng.standard_normal((source.shape[1], width))
     factors = np.reshape(column_factors, (-1, 1))
+    known: dict | None = {} if source.is_local and offsets.direction is not None else None
     for step in range(_POWER_STEPS):
         basis = quick_qr(products)[0] if step else products / np.linalg.norm(products, axis=0)
         regression = Regression.of(scaling, factors * basis, np.zeros(width), source.dtype)
         regression = offsets.residuals_of(regression)
-        products = factors * source.sum(_power_block, regression, offsets, *caps)[0]
+        products = factors * source.sum(_power_block, regression, offsets, known, *caps)[0]
     vectors, squares, _ = thin_svd(products)
     return vectors[:, :rank], np.sqrt(squares[:rank])
 

@@ -55,7 +55,8 @@ def test_power_step_matches_twin(row_offsets, caps, k, weighted, dtype):
     case = ragged_case(k, dtype, weighted)
     direction = np.abs(case.design[:, 0])
     model = Offsets(True, direction, 0.01, 1.0) if row_offsets else Offsets(True)
-    [products], [twin] = by_both_routes(_power_block, case.block, case.regression, model, *caps)
+    arguments = case.block, case.regression, model, None, *caps
+    [products], [twin] = by_both_routes(_power_block, *arguments)
     assert_close(products, twin, case.tolerance)
 
 

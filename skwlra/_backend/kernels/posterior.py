@@ -51,7 +51,7 @@ def sum_moments(
 def spread_entries(
     data: Any, rows: Array, scaling: Array, weights: Array, products: Array, squares: Array
 ) -> None:
-    """Write w and w·a into dense rows of zeros, and Σ w·a² beside them."""
+    """Write w and w·a into the entries' cells of dense rows, and Σ w·a² beside them."""
     indptr, reader = address(data[0]), make_reader(data, scaling)
     for index in range(len(rows)):
         total = 0.0

@@ -8,7 +8,7 @@ from skwlra._backend.gaussians import triangle, unpack
 from skwlra._backend.kernels.posterior import JITTER, JITTER_PER_UNKNOWN
 from skwlra._backend.twins.cholesky import back_substitute, diagonal_of, factorize, invert
 from skwlra._data.source import Block
-from skwlra._data.twins import read_rows
+from skwlra._data.twins import read_rows, stored_cells
 from skwlra._utils.typing import Array
 
 
@@ -18,6 +18,14 @@ def second_moments(first: Array, size: int, covariances: Array, places: Array, o
     if len(places):
         packed[places] += covariances.T
     out[: len(first), : len(packed)] = packed.T
+
+
+def spread_entries(
+    data: Any, rows: Array, scaling: Array, weights: Array, products: Array, squares: Array
+) -> None:
+    (a, w), stored = read_rows(data, rows, scaling), stored_cells(data, rows, len(scaling))
+    weights[stored], products[stored] = w[stored], (w * a)[stored]
+    squares[:, 0] = np.vecdot(w * a, a)
 
 
 def row_sums(design: Any, block: Block, scaling: Array) -> tuple[Array, Array, Array]:

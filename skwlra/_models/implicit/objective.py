@@ -93,13 +93,15 @@ class ClickObjective(Objective):
         if is_even:
             source = counts.transformed(_ones, dtype)
             scaling = make_scaling(0.0, level / (level - 1), (level - 1) * ones)
+            sizes, *masses = np.outer((level - 1) ** np.arange(3), counts.column_counts)
+            constant = counts.size * level / (level - 1)
         else:
             source, scaling = (
                 counts.transformed(confidence.entries, unit, dtype),
                 make_scaling(0.0, 1.0, ones),
             )
-        sizes, *masses = source.sum(moments_of, scaling)[0].T[:3]
-        constant = counts.size * level / (level - 1) if is_even else source.sum(_value_sum)[0]
+            sizes, *masses = source.sum(moments_of, scaling)[0].T[:3]
+            constant = source.sum(_value_sum)[0]
         standardization = Standardization(
             0 * ones, ones, 1.0, scaling, ones, sizes, np.array(masses)
         )

@@ -1,4 +1,4 @@
-"""Waiting: for the first fit in a new process, and for Ctrl-C to stop a long one."""
+"""Waiting: for a first fit, for one served row, and for Ctrl-C to stop a long fit."""
 
 import os
 import signal
@@ -6,13 +6,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from tempfile import TemporaryDirectory
 
-from skwlra import RiemannianWLRA
+import numpy as np
+from sklearn.impute import KNNImputer
+
+from skwlra import RiemannianWLRA, WLRAImputer
 from verification._ratings import generate_ratings
 from verification.benchmarks._child import start
 from verification.benchmarks._options import Options
 from verification.benchmarks._report import Report
+from verification.benchmarks._timing import timed
 
 NEEDS = ()
 _ESTIMATORS = (
@@ -40,12 +45,14 @@ for _ in range(2):
     times.append(perf_counter())
 print(*np.diff(times))
 """
+_TRAINING_ROWS, _SERVED_ROWS, _WIDTHS = 1000, 40, (8, 30)
 # Spread out, so that signals land in input handling, the start and the passes.
 _DELAYS = (0.05, 0.3, 1.0, 3.0, 8.0)
 
 
 def run(options: Options, report: Report) -> None:
     _time_first_fits(options, report)
+    _time_served_rows(options, report)
     if sys.platform == "win32":
         report.skip("Ctrl-C: Windows cannot send SIGINT to one process")
     else:
@@ -76,6 +83,28 @@ def _time_first_fits(options: Options, report: Report) -> None:
     with TemporaryDirectory() as cache:
         for _ in range(2):
             measure(_ESTIMATORS[0], _LARGER, False, cache)
+
+
+def _time_served_rows(options: Options, report: Report) -> None:
+    """The median over rows, each of which is filled by itself."""
+    report.table(("Table", "Columns", "KNNImputer (ms)", "WLRAImputer (ms)", "Ours over KNN"))
+    rng, height = np.random.default_rng(options.seed), 100 if options.quick else _TRAINING_ROWS
+    for width in _WIDTHS[: 1 if options.quick else None]:
+        signal = rng.normal(size=(height + _SERVED_ROWS, 3)) @ rng.normal(size=(3, width))
+        tables = {
+            "Normal": rng.normal(signal, 0.5),
+            "Skewed": rng.lognormal(signal / 2, 0.25),
+            "Yes and no": 1.0 * (rng.logistic(signal, 0.5) > 0),
+        }
+        for name, X in tables.items():
+            X[rng.random(X.shape) < 0.2] = np.nan
+            X[height:, 0], times = np.nan, []
+            for imputer in (KNNImputer(), WLRAImputer(random_state=options.seed)):
+                fill = imputer.fit(X[:height]).transform
+                times += [
+                    1e3 * np.median([timed(partial(fill, row))[0] for row in X[height:, None]])
+                ]
+            report.row(name, width, *times, times[1] / times[0])
 
 
 def _time_interrupts(options: Options, report: Report) -> None:
