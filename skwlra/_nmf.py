@@ -27,7 +27,7 @@ from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.score_errors import contribution_errors
 from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._optim.losses.censored import Censored
-from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.leave_one_out import Errors, within_precision
 from skwlra._prediction.loadings import Factors
 from skwlra._prediction.pattern import column_counts, stored_pattern
 from skwlra._prediction.score_errors import ScoreErrors
@@ -335,13 +335,19 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         refitter = Refitter(source, self._row_model, weight_unit, *known, fixed, fit_factor_model)
         return refitter.bootstrap(plan)
 
-    def _score_errors(self) -> ScoreErrors:
-        state, model, n_rows = self._state, self._row_model, self.n_samples_seen_
+    @property
+    def _masses(self) -> Array:
+        """Each column's Σ w over the training rows."""
+        state = self._state
         weights = 1.0 if state["mean_weights"] is None else state["mean_weights"]
         # The pattern leaves out zeros that were absent.
-        counts = column_counts(None if self._absent == "zero" else state["pattern"], n_rows)
-        masses = counts * weights * model.weight_factors
-        return contribution_errors(model, state["noise"], self.explained_variance_, masses)
+        pattern = None if self._absent == "zero" else state["pattern"]
+        return column_counts(pattern, self.n_samples_seen_) * weights * np.ones(self.n_features_in_)
+
+    def _score_errors(self) -> ScoreErrors:
+        model, noise = self._row_model, self._state["noise"]
+        masses = self._masses * model.weight_factors
+        return contribution_errors(model, noise, self.explained_variance_, masses)
 
     @property
     def _row_model(self) -> NonnegativeModel:
@@ -369,4 +375,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             yield source, self._weight_unit(source)
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
-        return partial(self._row_model.errors_of, self._state["noise"])
+        prepare = partial(self._row_model.errors_of, self._state["noise"])
+        if scoring or self._state["loss"][0] == "poisson":
+            return prepare
+        return partial(within_precision, prepare, self._masses / len(self.components_))

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from skwlra import WeightedNMF
 from tests.data.dask.arrays import lazy
 from tests.helpers import bayesian, planted, to_sparse, wlra
 
@@ -31,6 +32,14 @@ def test_the_residuals_of_new_rows_are_standard_normal(model):
     assert np.nanstd(residuals) == pytest.approx(1, abs=0.12)
     scores = model.score_samples(X[300:], weights=W[300:])
     assert_allclose(scores, -np.nanmean(residuals**2, axis=1))
+
+
+@pytest.mark.parametrize("model", [wlra(2), wlra(2, lam="auto"), WeightedNMF(2, random_state=0)])
+def test_rows_far_more_precise_than_the_training_rows_are_not_flagged(model):
+    rng, sigmas = np.random.default_rng(0), np.repeat([[0.3], [0.003]], 200, axis=0)
+    table = rng.normal(rng.gamma(2, 1, (400, 2)) @ rng.gamma(1, 1, (2, 30)), sigmas)
+    model.fit(table[:200], weights=sigmas[:200] ** -2)
+    assert 0.6 < np.std(model.residuals(table[200:], weights=sigmas[200:] ** -2)) < 1.4
 
 
 def test_a_residual_is_the_studentised_error_of_a_refit():

@@ -33,7 +33,7 @@ from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
-from skwlra._prediction.leave_one_out import Errors
+from skwlra._prediction.leave_one_out import Errors, within_precision
 from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
@@ -80,7 +80,11 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
-        return partial(self._row_model.errors_of, noise)
+        model = self._row_model
+        if scoring or isinstance(model.loss, Likelihood):
+            return partial(model.errors_of, noise)
+        caps = self._state["stream"]["masses"][0] / model.weight_factors / (len(model.ridge) + 1)
+        return partial(within_precision, partial(model.errors_of, noise), caps)
 
     def _score_errors(self) -> ScoreErrors:
         return score_errors(self._row_model, Stream.of(self._state), self.singular_values_)
