@@ -194,7 +194,7 @@ def _fit_problem(
         run = best_descent(problem.solved, start, warm, settings, rng, bar, checkpoint)
         fills, start = GapFills(problem), replace(start, origin=None)  # which frees its scores
         # The whole descent may go further than the trials did, and meets other rows.
-        while may_raise_lam and lam > 0 and fills.are_too_large(problem.solved, run.end):
+        while may_raise_lam and lam > 0 and fills.are_too_large(problem.solved, run.end.point):
             lam = checkpoint.lam = lam * LAM_STEP**2
             problem, shown = problem.with_lam(lam), shown_on(bar, "fitting", settings.max_iter)
             run = descend(problem.solved, start, settings, rng, shown, warm=warm)

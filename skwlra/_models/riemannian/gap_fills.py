@@ -13,8 +13,9 @@ import numpy as np
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.source import Block
+from skwlra._models.riemannian.clear_fills import clear_squares
 from skwlra._models.riemannian.problem import Problem
-from skwlra._optim.objective import Evaluation, Objective
+from skwlra._optim.objective import Objective
 from skwlra._optim.point import Point
 from skwlra._selection.search import SETTLED
 from skwlra._utils.typing import Array
@@ -31,34 +32,34 @@ class GapFills:
         self._problem, source = problem, problem.solved.source
         self.n_gaps = math.prod(source.filled_shape) - source.size
 
-    def may_be_unsupported(self, objective: Objective, point: Point) -> bool:
+    def may_be_too_large(self, objective: Objective, point: Point) -> bool:
         """Only under a lam that hardly shrinks a row of even entries."""
         is_weak = objective.lam < SETTLED * _strong_lam(objective, point)
         return bool(is_weak and objective.loss.is_squared and self.n_gaps and self._expected.all())
 
-    def unsupported(self, objective: Objective, point: Point) -> float:
-        """What a fit to the solved matrix owes to a small lam, over the size of the gaps' values.
-
-        Those may be unusually large, as where the highest readings are lost. So fills that the
-        entries hold up against a strong ridge are taken at their word.
-        """
-        if not self.may_be_unsupported(objective, point):
-            return 0.0
-        strong = _strong_lam(objective, point)
-        weighted, even = self._sizes(objective, point, point.offsets)
-        supported = 2**2 * self._sizes(replace(objective, lam=strong), point, 0 * point.offsets)[0]
-        # A column's loadings may be at fault too, which no ridge on the rows would show.
-        return max(weighted - supported, even - 1, 0.0)
-
-    def allowed(self, explained: float = 1.0, n_hidden: float = np.inf) -> float:
-        """The most of that for a fit that has `explained` this share of some hidden entries.
+    def are_too_large(
+        self, objective: Objective, point: Point, explained: float = 1.0, n_hidden: float = np.inf
+    ) -> bool:
+        """Whether they owe more to a small lam than suits a fit that has `explained` this share of
+        some hidden entries.
 
         A fill p of a value a beats zero if p² < 2·a·p. For well shrunk fills, a·p is that share.
+        The gaps' values may be unusually large, as where the highest readings are lost. So fills
+        that the entries hold up against a strong ridge are taken at their word. No ridge on the
+        rows would show poor loadings, so beyond its column's spread a fill must be clear of its
+        standard error.
         """
-        return max(2 * explained + np.sqrt(2 / max(self.n_gaps, 1) + 2 / n_hidden), SETTLED)
-
-    def are_too_large(self, objective: Objective, fit: Evaluation) -> bool:
-        return self.unsupported(objective, fit.point) > self.allowed()
+        if not self.may_be_too_large(objective, point):
+            return False
+        allowed = max(2 * explained + np.sqrt(2 / self.n_gaps + 2 / n_hidden), SETTLED)
+        halved = replace(objective, lam=_strong_lam(objective, point))
+        weighted, even = self._sizes(objective, point, point.offsets)
+        if weighted - 2**2 * self._sizes(halved, point, 0 * point.offsets)[0] > allowed:
+            return True
+        if even <= 1 + allowed:
+            return False
+        clear = clear_squares(objective, point, self._metrics[1], self._problem.is_transposed)
+        return bool(even > (1 + allowed) * clear / self._expected[1])
 
     def _sizes(self, objective: Objective, point: Point, offsets: Array) -> Array:
         """The fills' sum of squares over that of the gaps' values, in each metric."""

@@ -209,13 +209,14 @@ class HoldoutFits:
         nearest = min(keys, key=lambda key: abs(key[2] - lam) / (key[2] + lam), default=None)
         return replace(self._ends[nearest], origin=self._origin) if nearest else None
 
-    def unsupported_fills(self, rank: int, lam: float) -> float:
-        """Those of a fit to all the entries. A fold's would be larger, as its lines are shorter."""
+    def fills_too_much(self, rank: int, lam: float, explained: float, n_hidden: int) -> bool:
+        """A fit to all the entries. A fold's fills would be larger, as its lines are shorter."""
         objective = replace(self.problem.solved, lam=lam)
         start = self.nearest_fit(0, rank, lam) or self.start(rank, None)
-        if not self.fills.may_be_unsupported(objective, start.point(objective)):
-            return 0.0
-        return self.fills.unsupported(objective, self._fit(objective, start).point)
+        if not self.fills.may_be_too_large(objective, start.point(objective)):
+            return False
+        point = self._fit(objective, start).point
+        return self.fills.are_too_large(objective, point, explained, n_hidden)
 
     def least_lam(self, rank: int, lam: float, deviance: float) -> float:
         """Under a likelihood, that of a normal prior on the largest component's scores near `lam`.

@@ -93,10 +93,9 @@ class LamPath:
 
     def _fills_safely(self, lam: float, fold_errors: FoldErrors) -> bool:
         """Whether its fills are no larger than its gain on the hidden entries bears out."""
-        plain, fills = self._plain, self._trials.fills
+        plain, n_hidden = self._plain, self._trials.n_hidden(self.folds)
         left = fold_errors.capped / plain.capped, fold_errors.hidden.mean() / plain.hidden.mean()
-        allowed = fills.allowed(1 - min(left), self._trials.n_hidden(self.folds))
-        return self._trials.unsupported_fills(self._rank, lam) <= allowed
+        return not self._trials.fills_too_much(self._rank, lam, 1 - min(left), n_hidden)
 
     def walk(self, first: float | None, *, is_local: bool = False) -> "LamPath":
         """From `first`, down and then up, for as long as a better lam may lie that way.
@@ -104,12 +103,12 @@ class LamPath:
         Unless it `is_local`, it looks for further dips.
         """
         scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
-        is_local |= self._has_one_dip
+        is_local |= self._has_one_dip and not (self._penalty.only_shrinks and self._n_gaps)
         self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
         while self.lams[-1] > scales.end and self._may_gain_below(is_local):
             lam = self.lams[-1] / step(self.lams[-1])
             # Among uneven columns there is far to go, and a local walk fills in what is skipped.
-            if not is_local and scales.last_dip < lam < SETTLED * scales.typical:
+            if not is_local and lam < SETTLED * scales.typical and self._may_dip_below(lam):
                 lam /= step(lam)
             self.lams.append(self._trials.same(lam))
         largest = self._penalty.largest_lam(scales.natural, scales.typical)
@@ -117,10 +116,21 @@ class LamPath:
             self.lams.insert(0, self._above(self.lams[0]))
         return self
 
+    def _may_dip_below(self, lam: float) -> bool:
+        """Whether the penalty can still buy a component, to cancel the others in a block of gaps.
+
+        That costs at least what the component would gain by fitting noise with its unknowns.
+        """
+        source, last = self._trials.problem.solved.source, self._fold_errors(self.lams[-1])
+        noise = last.training / self._plain.training
+        share = noise * sum(source.filled_shape) / source.size if self._n_gaps else 1.0
+        least = self._trials.least_lam(self._rank, lam, last.hidden.mean())
+        return lam > max(self._scales.last_dip * min(share, 1.0), least)
+
     def _may_gain_below(self, is_local: bool) -> bool:
         """Until one step has markedly lost, or two have gained nothing. One ends a local walk."""
         fold_errors = list(map(self._fold_errors, self.lams))
-        if len(fold_errors) < 2 or (self.lams[-1] > self._scales.last_dip and not is_local):
+        if len(fold_errors) < 2 or (self._may_dip_below(self.lams[-1]) and not is_local):
             return True
         if self._overall(fold_errors[-1]) < self._overall(fold_errors[-2]) * (1 - SETTLED / 2):
             return True

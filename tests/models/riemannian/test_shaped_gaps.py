@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
 from tests.helpers import assert_close, fitted_matrix
+from verification._drawn import draw_problem
 from verification.claims.laws import ignorance
 from verification.claims.laws._draws import draw
 from verification.claims.laws._errors import Gaps
@@ -37,6 +38,38 @@ def test_a_band_is_completed_from_any_seed(seed, penalty):
     truth, X = observed(seen, 3, seed=7)
     model = RiemannianWLRA(3, penalty=penalty, random_state=seed).fit(X)
     assert rms((fitted_matrix(model) - truth)[~seen]) < 0.25 * truth.std()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [6076, 6133, 6141])
+def test_the_search_passes_the_lams_at_which_a_spare_component_cancels_a_missing_corner(seed):
+    problem = draw_problem(seed)
+    X, W, gaps = problem.X, problem.weights, np.isnan(problem.X)
+    fills = fitted_matrix(RiemannianWLRA(problem.rank).fit(X, weights=W))
+    means = np.average(np.nan_to_num(X), axis=0, weights=W * ~gaps)
+    ours, plain = (rms((W**0.5 * (each - problem.truth))[gaps]) for each in (fills, means))
+    assert ours < 0.6 * plain
+
+
+def test_a_spare_component_does_not_cancel_large_missing_counts():
+    rng = np.random.default_rng(3)
+    logs = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 25)) / 2 + rng.normal(6, 1, 25)
+    X, gaps = 1.0 * rng.poisson(np.exp(logs)), rng.random(logs.shape) < 0.25
+    model = RiemannianWLRA(5, loss="poisson").fit(np.where(gaps, np.nan, X))
+    fills, rates = model.predict_entries(*np.nonzero(gaps)), np.exp(logs[gaps])
+    assert rms(fills - rates) < 0.2 * rates.std()
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_few_bright_rows_are_filled_far_beyond_a_column_that_saw_none_of_them(wide):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30))
+    truth[:5] *= 50
+    gaps = rng.random(truth.shape) < 0.15
+    gaps[:5, 0] = True
+    truth, gaps = (np.tile(each, (1, 10 if wide else 1)) for each in (truth, gaps))
+    model = RiemannianWLRA(2).fit(np.where(gaps, np.nan, rng.normal(truth, 0.2)))
+    assert rms((fitted_matrix(model) - truth)[gaps]) < 0.05 * rms(truth[gaps])
 
 
 @pytest.mark.parametrize("seed", range(3))
