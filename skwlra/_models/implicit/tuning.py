@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._data.source import Block, Source
+from skwlra._models.implicit.bundles import Bundles
 from skwlra._models.implicit.confidence import HIDDEN_SHARE, Confidence, constants
 from skwlra._models.implicit.descent import Spectrum
 from skwlra._models.implicit.neighbours import popular_columns
@@ -69,8 +70,8 @@ class Tuner:
     def _folds(self, bar: ProgressBar) -> Iterator[RankingFold]:
         # An absent cell is no gap, so there is no shape of gaps to follow.
         folds = scattered_folds(self._counts, self._rng, round(1 / HIDDEN_SHARE), HIDDEN_SHARE)
-        shown = shown_on(bar, "choosing the settings")
-        for fold in folds:
+        shown, bundles = shown_on(bar, "choosing the settings"), Bundles.of(self._counts)
+        for fold in filter(len, (bundles.whole(self._counts, each) for each in folds)):
             self._trials.append(RankingFold(self._counts, fold, self._confidence, self._rng, shown))
             yield self._trials[-1]
 

@@ -346,3 +346,16 @@ def test_equal_weights_multiply_a_given_confidence():
     clicks = 1.0 * (X > 0)
     weighted = fixed(confidence=1.5).fit(clicks, weights=np.full(X.shape, 2.0))
     assert_close(weighted.embedding_, fixed().fit(clicks).embedding_, 1e-10)
+
+
+@pytest.mark.parametrize("form", [csr_array, lambda X: lazy(X, 200)])
+def test_items_that_come_in_pairs_do_not_mislead_the_search(form):
+    rng = np.random.default_rng(0)
+    tastes = rng.normal(size=(500, 3)) @ rng.normal(size=(3, 150)) + rng.normal(size=150)
+    taken, later = rng.logistic(tastes) > 4, rng.random(tastes.shape) < 0.25
+    seen, hidden = np.tile(taken & ~later, 2), np.tile(taken & later, 2)
+    seen = 1.0 * (seen & (rng.random(seen.shape) < 0.98))
+    lists = ImplicitWLRA(random_state=0).fit(form(seen)).recommend(np.arange(500))[0]
+    popular = np.argsort(len(seen) * seen - seen.sum(axis=0), axis=1)[:, :10]
+    ours, plain = (ndcg(np.asarray(each), csr_array(1.0 * hidden)) for each in (lists, popular))
+    assert ours > 1.7 * plain
