@@ -290,10 +290,9 @@ class RiemannianWLRA(RiemannianModel):
         """Take a few steps of the adaptive SGD on a batch of new rows.
 
         The earliest rows are kept and fitted in full, until they have 20 entries for each unknown
-        of the components. The last such fit fixes `lam_`, `scale_` and the scale of a robust loss,
-        and no later row is kept. There is no `embedding_`, `row_offsets_` or `predict_entries`,
-        and `objective_`, `chi2_`, `gradient_norm_` and `history_` speak of the latest batch or full
-        fit.
+        of the components. The last such fit fixes `lam_` and `scale_`, and no later row is kept.
+        There is no `embedding_`, `row_offsets_` or `predict_entries`, and `objective_`, `chi2_`,
+        `gradient_norm_` and `history_` speak of the latest batch or full fit.
         The method needs ``solver="adaptive"`` and ``penalty="frobenius"``, and takes neither the
         Poisson nor the logistic loss.
 
