@@ -12,6 +12,7 @@ import numpy as np
 
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
+from skwlra._data.blocks import finest_blocks
 from skwlra._data.source import Block
 from skwlra._models.riemannian.clear_fills import clear_squares
 from skwlra._models.riemannian.problem import Problem
@@ -58,6 +59,9 @@ class GapFills:
             return True
         if even <= 1 + allowed:
             return False
+        # Between forms the rows and the columns can move together, which no such error shows.
+        if finest_blocks(self._problem.objective.source, 2 * point.rank):
+            return True
         clear = clear_squares(objective, point, self._metrics[1], self._problem.is_transposed)
         return bool(even > (1 + allowed) * clear / self._expected[1])
 
