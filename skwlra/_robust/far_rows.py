@@ -5,6 +5,8 @@ them is a local minimum. Least squares is the other start. It follows wild value
 judged by its prediction of each entry from the rest of the row.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from skwlra._data.entries import Entries
@@ -14,11 +16,20 @@ from skwlra._utils.typing import Array
 WILD = 4.0
 
 
-def are_borne_out(entries: Entries, robust: Array, left_out: Array, variances: Array) -> Array:
+def are_borne_out(
+    entries: Entries, squares: Array, left_out: Callable[[Entries], tuple[Array, Array]]
+) -> Array:
     """The rows whose entries predict half of what a robust fit misses, with errors not wild.
 
-    `robust` are that fit's squared residuals, and `left_out` the squared errors of least squares,
-    whose `variances` are expected. No single value can pass, since the others do not predict it.
+    `squares` are that fit's squared residuals, in variances of the noise. `left_out` gives some
+    rows' squared errors under least squares in the same unit, and their expected values. It takes
+    two wild values, since the other entries do not predict a single one.
     """
-    halved = entries.row_sums(left_out) < entries.row_sums(robust) / 2**2
-    return halved & (entries.row_sums(left_out / variances) < WILD**2 * np.diff(entries.indptr))
+    found = entries.row_sums(1.0 * (squares > WILD**2)) > 1
+    if found.any():
+        doubted = entries.take_rows(np.flatnonzero(found))
+        errors, expected = left_out(doubted)
+        halved = doubted.row_sums(errors) < entries.row_sums(squares)[found] / 2**2
+        ordinary = doubted.row_sums(errors / expected) < WILD**2 * np.diff(doubted.indptr)
+        found[found] = halved & ordinary
+    return found

@@ -12,7 +12,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block
 from skwlra._robust.annealing import next_temperatures
-from skwlra._robust.far_rows import WILD, are_borne_out
+from skwlra._robust.far_rows import are_borne_out
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -72,18 +72,16 @@ class ReweightedRegression(Regression):
         is_new, scores = ~scores.any(axis=1), self._reweight(entries, scores, inexactness)
         if not is_new.any():
             return scores
-        squares, variance = self.squares(entries, scores), self.loss.scale**2
-        rows = np.flatnonzero(is_new & (entries.row_sums(1.0 * (squares > WILD**2 * variance)) > 1))
-        if len(rows):
-            doubted = entries.take_rows(rows)
-            errors, spreads = self.plain.left_out(Block.of(doubted))
-            left_out = standardized(doubted, self.scaling)[1] * errors**2
-            robust = self.squares(doubted, scores[rows])
-            rows = rows[are_borne_out(doubted, robust, left_out, variance * (1 + spreads))]
+        squares = entries.by_entry(is_new) * self.squares(entries, scores) / self.loss.scale**2
+        rows = np.flatnonzero(are_borne_out(entries, squares, self._plain_errors))
         if len(rows):
             far = entries.take_rows(rows)
             scores[rows] = self._reweight(far, self.plain.solve(Block.of(far)), inexactness)
         return scores
+
+    def _plain_errors(self, entries: Entries) -> tuple[Array, Array]:
+        errors, spreads = self.plain.left_out(Block.of(entries))
+        return standardized(entries, self.scaling)[1] * (errors / self.loss.scale) ** 2, 1 + spreads
 
     def _reweight(self, entries: Entries, scores: Array, inexactness: float) -> Array:
         """Each row until it settles. A row of zeros is annealed from the typical one."""

@@ -109,13 +109,27 @@ def _fit(
     block, (values, weights) = Block.of(entries), standardized(entries, regression.scaling)
     fitted = in_cells(entries, regression.debiased(block), regression.design)
     usual = deviations[entries.indices] / np.sqrt(weights)
-    if covariance is not None:
-        scores, (errors, spreads) = regression.plain.solve(block), regression.plain.left_out(block)
-        growth = 1 + weights * entries.by_entry(np.vecdot(scores @ covariance, scores).clip(0))
-        squares = ((values - fitted) / usual) ** 2, (errors / usual) ** 2
-        far = entries.by_entry(are_borne_out(entries, *squares, growth * (1 + spreads)))
-        fitted = np.where(far, in_cells(entries, scores, regression.design), fitted)
-        usual = np.where(far, usual * np.sqrt(growth), usual)
+    if covariance is None:
+        return fitted, values - fitted, usual
+
+    def least_squares(rows: Entries) -> tuple[Array, Array]:
+        """The fitted values, and the factors on their variances."""
+        scores = regression.plain.solve(Block.of(rows))
+        leverages = rows.by_entry(np.vecdot(scores @ covariance, scores).clip(0))
+        growth = 1 + standardized(rows, regression.scaling)[1] * leverages
+        return in_cells(rows, scores, regression.design), growth
+
+    def left_out(rows: Entries) -> tuple[Array, Array]:
+        errors, spreads = regression.plain.left_out(Block.of(rows))
+        squares = (
+            standardized(rows, regression.scaling)[1] * (errors / deviations[rows.indices]) ** 2
+        )
+        return squares, least_squares(rows)[1] * (1 + spreads)
+
+    if (far := are_borne_out(entries, ((values - fitted) / usual) ** 2, left_out)).any():
+        cells = entries.by_entry(far)
+        fitted[cells], growth = least_squares(entries.take_rows(np.flatnonzero(far)))
+        usual[cells] *= np.sqrt(growth)
     return fitted, values - fitted, usual
 
 

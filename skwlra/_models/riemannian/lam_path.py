@@ -130,7 +130,7 @@ class LamPath:
     def _may_gain_below(self, is_local: bool) -> bool:
         """Until one step has markedly lost, or two have gained nothing. One ends a local walk."""
         fold_errors = list(map(self._fold_errors, self.lams))
-        if len(fold_errors) < 2 or (self._may_dip_below(self.lams[-1]) and not is_local):
+        if len(fold_errors) < 2 or (not is_local and self._may_dip_below(self.lams[-1])):
             return True
         if self._overall(fold_errors[-1]) < self._overall(fold_errors[-2]) * (1 - SETTLED / 2):
             return True

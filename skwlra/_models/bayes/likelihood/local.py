@@ -18,7 +18,7 @@ from skwlra._models.bayes.likelihood.limits import Limited
 from skwlra._models.bayes.likelihood.tails import PrecisionFactors, Tails
 from skwlra._models.bayes.prior import Prior
 from skwlra._robust.annealing import next_temperatures
-from skwlra._robust.far_rows import WILD, are_borne_out
+from skwlra._robust.far_rows import are_borne_out
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -170,22 +170,15 @@ def admitted(
     """How many rows' rejected values predict each other, and `local` with those rows whole."""
     means = problem.solve(source_of(local.applied_to(entries)), covariances=False).lines.means
 
-    def squares(entries: Entries, means: Array) -> Array:
-        values, precisions = standardized(entries, problem.scaling)
-        return precisions * (values - problem.predict_cells(entries, means)) ** 2
+    def left_out(doubted: Entries) -> tuple[Array, Array]:
+        errors, doubts = problem.left_out(doubted, problem.design)
+        precisions = standardized(doubted, problem.scaling)[1]
+        return precisions * errors**2, 1 + precisions * doubts
 
     exact = entries.exact()
-    found = exact.row_sums(1.0 * (squares(exact, means) > WILD**2)) > 1
-    if found.any():
-        doubted = exact.take_rows(np.flatnonzero(found))
-        errors, doubts = problem.left_out(doubted, problem.design)
-        precisions, robust = (
-            standardized(doubted, problem.scaling)[1],
-            squares(doubted, means[found]),
-        )
-        found[found] = are_borne_out(
-            doubted, robust, precisions * errors**2, 1 + precisions * doubts
-        )
+    values, precisions = standardized(exact, problem.scaling)
+    squares = precisions * (values - problem.predict_cells(exact, means)) ** 2
+    found = are_borne_out(exact, squares, left_out)
     whole = entries.by_entry(found) & (entries.sides is None or entries.sides == 0)
     factors, of_rows = np.where(whole, 1, local.factors), np.where(found, 1, local.row_precisions)
     return int(found.sum()), WorkingEntries(local.values, factors, of_rows)
