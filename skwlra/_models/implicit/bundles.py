@@ -16,8 +16,7 @@ from skwlra._models.implicit.neighbours import co_counts, popular_columns
 from skwlra._selection.holdout import spare_last_entries
 from skwlra._utils.typing import Array
 
-# Four rows with both columns show a bundle, so these find nearly all that 1% of the rows take.
-_SAMPLED_ROWS = 1000
+# Fewer rows with both columns cannot pass the rule of `_labels`.
 _LEAST_TOGETHER = round(1 / HIDDEN_SHARE) - 1
 
 
@@ -27,15 +26,14 @@ def _labels(counts: Source) -> Array:
     Two columns are linked if each lowers the chance that the other is absent to under the share
     that a fold hides. Those chances are by Laplace's rule of succession.
     """
-    sample, labels = counts.some_rows(_SAMPLED_ROWS), np.full(counts.shape[1], -1)
-    head = popular_columns(sample)
-    head = head[sample.column_counts[head] >= _LEAST_TOGETHER]
+    head, labels = popular_columns(counts), np.full(counts.shape[1], -1)
+    head = head[counts.column_counts[head] >= _LEAST_TOGETHER]
     if len(head) < 2:
         return labels
-    totals, together = sample.column_counts[head], co_counts(sample, head)
+    totals, together = counts.column_counts[head], co_counts(counts, head)
     pairs = np.array(np.nonzero(together > (1 - HIDDEN_SHARE) * totals.astype(together.dtype)))
     alone = (totals[pairs] - together[*pairs] + 1) / (totals[pairs] + 2)
-    usual = 1 - totals[pairs[::-1]] / sample.filled_shape[0]
+    usual = 1 - totals[pairs[::-1]] / counts.filled_shape[0]
     pairs = pairs[:, np.all(alone < HIDDEN_SHARE * usual, axis=0)]
     links = coo_array((np.ones(pairs.shape[1]), pairs), together.shape)
     found = connected_components(links, directed=False)[1]

@@ -17,6 +17,7 @@ from skwlra import ImplicitWLRA, MissingWeightsWarning, WLRAImputer
 from skwlra._data.input import read_entries
 from skwlra._data.opening import open_source
 from skwlra._data.output import as_dense
+from skwlra._models.implicit.bundles import Bundles
 from skwlra._models.implicit.confidence import Confidence, positive, split
 from skwlra._models.implicit.neighbours import regress
 from skwlra._models.implicit.trials import Candidate, RankingFold, Setting
@@ -359,3 +360,11 @@ def test_items_that_come_in_pairs_do_not_mislead_the_search(form):
     popular = np.argsort(len(seen) * seen - seen.sum(axis=0), axis=1)[:, :10]
     ours, plain = (ndcg(np.asarray(each), csr_array(1.0 * hidden)) for each in (lists, popular))
     assert ours > 1.7 * plain
+
+
+def test_pairs_that_few_of_many_users_take_are_found():
+    taken = random_array((20_000, 200), density=0.002, rng=0).toarray() > 0
+    X = csr_array(1.0 * np.column_stack([taken, taken[:, :50]]))
+    with open_source(X, None, None, usual_weight=None, estimator=None) as source:
+        members = Bundles.of(source).members
+    assert_array_equal(members, np.flatnonzero(X.indices % 200 < 50))
