@@ -69,7 +69,10 @@ class ReweightedRegression(Regression):
 
     def _settle(self, entries: Entries, scores: Array, inexactness: float) -> Array:
         """From `scores`. A row of zeros has no start yet, and may need both of `far_rows`."""
-        is_new, scores = ~scores.any(axis=1), self._reweight(entries, scores, inexactness)
+        is_new, scores = (
+            np.count_nonzero(scores, axis=1) == 0,
+            self._reweight(entries, scores, inexactness),
+        )
         if not is_new.any():
             return scores
         squares = entries.by_entry(is_new) * self.squares(entries, scores) / self.loss.scale**2

@@ -19,12 +19,18 @@ from skwlra._models.bayes.likelihood.dropout import Dropout, with_gaps, without_
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts
+from skwlra._models.bayes.restriction import restriction_factors
 from skwlra._models.bayes.side.features import Features, pattern_features
 from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
+
+# Dividing columns by their own sizes makes their loadings alike, and a fitted prior would trust
+# that to a percent, although the size of a column with gaps is an estimate. With this share of
+# columns that do not load, it trusts it to a quarter.
+_UNLOADED = 1 / 4**2
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Data:
     features: tuple[Any, Any] = (None, None)  # the user's, of all rows and of all columns
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
+    unloaded: float = 0.0  # the share of further columns without loadings that the prior counts
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -134,11 +141,15 @@ def prepare(
     if low:  # the gaps' stand-ins are no evidence of a column's size
         known = standardize(level.transformed(without_gaps), center and "columns", None)
         known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
+    one_unit = noise == "common" or center == "both"  # a row's offset is in one unit
+    if not (one_unit or low):
+        factors = restriction_factors(level, known, centered=center is not None)
+        known = replace(known, sizes=known.sizes * factors)
     scale, levels, shifts, own_variances, pooling = borrowing(
         known,
         effective_counts(weighed),
         centered=center is not None,
-        one_unit=noise == "common" or center == "both",  # a row's offset is in one unit
+        one_unit=one_unit,
         explained=features[1] is not None,
         truncated=low,
         related=related,
@@ -178,4 +189,5 @@ def prepare(
         features=features,
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
         rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
+        unloaded=_UNLOADED * (1 - pooling),
     )

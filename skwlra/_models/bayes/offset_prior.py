@@ -7,7 +7,7 @@ A `Prior` holds what the columns share, which is the joint prior of a column wit
 import numpy as np
 
 from skwlra._backend.gaussians import Gaussians, pack, packed_length, triangle, unpack
-from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
+from skwlra._models.bayes.prior import Prior, PriorFit, fit_column_prior
 from skwlra._utils.typing import Array
 
 # Of ψ, for columns of size one. It stays well above the rounding of a joint covariance.
@@ -27,15 +27,16 @@ def precisions(prior: Prior, own_variances: Array) -> tuple[Array, tuple[Array, 
 
 
 def refitted(
-    before: Prior, own_variances: Array, columns: Gaussians, log_determinant_sum: float
+    before: Prior,
+    own_variances: Array,
+    columns: Gaussians,
+    log_determinant_sum: float,
+    unloaded: float,
 ) -> PriorFit:
     """The best prior of the loadings, the best m and β at the old ψ, and then a better ψ."""
     (count, size), rank = columns.means.shape, columns.size - 1
-    loadings, spread = columns.means[:, :rank], np.ones(count) @ columns.covariances
-    mean = loadings.mean(axis=0)
-    of_loadings = fit_prior(
-        count, mean, loadings - mean, spread[: packed_length(rank)], log_determinant_sum
-    )
+    spread = (np.ones(count) @ columns.covariances)[: packed_length(rank)]
+    of_loadings = fit_column_prior(columns.means[:, :rank], spread, log_determinant_sum, unloaded)
     shared = _conditional(before)[2]
     weights = 1 / (shared + own_variances)
     weights /= weights.sum()

@@ -18,7 +18,7 @@ from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.likelihood import Likelihood, LikelihoodSums, WorkingEntries
 from skwlra._models.bayes.noise import Noise, column_noise, common_noise, fixed_noise
 from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
-from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
+from skwlra._models.bayes.prior import Prior, PriorFit, fit_column_prior, fit_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._utils.typing import Array
 
@@ -159,12 +159,14 @@ def _columns(
     means, log_determinant = columns.means + shifts, log_determinants.sum()
     if unequal:
         shifted = Gaussians(means, columns.covariances)
-        fit = offset_prior.refitted(prior, data.own_variances, shifted, log_determinant)
+        fit = offset_prior.refitted(
+            prior, data.own_variances, shifted, log_determinant, data.unloaded
+        )
         return columns, squares, fit, None
-    mean, spread = means.mean(axis=0), np.ones(len(means)) @ columns.covariances
-    fit = fit_prior(len(means), mean, means - mean, spread, log_determinant)
+    spread = np.ones(len(means)) @ columns.covariances
+    fit = fit_column_prior(means, spread, log_determinant, data.unloaded)
     if side:
-        side, cost = side.refitted(means - mean, spread, log_determinant)
+        side, cost = side.refitted(means - fit.prior.mean, spread, log_determinant)
         fit = fit._replace(divergence=cost)
     return columns, squares, fit, side
 

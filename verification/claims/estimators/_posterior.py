@@ -30,31 +30,39 @@ class Lines(NamedTuple):
             np.sum(np.linalg.slogdet(prior)[1] - np.linalg.slogdet(self.covariances)[1]) / 2
         )
 
-    def divergence_from(self, mean: Array, covariance: Array, own_variances: Array) -> float:
-        """The same from a given prior, to whose last variance each line adds its own."""
+    def divergence_from(
+        self, mean: Array, covariance: Array, own_variances: Array, rank: int, unloaded: float
+    ) -> float:
+        """The same from a given prior, to whose last variance each line adds its own.
+
+        Further lines, in the share `unloaded`, are zero in their first `rank` unknowns.
+        """
         priors = np.tile(covariance, (len(self.means), 1, 1))
         priors[:, -1, -1] += own_variances
         deviations = self.means - mean
         moments = self.covariances + deviations[:, :, None] * deviations[:, None]
         traces = np.trace(np.linalg.solve(priors, moments), axis1=1, axis2=2)
         logs = np.linalg.slogdet(priors)[1] - np.linalg.slogdet(self.covariances)[1]
-        return float(np.sum(traces - len(mean) + logs) / 2)
+        zeros = unloaded * mean[:rank] @ np.linalg.solve(covariance[:rank, :rank], mean[:rank])
+        return float(np.sum(traces - len(mean) + logs + zeros) / 2)
 
-    def least_divergence(self, own_variances: Array) -> float:
-        """From the best such prior, in which the last unknown is regressed on the others."""
-        rank = self.means.shape[1] - 1
+    def least_divergence(self, own_variances: Array, rank: int, unloaded: float) -> float:
+        """From the best such prior, in which any further unknown is regressed on those."""
         first = np.column_stack([np.ones(len(self.means)), self.means])
         second = first[:, :, None] * first[:, None]
         second[:, 1:, 1:] += self.covariances
-        mean = self.means[:, :rank].mean(axis=0)
-        spread = second[:, 1:-1, 1:-1].mean(axis=0) - np.outer(mean, mean)
+        mean, loadings = self.means[:, :rank].mean(axis=0) / (1 + unloaded), slice(1, rank + 1)
+        spread = second[:, loadings, loadings].mean(axis=0) - (1 + unloaded) * np.outer(mean, mean)
+        known = own_variances, rank, unloaded
+        if rank == self.means.shape[1]:
+            return self.divergence_from(mean, spread, *known)
 
         def divergence(log_variance: float) -> float:
             sums = np.einsum("j,jab->ab", 1 / (np.exp(log_variance) + own_variances), second)
             intercept, *slopes = np.linalg.solve(sums[:-1, :-1], sums[:-1, -1])
             lift, last = np.vstack([np.eye(rank), slopes]), np.eye(rank + 1)[-1]
             covariance = lift @ spread @ lift.T + np.exp(log_variance) * np.diag(last)
-            return self.divergence_from(lift @ mean + intercept * last, covariance, own_variances)
+            return self.divergence_from(lift @ mean + intercept * last, covariance, *known)
 
         return float(minimize_scalar(divergence, bounds=(-25, 10), method="bounded").fun)
 

@@ -83,11 +83,12 @@ def _of_columns(data: Data, columns: Gaussians, rank: int, prior: Prior | None =
     """Their divergence from a `prior`, or from the best. What they borrow is taken from skwlra."""
     shifted = lines(columns)
     shifted.means[:, rank:] += data.shifts[:, None]
-    if not data.own_variances.any():
+    if not (data.own_variances.any() or data.unloaded):
         return shifted.divergence(shifted.means.mean(axis=0))
+    known = data.own_variances, rank, data.unloaded
     if prior is None:
-        return shifted.least_divergence(data.own_variances)
-    return shifted.divergence_from(prior.mean, prior.covariance, data.own_variances)
+        return shifted.least_divergence(*known)
+    return shifted.divergence_from(prior.mean, prior.covariance, *known)
 
 
 def _greatest_error(matrix: Matrix, data: Data, states: list[State]) -> float:

@@ -1,0 +1,52 @@
+"""How much narrower a column looks than it is, because its rows are not typical.
+
+A sensor that dies early has seen a small part of a trend. Its spread is then too small a unit for
+the prior, which would hold its fills down. The fullest columns show how narrow those rows are. This
+is the ratio estimator of survey sampling (Cochran, "Sampling Techniques", chapter 6).
+"""
+
+import numpy as np
+
+from skwlra._backend.cells import matrix_of, standardized
+from skwlra._data.scaling import make_scaling
+from skwlra._data.source import Block, Source
+from skwlra._data.standardization import Measured
+from skwlra._selection.search import CLEAR
+from skwlra._utils.typing import Array
+
+# A median over so many is steady, and their sums cost less than a sweep of eight components.
+_REFERENCES = 16
+
+
+def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array]:
+    """Σ w, Σ w·y, Σ w·y² and Σ w² of each reference, over the rows of each column."""
+    entries = block.own_entries
+    y, w = (
+        matrix_of(entries, each)[:, references].toarray() for each in standardized(entries, scaling)
+    )
+    return (matrix_of(entries, np.ones(entries.size)).T @ np.hstack([w, w * y, w * y**2, w**2]),)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def restriction_factors(source: Source, measured: Measured, *, centered: bool) -> Array:
+    """On each column's size. Only what chance cannot explain counts, so most are exactly one."""
+    (n_rows, n_columns), sizes = source.shape, measured.sizes
+    if source.size == n_rows * n_columns:
+        return np.ones(n_columns)
+    references = np.argsort(-measured.counts * (sizes > 0), kind="stable")[:_REFERENCES]
+    factors = 1 / np.where(sizes > 0, sizes, np.inf), source.weight_unit / measured.mean_weights
+    [sums] = source.sum(_shared_sums, make_scaling(measured.center, *factors), references)
+    mass, totals, squares, square_mass = np.hsplit(sums, 4)
+    shares = squares / mass - centered * (totals / mass) ** 2  # of the references' variances
+    freedom = mass**2 / square_mass - centered
+    # A reference that is constant in those rows, such as the question that leads to them, is none.
+    known = (freedom > 1) & (shares > np.finfo(float).eps ** 0.5 * squares / mass)
+    known[references, np.arange(len(references))] = False
+    # The least share that chance gives, by the cube root of Wilson and Hilferty (PNAS 17, 1931).
+    variances = 2 / (9 * freedom)
+    least = np.fmax(1 - variances - CLEAR * np.sqrt(variances), 0.0) ** 3
+    logs = -np.log(shares * (1 + centered / freedom))
+    logs = np.where(logs > -np.log(least), logs - np.log(least) ** 2 / logs, 0.0)  # the garrote
+    logs[~known] = np.nan
+    medians = np.sort(logs, axis=1)[np.arange(n_columns), (known.sum(axis=1) - 1) // 2]
+    return np.exp(np.nan_to_num(medians) / 2)
