@@ -14,6 +14,7 @@ from skwlra._models.riemannian.holdout_fits import HoldoutFits
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.rank_search import LADDER, RankAndLam, RankSearch, tabulate
 from skwlra._models.riemannian.robust import winsorize_outliers
+from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.starter import Starter
 from skwlra._optim.solvers.progress import shown_on
@@ -47,7 +48,8 @@ class RiemannianWLRACV(RiemannianModel):
     cv : int, EntrySplitter, list of masks or "auto", default="auto"
         The number of splits, up to 10,000, each hiding a tenth of the entries and at most
         500,000, in the shape of any gaps, or a splitter. "auto" is one to five, and adds more
-        while two ranks are close; `cv_results_` leaves those out.
+        while two ranks are close; `cv_results_` leaves those out. If `lam` is "auto" too, a very
+        tall matrix is searched on a sample of its rows.
         A mask is a boolean matrix of X's shape, dense or sparse, which is true in the cells that
         one split hides.
     penalty, loss, center, scale, whiten
@@ -231,13 +233,17 @@ def _choose(
     searched = replace(settings, rank=most, lam=None, solver="adaptive", polish="lbfgs")
     searched = replace(searched, batch_size=None)
     problem = Problem.of(source, searched)
-    adds_folds = splits is None
+    unpenalised = lams is None and problem.needs_no_penalty and settings.may_drop_penalty
+    adds_folds, lam_ratio = splits is None, 1.0
     if splits is None:
+        # With a seed of its own, as the folds have, so that the choice is the data's.
+        if lams is None and (sample := RowSample.draw(problem, searched, make_generator(0))):
+            problem, lam_ratio = sample.problem, sample.lam_ratio
+            source = problem.objective.source
         splits = draw_splits(None, source, rng, None)
     if not splits:
         nothing = tabulate([], np.empty((0, 1)), np.empty(0))
         return RankAndLam(ranks[0] if ranks else 1, settings.lam, -1, nothing)
-    unpenalised = lams is None and problem.needs_no_penalty and settings.may_drop_penalty
     starter, drawn = Starter(problem, searched, rng), map(problem.solvers_positions, splits)
     trials = HoldoutFits(
         problem, starter.start, drawn, shown_on(bar, "choosing n_components and lam"), {}
@@ -248,4 +254,4 @@ def _choose(
         search.climb(most)
     else:
         search.try_ranks(ranks)
-    return search.choice()
+    return search.choice().with_lams_times(1 / lam_ratio)

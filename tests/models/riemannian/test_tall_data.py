@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from skwlra import RiemannianWLRACV
 from skwlra._backend.regression import Regression
 from skwlra._models.riemannian import batches, sample
 from skwlra._models.riemannian.batches import GrowingBatches
@@ -100,3 +101,25 @@ def test_a_batch_grows_only_once_its_gradient_stops_falling():
         growing.observe(squared_norm)
         sizes.append(growing.rows)
     assert sizes == [10, 10, 10, 20, 40]
+
+
+@each_penalty
+def test_the_rank_search_of_a_sample_chooses_as_that_of_all_rows(penalty, solved, monkeypatch):
+    def search():
+        solved.clear()
+        return RiemannianWLRACV([1, 2, 3, 4], penalty=penalty, random_state=0).fit(X), sum(solved)
+
+    monkeypatch.setattr(sample, "_LEAST_ENTRIES", 30_000)
+    sampled, few = search()
+    monkeypatch.setattr(sample, "_MOST_SHARE", 0.0)
+    whole, many = search()
+    assert sampled.n_components_ == whole.n_components_
+    assert sampled.lam_ == pytest.approx(whole.lam_, rel=0.5)
+    assert sampled.lam_ == sampled.cv_results_["param_lam"][sampled.best_index_]
+    assert few < many / 3
+
+
+def test_one_gap_outside_the_sample_still_gets_a_penalty():
+    complete = planted(X.shape, noise=1.0, missing=0.0)[0]
+    complete[0, 0] = np.nan
+    assert RiemannianWLRACV([1, 2], random_state=0).fit(complete).lam_ > 0
