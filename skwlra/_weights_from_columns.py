@@ -19,7 +19,7 @@ from skwlra._data.input.paired import (
     paired_columns,
     read_partners,
 )
-from skwlra._utils.checks import check_choice
+from skwlra._utils.checks import check_choice, check_flag
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -196,13 +196,15 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             self._fit_by("partial_fit", X, y, {})
         return self
 
-    def transform(self, X: Any, **arguments: Any) -> Any:
+    def transform(self, X: Any, *, return_std: bool = False, **arguments: Any) -> Any:
         """The estimator's `transform`, for the values in X and their weights.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The values, and their partners.
+        return_std : bool, default=False
+            Also return the standard errors of a model's scores.
         **arguments
             Any other keywords of that method.
 
@@ -210,7 +212,11 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         -------
         result : ndarray of shape (n_samples, n_features_out)
             The scores, or for an imputer the filled values.
+        std : ndarray of the same shape
+            Only with ``return_std=True``.
         """
+        if check_flag("return_std", return_std):  # which an imputer does not take
+            arguments["return_std"] = True
         return self._call("transform", X, **arguments)
 
     @available_if(_estimator_has("inverse_transform"))

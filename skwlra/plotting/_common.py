@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from inspect import signature
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -44,6 +45,13 @@ def check_model(model: Any) -> None:
             "its estimator_."
         )
     check_is_fitted(model)
+
+
+def given_limits(model: Any, below: Any, above: Any) -> dict[str, Any]:
+    limits = {name: mask for name, mask in (("below", below), ("above", above)) if mask is not None}
+    if limits and "below" not in signature(model.fit).parameters:
+        raise ValueError(f"{type(model).__name__} takes neither below nor above.")
+    return limits
 
 
 def interval_ends(

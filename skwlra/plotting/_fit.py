@@ -1,6 +1,6 @@
 """The data, the fit and the residual as images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from skwlra._utils.typing import Array
 from skwlra.plotting._common import (
     check_model,
     check_panels,
+    given_limits,
     import_matplotlib,
     new_axes,
     tick_integers,
@@ -37,12 +38,15 @@ class _Shown:
     label: str
 
 
-def plot_fit(model: Any, X: Any, *, weights: Any = None, ax: Any = None) -> Array:
+def plot_fit(
+    model: Any, X: Any, *, weights: Any = None, below: Any = None, above: Any = None, ax: Any = None
+) -> Array:
     """Draw the data, the model's fit to it and the weighted residual, side by side.
 
     The data and the fit share a colour scale, and missing cells are grey. The scales leave out
     the most extreme 2% of the observed cells. The residual is ``sqrt(weights) * (X - fit)``, which
-    counts error bars if the weights are 1/σ².
+    counts error bars if the weights are 1/σ². The fit is in the data's units, so it shows rates or
+    probabilities under a likelihood. A cell with a limit has a residual only if the fit breaks it.
 
     If the model scales its columns, the first two panels show ``(X - mean_) / scale_``. The
     residual is divided by `scale_` too, unless ``scale="weights"`` leaves that to the weights.
@@ -58,8 +62,8 @@ def plot_fit(model: Any, X: Any, *, weights: Any = None, ax: Any = None) -> Arra
         A fitted skwlra model.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         Training rows or new ones, as for `transform`.
-    weights : {array-like, sparse matrix}, default=None
-        Their weights, as for `transform`.
+    weights, below, above : {array-like, sparse matrix}, default=None
+        As for `transform`. `BayesianWLRA` takes both masks, and `WeightedNMF` `below`.
     ax : array-like of three matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -84,18 +88,18 @@ def plot_fit(model: Any, X: Any, *, weights: Any = None, ax: Any = None) -> Arra
     check_model(model)
     import_matplotlib()
     axes = None if ax is None else check_panels(ax, 3)
-    entries = read_entries(X, weights, estimator=model, absent=model._absent)
+    limits = given_limits(model, below, above)
+    entries = read_entries(X, weights, estimator=model, limits=limits, absent=model._absent)
     # `set_output` may make a frame of the scores.
-    scores = np.asarray(model.transform(X, weights=weights))
+    scores = model._whitened(np.asarray(model.transform(X, weights=weights, **limits)), undo=True)
     rows, columns = _choose_shown(entries)
-    data, cell_weights = _densify(entries, rows.positions, columns.positions)
+    data, cell_weights, sides = _densify(entries, rows.positions, columns.positions)
     mean, scale = model.mean_[columns.positions], model.scale_[columns.positions]
-    scores, rank = scores[rows.positions].astype(np.float64), len(model.components_)
-    fit = (scores[:, :rank] @ model.components_[:, columns.positions]) * scale + mean
-    if scores.shape[1] > rank:
-        fit += scores[:, rank:]
+    components = model.components_[:, columns.positions]
+    loadings = replace(model._loadings, components=components, mean=mean, scale=scale)
+    fit = loadings.rows(scores[rows.positions].astype(np.float64))
 
-    residual = np.sqrt(cell_weights) * (data - fit)
+    residual = np.sqrt(cell_weights) * np.where(sides * (data - fit) < 0, 0.0, data - fit)
     value_label, residual_label = "", "x − fit" if weights is None else "√w · (x − fit)"
     if (model.scale_ != 1).any():
         data, fit, value_label = (data - mean) / scale, (fit - mean) / scale, "(x − mean) / scale"
@@ -155,16 +159,17 @@ def _fullest(counts: Array, name: str) -> _Shown:
     return _Shown(positions, f"{name} (the {_SUBSET_SIDE} fullest of {len(counts):,})")
 
 
-def _densify(entries: Entries, rows: Array, columns: Array) -> tuple[Array, Array]:
-    """The values and the user's weights in these sorted rows and columns, NaN where missing."""
+def _densify(entries: Entries, rows: Array, columns: Array) -> Array:
+    """The values, the user's weights and the sides of any limits, NaN where missing."""
     if len(rows) < entries.shape[0]:
         spans = [np.arange(entries.indptr[row], entries.indptr[row + 1]) for row in rows]
         entries = entries.at(np.concatenate(spans))
     entries = entries.at(np.flatnonzero(np.isin(entries.indices, columns)))
     cells = np.searchsorted(rows, entries.row_indices()), np.searchsorted(columns, entries.indices)
-    values, weights = np.full((2, len(rows), len(columns)), np.nan)
-    values[cells], weights[cells] = entries.values, entries.user_weights()
-    return values, weights
+    images = np.full((3, len(rows), len(columns)), np.nan)
+    sides = np.zeros(entries.size) if entries.sides is None else entries.sides
+    images[:, *cells] = entries.values, entries.user_weights(), sides
+    return images
 
 
 def _value_range(image: Array) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """The rows and the cells that a model fits worst."""
 
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from skwlra.plotting._common import (
     AS_TEXT,
     check_model,
     check_panels,
+    given_limits,
     import_matplotlib,
     new_axes,
     short_label,
@@ -76,9 +76,7 @@ def plot_residuals(
     refuse_lazy(X, "X")
     n = min(check_integer("n", n), _MOST_SHOWN)
     axes = None if ax is None else check_panels(ax, 2)
-    limits = {name: mask for name, mask in (("below", below), ("above", above)) if mask is not None}
-    if limits and "below" not in signature(model.fit).parameters:
-        raise ValueError(f"{type(model).__name__} takes neither below nor above.")
+    limits = given_limits(model, below, above)
     if not isinstance(model, ResidualsMixin):
         raise TypeError(f"{type(model).__name__} ranks columns, and has no residuals.")
     with model._left_out(X, weights, **limits) as (source, left_out):

@@ -199,3 +199,14 @@ def test_names_that_contradict_the_halves_are_noticed():
     with pytest.warns(UserWarning, match='pass kind="sigma"'):
         step.fit(frame.set_axis(["a", "bb", "a_err", "bb_err"], axis=1))
     assert step.fit(frame.set_axis(["a", "b", "c", "d"], axis=1)).value_columns_.tolist() == [0, 1]
+
+
+def test_a_pipeline_routes_return_std_to_it():
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(size=(40, 4)), rng.uniform(0.5, 2, (40, 4))
+    plain = RiemannianWLRA(2, random_state=0).fit(values, weights=weights)
+    with config_context(enable_metadata_routing=True):
+        last = WeightsFromColumns(clone(plain)).set_transform_request(return_std=True)
+        both = np.hstack([values, weights])
+        found = make_pipeline(last).fit(both).transform(both, return_std=True)
+    assert_allclose(found, plain.transform(values, weights=weights, return_std=True))

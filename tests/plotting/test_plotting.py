@@ -19,7 +19,14 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 
-from skwlra import RiemannianWLRA, RiemannianWLRACV, plotting
+from skwlra import (
+    BayesianWLRA,
+    ImplicitWLRA,
+    RiemannianWLRA,
+    RiemannianWLRACV,
+    WeightedNMF,
+    plotting,
+)
 from skwlra.plotting import (
     plot_components,
     plot_convergence,
@@ -295,6 +302,37 @@ def test_fit_shows_data_fit_and_weighted_residual(center, convert):
     assert_allclose(residual, np.sqrt(weights) * (X - expected), atol=1)
     assert axes[0].images[0].get_clim() == axes[1].images[0].get_clim()
     assert sum(axes[2].images[0].get_clim()) == 0
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RiemannianWLRA(2, whiten=True),
+        RiemannianWLRA(2, loss="poisson", center="both"),
+        RiemannianWLRA(2, loss="logistic"),
+        BayesianWLRA(loss="poisson"),
+        WeightedNMF(2),
+        ImplicitWLRA(2),
+    ],
+    ids=repr,
+)
+def test_the_fit_is_in_the_units_of_the_data(model):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.exp(np.outer(rng.normal(size=40), rng.normal(0, 0.7, 8))))
+    data = 1.0 * (counts > 0 if getattr(model, "loss", None) == "logistic" else counts)
+    expected = model.inverse_transform(model.set_params(random_state=0).fit(data).transform(data))
+    assert_allclose(images(plot_fit(model, data))[1], expected, atol=1e-6)
+
+
+def test_a_limit_has_a_residual_only_where_the_fit_breaks_it():
+    below, above = np.quantile(FULL, 0.2) > FULL, np.quantile(FULL, 0.8) < FULL
+    data, limits = FULL.clip(*np.quantile(FULL, [0.2, 0.8])), {"below": below, "above": above}
+    model = BayesianWLRA(random_state=0).fit(data, **limits)
+    _, fit, residual = images(plot_fit(model, data, **limits))
+    assert_allclose(fit, model.inverse_transform(model.transform(data, **limits)))
+    kept = (below & (fit < data)) | (above & (fit > data))
+    assert kept.mean() > 0.2
+    assert_allclose(residual, np.where(kept, 0, data - fit))
 
 
 @pytest.mark.parametrize("scale", ["std", "weights"])
