@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skwlra._backend.cells import matrix_of, standardized
+from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_design import FLOAT64
 from skwlra._data.entries import Entries
@@ -19,6 +19,11 @@ from skwlra._utils.typing import Array
 _FREEDOM = 4
 # Each takes most of the shrinkage off a large row that its entries determine.
 _ROUNDS = 3
+
+
+def _width(squares: Array, counts: Array | int) -> Array:
+    """The factor on the variance of so many numbers under Student's t, if it is above one."""
+    return np.maximum((_FREEDOM + squares) / (_FREEDOM + counts), 1.0)
 
 
 class FactorModel(NamedTuple):
@@ -69,15 +74,20 @@ class FactorModel(NamedTuple):
     def _solved(self, white: Entries) -> tuple[Array, Entries]:
         """The scores, and the entries that have them under a standard normal prior.
 
-        A row's prior widens with its scores, as in EM, which is the same as heavier entries.
+        A row's prior widens with its scores, as in EM, which is the same as heavier entries. Its
+        noise widens with its residuals, or a row that has left the model's plane would be
+        explained by huge scores along directions that it hardly sees.
         """
         (regression, lengths), wide = self._regression(), white
-        scores = regression.solve(Block.of(white)) / lengths
+        scores = regression.solve(Block.of(white))
+        counts = white.row_sums(1.0 * (white.new_weights() > 0))
         for _ in range(_ROUNDS):
-            widths = (_FREEDOM + np.sum(scores**2, axis=1)) / (_FREEDOM + len(lengths))
+            residuals = white.values - in_cells(white, scores, regression.design)
+            widths = _width(np.sum((scores / lengths) ** 2, axis=1), len(lengths))
+            widths /= _width(white.row_sums(white.weights * residuals**2), counts)
             wide = replace(white, weights=white.weights * white.by_entry(np.maximum(widths, 1.0)))
-            scores = regression.solve(Block.of(wide)) / lengths
-        return scores, wide
+            scores = regression.solve(Block.of(wide))
+        return scores / lengths, wide
 
     def scores(
         self,

@@ -10,6 +10,9 @@ from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import WeightedNMF
+from skwlra._backend.factor_model import FactorModel
+from skwlra._data.input import read_entries
+from skwlra._data.scaling import make_scaling
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, fitted_matrix
 
@@ -211,6 +214,16 @@ def test_a_value_far_outside_a_narrow_column_does_not_move_the_gaps():
     model, rows = nmf().fit(X), np.full((2, 16), np.nan)
     rows[:, 1], rows[1, 0] = FULL[0, 1], 1.0
     assert_allclose(*model.reconstruct(rows), atol=1e-3)
+
+
+def test_a_row_that_has_drifted_off_the_model_does_not_run_along_a_weak_factor():
+    loadings = np.column_stack([np.full(6, 10.0), [10, 0.2, -0.2, 0.2, -0.2, 0]])
+    zeros, ones, row = np.zeros(6), np.ones(6), 100 + np.array([np.nan, 9, -9, 9, -9, 0])
+    trusted = {"centers": zeros, "radii": np.inf * ones, "explained_shares": ones}
+    model, seen = FactorModel(zeros, loadings, ones, zeros, trusted), loadings[1:]
+    normal = np.linalg.solve(seen.T @ seen + np.eye(2), seen.T @ row[1:])
+    [scores] = model.scores(read_entries([row]), make_scaling(0.0, 1.0, ones))
+    assert_allclose(scores, normal, rtol=0.25)
 
 
 def plume(**parameters):
