@@ -136,6 +136,11 @@ class Factorization:
         variation, total = np.clip(self.noise.sizes(self.moments), 0, self.source.size)
         return _NEGLIGIBLE * variation, _ROUNDING * total
 
+    @property
+    def least_variance(self) -> float:
+        """Of the noise: above the rounding of the values, and that of sums of their squares."""
+        return max(float(np.finfo(self.source.dtype).eps) ** 1.5, float(np.finfo(float).eps))
+
     def regression(self, profiles: Array) -> Regression:
         ridge = np.full(profiles.shape[1], self.lam)
         plain = NonnegativeRegression.of(self.scaling, profiles, ridge, self.source.dtype)

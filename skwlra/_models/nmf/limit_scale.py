@@ -56,7 +56,7 @@ def _next_variance(descent: Descent, unknowns: int) -> float:
     source, regression = descent.problem.source, descent.problem.regression(descent.at.profiles)
     squares, more, n_exact = source.sum(_terms, regression)
     variance = squares / (degrees_of_freedom(int(n_exact), unknowns) + more)
-    return float(max(variance, np.finfo(source.dtype).eps))
+    return float(max(variance, descent.problem.least_variance))
 
 
 def with_settled_scale(

@@ -275,3 +275,13 @@ def test_equal_weights_take_the_same_path_as_none():
     plain, weighted = (nmf(tol=1e-3).fit(whole, weights=w) for w in (None, np.full(X.shape, 4.0)))
     assert weighted.n_iter_ == plain.n_iter_
     assert_close(weighted.components_, plain.components_, 1e-6)
+
+
+def test_residuals_in_float32_show_an_outlier_on_a_high_level():
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.gamma(2, size=(200, 2)) @ rng.gamma(1, size=(2, 12)) + 1e4, 0.3)
+    X[5, 5] += 5
+    X = X.astype(np.float32)
+    residuals = WeightedNMF(3, n_init=1, random_state=0).fit(X).residuals(X)
+    assert residuals[5, 5] > 6
+    assert 0.8 < residuals.std() < 1.2
