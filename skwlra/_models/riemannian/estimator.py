@@ -81,6 +81,8 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
         model = self._row_model
+        if scoring and isinstance(model, ShortRowModel):
+            return partial(model.hole_errors, noise)
         if scoring or isinstance(model.loss, Likelihood):
             return partial(model.errors_of, noise)
         caps = self._state["stream"]["masses"][0] / model.weight_factors / (len(model.ridge) + 1)

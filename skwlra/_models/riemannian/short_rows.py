@@ -5,21 +5,27 @@ scores to the noise. Such a row gets what it would score with conditional means 
 come from the factor model that has the fit's components, and a noise variance for each column.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from skwlra._backend.cells import in_cells, matrix_of, standardized
+from skwlra._backend.gaussians import pack, spans, unpack
 from skwlra._backend.regression import Regression
-from skwlra._data.entries import Entries
+from skwlra._backend.uncertain_design import UncertainDesign
+from skwlra._backend.uncertain_regression import inverted
+from skwlra._data.entries import Entries, row_positions
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._data.trusted_range import FARTHEST, TrustedRange
 from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.row_sizes import RowSizes
+from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
 
 # Their variances are then known to 3%.
@@ -123,21 +129,84 @@ class ShortRowModel(RidgeModel):
             )
         return self.in_data_units(scores)
 
-    def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
-        """The filled row is the posterior mean plus the entries' residuals, and is projected."""
-        entries = self._trusted_range.within(entries)
-        (values, weights), held = standardized(entries, usual.scaling), entries
+    def _posterior(
+        self, entries: Entries, usual: Regression, prior: Regression
+    ) -> tuple[Block, Array, Array, Array]:
+        """The entries as the factor model weighs them, its scores, its residuals, and the share
+        of each that is no hole.
+        """
+        values, weights = standardized(entries, usual.scaling)
+        factors = 1.0 * self._trusted_range.covers(entries)
         if self.sizes:  # a narrower prior is the same as lighter entries
-            widths = entries.by_entry(self.sizes.widths(entries, weights))
-            held = replace(entries, weights=entries.new_weights() * widths)
-        scores, rank = prior.solve(Block.of(held)).astype(np.float64), len(self.ridge)
+            factors *= entries.by_entry(self.sizes.widths(entries, weights * factors))
+        held = Block.of(replace(entries, weights=entries.new_weights() * factors))
+        scores = prior.solve(held).astype(np.float64)
         residuals = values - in_cells(entries, scores, usual.design)
         # An entry that is light or wild is in part a hole, and one that says nothing is all hole.
-        residuals *= np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
+        shares = np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
         says_nothing = self._certainties < self._certainties.max() * np.finfo(float).eps ** 0.5
-        residuals[says_nothing[entries.indices]] = 0
-        matrix = matrix_of(entries, residuals)
-        scores[:, -rank:] = (scores[:, -rank:] + matrix @ usual.design[:, -rank:]) / (
-            1 + self.ridge
-        )
+        return held, scores, residuals, shares * (factors > 0) * ~says_nothing[entries.indices]
+
+    def _with_residuals(
+        self, entries: Entries, scores: Array, residuals: Array, design: Array
+    ) -> Array:
+        rank, scores = len(self.ridge), scores.copy()
+        scores[:, -rank:] += matrix_of(entries, residuals) @ design[:, -rank:]
+        scores[:, -rank:] /= 1 + self.ridge
         return scores
+
+    def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
+        """The filled row is the posterior mean plus the entries' residuals, and is projected."""
+        _, scores, residuals, shares = self._posterior(entries, usual, prior)
+        return self._with_residuals(entries, scores, shares * residuals, usual.design)
+
+    def hole_errors(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+        """As `errors_of`, but a row that is short without an entry is solved as in `transform`."""
+        plain, dtype = self.errors_of(noise, weight_unit), np.dtype(np.float64)
+        usual, prior = self.regression(weight_unit, dtype), self._prior(weight_unit, dtype)
+        check_result_fits((len(self.mean), usual.size**2), itemsize=8)
+
+        def errors(entries: Entries) -> Errors:
+            is_short = ~self.familiar.covers(entries, usual.scaling[:, WEIGHT])
+            is_short |= np.diff(entries.indptr) <= self.familiar.least_count
+            found, short = np.empty((2, entries.size)), np.flatnonzero(is_short)
+            if not is_short.all():
+                long = entries.take_rows(np.flatnonzero(~is_short))
+                found[:, entries.by_entry(~is_short)] = plain(long)
+            for span in spans(len(short), usual.size**2):
+                cells = row_positions(entries.indptr, short[span])[0]
+                found[:, cells] = self._left_out(entries.take_rows(short[span]), usual, prior)
+            return Errors(*found)
+
+        return errors
+
+    def _left_out(self, entries: Entries, usual: Regression, prior: Regression) -> Errors:
+        """An entry that equals the factor model's prediction from the rest is as good as a hole.
+
+        So the fit without it is the whole fit, less its leverage times that prediction's error.
+        """
+        held, scores, residuals, shares = self._posterior(entries, usual, prior)
+        errors, spreads = prior.left_out(held)
+        precisions = standardized(held.entries, prior.scaling)[1]
+        precisions *= self.loss.factors(precisions * residuals**2)
+        whole = self._with_residuals(entries, scores, shares * residuals, usual.design)
+        values, weights = standardized(entries, usual.scaling)
+        misses = values - in_cells(entries, whole, usual.design)
+        misses += errors * self._leverages(entries, prior, precisions, shares)
+        deviations = np.sqrt(self.noises[entries.indices] * (1 + spreads) / weights)
+        units = self.scale[entries.indices].astype(np.float64) * self.unit
+        return Errors(misses * units, deviations * units)
+
+    def _leverages(
+        self, entries: Entries, prior: Regression, precisions: Array, shares: Array
+    ) -> Array:
+        """The derivative of `_completed`'s fit of each entry by that entry."""
+        design, size, rank = prior.design, prior.size, len(self.ridge)
+        pairs, projected = UncertainDesign.certain(design).second, np.arange(size) >= size - rank
+        grams = matrix_of(entries, precisions) @ pairs + pack(np.diag(prior.ridge))
+        seen = unpack(matrix_of(entries, shares) @ pairs, size) * projected[:, None]
+        moves = ((np.eye(size) - seen) @ inverted(grams, size)).reshape(len(grams), -1)
+        shrunk = design / (1 + np.pad(self.ridge, (size - rank, 0)))
+        products = (shrunk[:, :, None] * design[:, None]).reshape(len(design), -1)
+        direct = np.vecdot(shrunk * projected, design)[entries.indices]
+        return precisions * in_cells(entries, moves, products) + shares * direct

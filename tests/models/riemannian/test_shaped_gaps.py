@@ -212,3 +212,20 @@ def test_a_column_of_two_close_entries_does_not_rule_a_new_row():
     row[0, 0] = 6.0
     filled = model.inverse_transform(model.transform(row))[0]
     assert np.all(np.abs(filled - np.nanmean(X, axis=0))[1:] < np.nanstd(X, axis=0)[1:])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"center": "both"}, {"scale": "std"}, {"center": None}], ids=str
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_score_is_the_error_that_reconstruct_makes_in_one_more_hole(options, weighted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(230, 3)) @ rng.normal(size=(3, 8)), rng.uniform(0.1, 1, 8))
+    weights = np.tile(rng.uniform(0.5, 2, 8), (230, 1)) ** weighted
+    model = RiemannianWLRA(6, **options).fit(X[:200], weights=weights[:200])
+    new, weights = np.where(rng.random((30, 8)) < 0.15, np.nan, X[200:]), weights[200:]
+    holed = (np.where(np.arange(8) == j, np.nan, new) for j in range(8))
+    fills = np.array([model.reconstruct(each, weights=weights) for each in holed])
+    squares, seen = (np.einsum("jij->ij", fills) - new) ** 2, ~np.isnan(new)
+    expected = np.average(squares[seen], weights=weights[seen])
+    assert -model.score(new, weights=weights) == pytest.approx(expected, rel=1e-6)
