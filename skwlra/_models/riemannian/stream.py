@@ -8,7 +8,7 @@ import numpy as np
 
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
-from skwlra._data.standardization import Standardization, moments_of
+from skwlra._data.standardization import Standardization, moments_of, standardize
 from skwlra._models.riemannian.adaptive import StepRule
 from skwlra._models.riemannian.chi_squared import chi_squared
 from skwlra._models.riemannian.early_rows import EarlyRows
@@ -132,6 +132,19 @@ class Stream:
             return None
         return vars(self._spread(model).watch(batch.without_zeros().entries, n_rows))
 
+    def _with_new_columns(self, model: RidgeModel, batch: Source) -> RidgeModel:
+        """A column gets its scale from the first batch that has it. It has no loadings before."""
+        is_new, kind = (self.masses[0] == 0) & (batch.column_counts > 0), self.settings["scale"]
+        if kind is None or not is_new.any():
+            return model
+        measured, factors = standardize(batch, self.settings["center"], kind), model.weight_factors
+        scale = measured.scale
+        if kind == "weights":  # all columns have the same scale² / factor
+            factors = np.where(is_new, 1 / measured.mean_weights, factors)
+            scale = model.scale * np.sqrt(factors / model.weight_factors)
+        scale = np.where(is_new, scale, model.scale).astype(model.scale.dtype)
+        return replace(model, scale=scale, weight_factors=factors)
+
     def _objective(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array
     ) -> tuple[Objective, Point, Array]:
@@ -164,6 +177,7 @@ class Stream:
         """A few steps, in the metric of all rows so far."""
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
+        model = self._with_new_columns(model, batch)
         objective, point, masses = self._objective(model, batch, weight_unit)
         if objective.loss.is_robust:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))

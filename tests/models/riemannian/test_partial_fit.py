@@ -284,3 +284,16 @@ def test_what_needs_the_rows_says_so(fitted):
         _ = model.embedding_
     with pytest.raises(ValueError, match="partial_fit keeps none"):
         model.predict_entries([0], [0])
+
+
+@pytest.mark.parametrize("scale", ["std", "weights"])
+def test_columns_that_start_late_in_another_unit_are_scaled(scale):
+    rng, units = np.random.default_rng(0), np.where(np.arange(20) < 4, 100, 1)
+    truth = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 20)) + 10
+    X, hidden = rng.normal(truth, 0.3) * units, rng.random(truth.shape) < 0.1
+    X[hidden] = X[:400, :4] = np.nan
+    weights = np.broadcast_to(1 / units**2, X.shape) if scale == "weights" else None
+    models = stream(wlra(3, lam="auto", scale=scale), X, weights), wlra(3, lam="auto", scale=scale)
+    models[1].fit(X, weights=weights)
+    streamed, whole = ((m.reconstruct(X, weights=weights) / units - truth)[hidden] for m in models)
+    assert streamed.std() < 1.5 * whole.std()
