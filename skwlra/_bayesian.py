@@ -17,7 +17,7 @@ from skwlra._base.estimator import LowRankModel
 from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
-from skwlra._base.warnings import usual_limits, warn_unless_converged
+from skwlra._base.warnings import usual_limits, warn_if_only_limits, warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
@@ -283,6 +283,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
             posterior = replace(found.posterior, calibration=tuple(calibration))
             limits = usual_limits(source)
+            warn_if_only_limits(source)
         common = state.noise.is_common and (loss != "poisson" or noise == "common")
         self._set_fitted(
             X,

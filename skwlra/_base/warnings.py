@@ -92,6 +92,21 @@ def usual_limits(source: Source) -> Array | None:
     return reduce(np.fmax, source.map(_limits)) if source.has_limits else None
 
 
+def _value_counts(block: Block) -> tuple[Array]:
+    return (np.bincount(block.own_entries.exact().indices, minlength=block.entries.n_columns),)
+
+
+def warn_if_only_limits(source: Source) -> None:
+    if not source.has_limits:
+        return
+    if (unmeasured := (source.sum(_value_counts)[0] == 0) & (source.column_counts > 0)).any():
+        warn_caller(
+            f"Column {unmeasured.argmax()} of X holds only limits. Nothing says how far beyond "
+            "them the values of such a column lie, so its predictions and error bars are guesses.",
+            UserWarning,
+        )
+
+
 def warn_if_limits_are_unmarked(source: Source, limits: Array | None) -> None:
     """`limits` are the `usual_limits` of the training data."""
     if limits is None or source.has_limits or source.is_lazy:

@@ -5,7 +5,10 @@ the prior, which would hold its fills down. The fullest columns show how narrow 
 is the ratio estimator of survey sampling (Cochran, "Sampling Techniques", chapter 6).
 """
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.special import ndtri
 
 from skwlra._backend.cells import matrix_of, standardized
 from skwlra._data.scaling import make_scaling
@@ -50,3 +53,24 @@ def restriction_factors(source: Source, measured: Measured, *, centered: bool) -
     logs[~known] = np.nan
     medians = np.sort(logs, axis=1)[np.arange(n_columns), (known.sum(axis=1) - 1) // 2]
     return np.exp(np.nan_to_num(medians) / 2)
+
+
+def _limit_counts(block: Block) -> tuple[Array, Array]:
+    entries = block.own_entries
+    sides = np.zeros(entries.size) if entries.sides is None else entries.sides
+    return entries.column_sums(1.0 * (sides < 0)), entries.column_sums(1.0 * (sides > 0))
+
+
+def uncensored(source: Source, measured: Measured) -> Measured:
+    """With the sizes of normal columns whose values were clipped at their limits.
+
+    However many limits a column has, they tell its size no better than two values would.
+    """
+    below, above = source.sum(_limit_counts)
+    shares = np.stack([below, above]) / (measured.counts + 1)
+    ends = ndtri(shares.clip(np.finfo(float).tiny)) * [[1], [-1]]
+    densities = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) * [[1], [-1]]
+    means = np.sum(ends * shares + densities, axis=0)
+    squares = 1 + np.sum((ends**2 - 1) * shares + ends * densities, axis=0)
+    counts = np.minimum(measured.counts, measured.counts - below - above + 2)
+    return replace(measured, sizes=measured.sizes / np.sqrt(squares - means**2), counts=counts)

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.stats import norm
 
 from skwlra._data.opening import open_source
 from skwlra._data.standardization import standardize
-from skwlra._models.bayes.restriction import restriction_factors
+from skwlra._models.bayes.restriction import restriction_factors, uncensored
 from tests.data.dask.arrays import lazy
 from tests.helpers import bayesian
 
@@ -60,3 +61,32 @@ def test_a_column_that_is_seen_over_part_of_a_trend_follows_the_rest(center, n_c
     X[30:, 0] = np.nan
     fills = bayesian(center=center).fit(X).predict_entries(np.arange(30, 120), 0)
     assert rms(fills - signal[30:, 0]) < 0.3 * rms(X[:30, 0].mean() - signal[30:, 0])
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.9, 1.0), (0.0, 0.2), (0.3, 0.6), (0.0, 1.0)])
+def test_a_clipped_column_gets_the_size_of_its_values(low, high):
+    values = norm.ppf(np.linspace(0, 1, 20_002)[1:-1, None], 5, 3)
+    ends = norm.ppf([low, high], 5, 3)
+    limits = {"below": values < ends[0], "above": values > ends[1]}
+    options = {"usual_weight": None, "estimator": None, "limits": limits}
+    with open_source(values.clip(*ends), None, None, **options) as source:
+        assert_allclose(uncensored(source, standardize(source, "columns", None)).sizes, 3, 0.01)
+
+
+def test_intervals_hold_in_columns_that_are_rarely_detected():
+    held = []
+    for rng in map(np.random.default_rng, range(3)):
+        values = rng.normal(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 12)), 0.4)
+        limits = np.where(np.arange(12) < 3, np.quantile(values, 0.95, axis=0), -np.inf)
+        below = values < limits
+        model = bayesian().fit(np.maximum(values, limits), below=below)
+        means, std = model.predict_entries(*np.nonzero(below), return_std=True)
+        held.append(np.mean(np.abs(means - values[below]) < 1.645 * std))
+    assert np.mean(held) > 0.7
+
+
+def test_a_column_that_is_never_detected_gets_a_warning():
+    X = np.random.default_rng(0).normal(size=(50, 4))
+    X[:, 2] = 9
+    with pytest.warns(UserWarning, match="Column 2 of X holds only limits"):
+        bayesian().fit(X, below=X == 9)
