@@ -12,6 +12,7 @@ from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._base.state import FORMAT
 from skwlra._data.opening import source_of
 from skwlra._models.riemannian import checkpoint
+from skwlra._models.riemannian.short_rows import ShortRowModel
 from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed
@@ -38,7 +39,9 @@ def test_the_present_formats_are_stored():
 @each_file("*.pickle")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @each_route
-def test_a_stored_model_gives_its_old_answers(file):
+def test_a_stored_model_gives_its_old_answers(file, monkeypatch):
+    # Scores were stored before they were corrected to judge the fills of short rows.
+    monkeypatch.setattr(ShortRowModel, "hole_errors", ShortRowModel.errors_of)
     found = answers(pickle.loads(file.read_bytes()), **arrays(file.with_name("data.npz")))
     for name, expected in arrays(file.with_suffix(".npz")).items():
         assert_close(found[name], expected, 1e-8)

@@ -173,7 +173,7 @@ class ShortRowModel(RidgeModel):
             if not is_short.all():
                 long = entries.take_rows(np.flatnonzero(~is_short))
                 found[:, entries.by_entry(~is_short)] = plain(long)
-            for span in spans(len(short), usual.size**2):
+            for span in spans(len(short), usual.size**2, least=len(self.mean)):
                 cells = row_positions(entries.indptr, short[span])[0]
                 found[:, cells] = self._left_out(entries.take_rows(short[span]), usual, prior)
             return Errors(*found)
