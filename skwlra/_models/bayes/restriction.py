@@ -1,8 +1,7 @@
-"""How much narrower a column looks than it is, because its rows are not typical.
+"""Columns that look narrower than they are, because their rows are not typical or they are clipped.
 
 A sensor that dies early has seen a small part of a trend. Its spread is then too small a unit for
-the prior, which would hold its fills down. The fullest columns show how narrow those rows are. This
-is the ratio estimator of survey sampling (Cochran, "Sampling Techniques", chapter 6).
+the prior, which would hold its fills down, and so is the spread of a column of mostly limits.
 """
 
 from dataclasses import replace
@@ -32,7 +31,11 @@ def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array
 
 @np.errstate(divide="ignore", invalid="ignore")
 def restriction_factors(source: Source, measured: Measured, *, centered: bool) -> Array:
-    """On each column's size. Only what chance cannot explain counts, so most are exactly one."""
+    """On each column's size, from how narrow the fullest columns are in its rows.
+
+    This is the ratio estimator of survey sampling. Only what chance cannot explain counts, so most
+    factors are exactly one.
+    """
     (n_rows, n_columns), sizes = source.shape, measured.sizes
     if source.size == n_rows * n_columns:
         return np.ones(n_columns)

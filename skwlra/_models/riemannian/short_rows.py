@@ -130,33 +130,34 @@ class ShortRowModel(RidgeModel):
         return self.in_data_units(scores)
 
     def _posterior(
-        self, entries: Entries, usual: Regression, prior: Regression
+        self, entries: Entries, usual: Regression, prior: Regression, trusted: Array | bool = True
     ) -> tuple[Block, Array, Array, Array]:
         """The entries as the factor model weighs them, its scores, its residuals, and the share
-        of each that is no hole.
+        of each entry that is no hole.
         """
         values, weights = standardized(entries, usual.scaling)
-        factors = 1.0 * self._trusted_range.covers(entries)
+        weights, own = weights * trusted, entries.new_weights() * trusted
         if self.sizes:  # a narrower prior is the same as lighter entries
-            factors *= entries.by_entry(self.sizes.widths(entries, weights * factors))
-        held = Block.of(replace(entries, weights=entries.new_weights() * factors))
+            own *= entries.by_entry(self.sizes.widths(entries, weights))
+        held = Block.of(replace(entries, weights=own))
         scores = prior.solve(held).astype(np.float64)
         residuals = values - in_cells(entries, scores, usual.design)
         # An entry that is light or wild is in part a hole, and one that says nothing is all hole.
         shares = np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
         says_nothing = self._certainties < self._certainties.max() * np.finfo(float).eps ** 0.5
-        return held, scores, residuals, shares * (factors > 0) * ~says_nothing[entries.indices]
+        return held, scores, residuals, shares * ~says_nothing[entries.indices]
 
     def _with_residuals(
         self, entries: Entries, scores: Array, residuals: Array, design: Array
     ) -> Array:
-        rank, scores = len(self.ridge), scores.copy()
+        rank = len(self.ridge)
         scores[:, -rank:] += matrix_of(entries, residuals) @ design[:, -rank:]
         scores[:, -rank:] /= 1 + self.ridge
         return scores
 
     def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
         """The filled row is the posterior mean plus the entries' residuals, and is projected."""
+        entries = self._trusted_range.within(entries)
         _, scores, residuals, shares = self._posterior(entries, usual, prior)
         return self._with_residuals(entries, scores, shares * residuals, usual.design)
 
@@ -185,7 +186,8 @@ class ShortRowModel(RidgeModel):
 
         So the fit without it is the whole fit, less its leverage times that prediction's error.
         """
-        held, scores, residuals, shares = self._posterior(entries, usual, prior)
+        trusted = self._trusted_range.covers(entries)
+        held, scores, residuals, shares = self._posterior(entries, usual, prior, trusted)
         errors, spreads = prior.left_out(held)
         precisions = standardized(held.entries, prior.scaling)[1]
         precisions *= self.loss.factors(precisions * residuals**2)

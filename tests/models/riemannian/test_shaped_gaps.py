@@ -224,6 +224,7 @@ def test_the_score_is_the_error_that_reconstruct_makes_in_one_more_hole(options,
     weights = np.tile(rng.uniform(0.5, 2, 8), (230, 1)) ** weighted
     model = RiemannianWLRA(6, **options).fit(X[:200], weights=weights[:200])
     new, weights = np.where(rng.random((30, 8)) < 0.15, np.nan, X[200:]), weights[200:]
+    new[0, 0] = 300  # which informs no other cell
     holed = (np.where(np.arange(8) == j, np.nan, new) for j in range(8))
     fills = np.array([model.reconstruct(each, weights=weights) for each in holed])
     squares, seen = (np.einsum("jij->ij", fills) - new) ** 2, ~np.isnan(new)
