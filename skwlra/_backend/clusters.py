@@ -80,7 +80,7 @@ class Clusters:
         scratch = (
             aligned_zeros(groups, vectors, FLOAT64),
             aligned_zeros(groups, system_length(width, _LANES), FLOAT64),
-            *buffers(FLOAT64, groups * _LANES),
+            *buffers(FLOAT64, *[groups * _LANES] * 3),
             np.zeros(width, np.intp),
             *buffers(FLOAT64, width, vectors, vectors * (width + 3)),
         )

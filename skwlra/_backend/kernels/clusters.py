@@ -20,13 +20,33 @@ NEGLIGIBLE = -40.0
 
 
 @subroutine
-def _condition(row: Any, cluster: Any, unknowns: Any, results: Any, spare: Any) -> None:
+def _factorize(precision: Any, unknowns: Any, system: Any, constant: Any, spare: Any) -> None:
+    """Factorise the unknowns' precision, and take half its log determinant off `constant`."""
+    (places, sites, size), lanes = unknowns, lane_count(system)
+    for index in range(size):
+        line = packed_row(precision, places[index])
+        for earlier in range(index + 1):
+            store(packed_row(system, index), earlier * lanes, load(line, places[earlier] * lanes))
+    factorize(system, size, sites, 0.0, spare)
+    product = splat(system, 1.0)
+    for index in range(size):
+        product = product * load(packed_row(system, index), index * lanes)
+        if index & 31 == 31 or index == size - 1:  # before the product leaves the range
+            store(spare, 0, product)
+            for lane in range(lanes):
+                constant[lane] += math.log(spare[lane])
+            product = splat(system, 1.0)
+
+
+@subroutine
+def _condition(row: Any, cluster: Any, unknowns: Any, results: Any, is_new: bool) -> None:
     """Find each cluster's deviations, their covariance, and the row's log density.
 
-    The covariance is still a Cholesky factor. Any `noise` turns the deviations into a draw.
+    The covariance is still a Cholesky factor, and is that of the last row unless `is_new`. Any
+    `noise` turns the deviations into a draw.
     """
     (values, noise, drawing, width), (mean, precision) = row, cluster
-    (places, sites, size), (deviations, system, density) = unknowns, results
+    (places, _, size), (deviations, system, constant, density, spare) = unknowns, results
     lanes, zero = lane_count(mean), splat(mean, 0.0)
     for column in range(width):
         store(deviations, column * lanes, splat(mean, values[column]) - load(mean, column * lanes))
@@ -38,28 +58,23 @@ def _condition(row: Any, cluster: Any, unknowns: Any, results: Any, spare: Any) 
     sides = packed_row(system, size)
     for index in range(size):
         column = places[index]
-        line = packed_row(precision, column)
-        slope = cross_products(mean, (line,), (deviations,), column)[0]
+        slope = cross_products(mean, (packed_row(precision, column),), (deviations,), column)[0]
         for other in range(column, width):
             element = load(packed_row(precision, other), column * lanes)
             slope = fma(element, load(deviations, other * lanes), slope)
+        if not is_new:  # the forward substitution, which `factorize` does for a new factor
+            line = packed_row(system, index)
+            slope = slope + cross_products(mean, (line,), (sides,), index)[0]
+            slope = slope * load(line, index * lanes)
         store(sides, index * lanes, zero - slope)
-        for earlier in range(index + 1):
-            store(packed_row(system, index), earlier * lanes, load(line, places[earlier] * lanes))
-    factorize(system, size, sites, 0.0, spare)
-    product = splat(mean, 1.0)
+    if is_new:
+        _factorize(precision, unknowns, system, constant, spare)
     for index in range(size):
         white = load(sides, index * lanes)
         square = square - white * white
-        product = product * load(packed_row(system, index), index * lanes)
         if drawing:
             store(sides, index * lanes, white + splat(mean, noise[places[index]]))
-        if index & 31 == 31 or index == size - 1:  # before the product leaves the range
-            store(spare, 0, product)
-            for lane in range(lanes):
-                density[lane] += math.log(spare[lane])
-            product = splat(mean, 1.0)
-    store(density, 0, fma(splat(mean, -0.5), square, load(density, 0)))
+    store(density, 0, fma(splat(mean, -0.5), square, load(constant, 0)))
     back_substitute(system, size)
     for index in range(size):
         at = places[index] * lanes
@@ -88,16 +103,19 @@ def _share_out(densities: Any, count: int, weight: float, pick: float) -> float:
 
 
 @subroutine
-def _add_moments(
-    share: Any, deviations: Any, width: int, system: Any, unknowns: Any, sums: Any
-) -> None:
+def _add_products(share: Any, deviations: Any, width: int, sums: Any) -> None:
     """`sums` is the packed matrix of the moments of (deviations, 1)."""
-    (places, _, size), lanes = unknowns, lane_count(sums)
+    lanes = lane_count(sums)
     store(deviations, width * lanes, splat(sums, 1.0))
     for row in range(width + 1):
         line, factor = packed_row(sums, row), share * load(deviations, row * lanes)
         for at in range(0, (row + 1) * lanes, lanes):
             store(line, at, fma(factor, load(deviations, at), load(line, at)))
+
+
+@subroutine
+def _add_covariances(share: Any, system: Any, unknowns: Any, sums: Any) -> None:
+    (places, _, size), lanes = unknowns, lane_count(sums)
     for index in range(size):
         line, own = packed_row(sums, places[index]), packed_row(system, index)
         for earlier in range(index + 1):
@@ -112,39 +130,49 @@ def mixture_pass(table: Any, mixture: Any, chance: Any, scratch: Any, out: Any) 
     `table` is the values, the sites and the rows' weights. `mixture` has a row for each group in
     its means, packed precisions and log constants. `chance` is empty, or a pick for each row and a
     normal number for each cell. `out` is each group's moments, and the unknowns' first and second
-    moments.
+    moments. A run of rows with the same sites shares one factor, and one inverse.
     """
     (values, sites, weights), (means, precisions, constants) = table, mixture
     (picks, noise), (moments, firsts, seconds) = chance, out
-    deviations, systems, densities, places, known, spare, square = scratch
+    deviations, systems, densities, levels, masses, places, known, spare, square = scratch
     width, shares, result = values.shape[1], address(densities), 0.0
-    lanes, drawing = lane_count(shares), len(picks) > 0
+    lanes, drawing, size, is_last = lane_count(shares), len(picks) > 0, 0, True
     for row in range(len(values)):
-        size = 0
-        for column in range(width):
-            if sites[row, column] < math.inf:
-                places[size], known[size] = column, sites[row, column]
-                size += 1
+        is_new, is_last = is_last, row + 1 == len(values) or len(seconds) > 0
+        for column in range(0 if is_last else width):
+            is_last |= sites[row, column] != sites[row + 1, column]
+        if is_new:
+            size = 0
+            for column in range(width):
+                if sites[row, column] < math.inf:
+                    places[size], known[size] = column, sites[row, column]
+                    size += 1
         unknowns = address(places), address(known), size
         own = advance(address(values), row * width), advance(address(noise), row * width)
         for group in range(len(means)):
-            density = advance(shares, group * lanes)
-            store(density, 0, load(address(constants), group * lanes))
+            level, density = advance(address(levels), group * lanes), advance(shares, group * lanes)
+            if is_new:
+                store(level, 0, load(address(constants), group * lanes))
+                store(address(masses), group * lanes, splat(shares, 0.0))
             cluster = address(means[group]), address(precisions[group])
-            results = address(deviations[group]), address(systems[group]), density
-            _condition((*own, drawing, width), cluster, unknowns, results, address(spare))
+            found, system = address(deviations[group]), address(systems[group])
+            results = found, system, level, density, address(spare)
+            _condition((*own, drawing, width), cluster, unknowns, results, is_new)
         pick = picks[row] if drawing else -1.0
         result += weights[row] * _share_out(shares, len(means) * lanes, weights[row], pick)
         for group in range(len(means)):
             share, system = load(shares, group * lanes), address(systems[group])
-            if total(share) == 0:
-                continue
-            found = address(deviations[group])
-            if len(moments) or len(seconds):
+            mass, found = share + load(address(masses), group * lanes), address(deviations[group])
+            store(address(masses), group * lanes, mass)
+            if is_last and total(mass) != 0 and (len(moments) or len(seconds)):
                 clear(address(square), (size + 3) * size * lanes)
                 invert(system, size, address(square))
+                if len(moments):
+                    _add_covariances(mass, system, unknowns, address(moments[group]))
+            if total(share) == 0:
+                continue
             if len(moments):
-                _add_moments(share, found, width, system, unknowns, address(moments[group]))
+                _add_products(share, found, width, address(moments[group]))
             for index in range(size if len(firsts) else 0):
                 column = places[index]
                 cell = load(address(means[group]), column * lanes) + load(found, column * lanes)

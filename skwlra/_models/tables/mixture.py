@@ -26,9 +26,10 @@ def _distinct(cells: Cells, weights: Array) -> tuple[Cells, Array]:
     """Equal rows, of which answers and categories make many, as one with the sum of their weights.
 
     They are brought together by sorting a projection, which is far quicker than sorting rows.
+    So are rows with the same holes, which then share their factorisations.
     """
-    keys = np.where(cells.sites > 0, cells.values, np.pi) @ np.cos(np.arange(cells.sites.shape[1]))
-    order = np.argsort(keys)
+    seen, direction = cells.sites > 0, np.cos(np.arange(cells.sites.shape[1]))
+    order = np.lexsort([(seen * cells.values) @ direction, seen @ direction])
     cells = cells.take(order)
     differs = (cells.values[1:] != cells.values[:-1]) | (cells.sites[1:] != cells.sites[:-1])
     starts = np.flatnonzero(np.append(True, differs.any(axis=1)))
