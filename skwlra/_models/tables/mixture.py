@@ -20,6 +20,10 @@ _STEPS, _MORE_STEPS, _BOOTSTRAP_STEPS = 10, 4, 12
 _MANY_COLUMNS = 50
 # The gain in log density for each cell.
 _SETTLED = 3e-5
+# Keeps a covariance invertible.
+_LEAST_VARIANCE = 1e-6
+# R² / (1 − R²), from where a prior that is uniform in R² has 0.1% left, up to that variance.
+_ODDS = np.geomspace(1e-3, 1 / _LEAST_VARIANCE, 64)
 
 
 def _distinct(cells: Cells, weights: Array) -> tuple[Cells, Array]:
@@ -34,6 +38,28 @@ def _distinct(cells: Cells, weights: Array) -> tuple[Cells, Array]:
     differs = (cells.values[1:] != cells.values[:-1]) | (cells.sites[1:] != cells.sites[:-1])
     starts = np.flatnonzero(np.append(True, differs.any(axis=1)))
     return cells.take(starts), np.add.reduceat(weights[order], starts)
+
+
+def _regression(moments: Array, rng: np.random.Generator) -> Array:
+    """From the moments of rows (1, x, y), an estimate and a posterior draw of (−a, −b, 1) / σ.
+
+    The model is y = a + b·x + noise of deviation σ. The slopes have a conjugate ridge prior, whose
+    R² is uniform. Without any x, new values follow Student's prediction interval.
+    """
+    count, means = moments[0, 0], moments[0, 1:] / moments[0, 0]
+    scatter = moments[1:, 1:] - count * np.outer(means, means)
+    values, axes = np.linalg.eigh(scatter[:-1, :-1])
+    sides, ridges = scatter[-1, :-1] @ axes, len(values) / _ODDS[:, None]
+    precisions = np.maximum(values, 0) + ridges
+    squares = np.maximum(scatter[-1, -1] - np.sum(sides**2 / precisions, axis=1), 0)
+    squares += count * _LEAST_VARIANCE
+    logs = np.log(ridges / precisions).sum(axis=1) / 2 - (count - 1) * np.log(squares) / 2
+    at = np.argmax(logs + np.log(_ODDS / (1 + _ODDS) ** 2) + rng.gumbel(size=len(_ODDS)))
+    stds = np.sqrt(squares[at] / [[count], [rng.chisquare(count - 1)]])
+    errors = stds * [[0], [1]] * rng.standard_normal(len(means))
+    slopes = (sides / precisions[at] + errors[:, 1:] @ axes / np.sqrt(precisions[at])) @ axes.T
+    offsets = means[-1] - slopes @ means[:-1] + errors[:, 0] / np.sqrt(count)
+    return np.column_stack([-offsets, -slopes, np.ones(2)]) / stds
 
 
 @dataclass(frozen=True)
@@ -65,9 +91,9 @@ class Mixture(Clusters):
         pooled = scatters.sum(axis=0) / masses.sum()
         floors = np.where(self.is_level, _LEVEL_FLOOR, _FLOOR)
         if len(masses) == 1:
-            floors = np.full(width, 1e-6 + 1 / masses.sum())
+            floors = np.full(width, _LEAST_VARIANCE + 1 / masses.sum())
         # A fit and its bootstrap each absorb a row's noise for each column. More blurs the draws.
-        absorbed = 1e-6 + 2 * width * noise / masses.mean()
+        absorbed = _LEAST_VARIANCE + 2 * width * noise / masses.mean()
         floors = np.where(self.is_level, floors, np.minimum(floors, absorbed))
         prior = _PRIOR_ROWS + _PRIOR_ROWS_PER_COLUMN * width
         covariances = (scatters + prior * pooled) / (masses + prior)[:, None, None] + np.diag(
@@ -99,22 +125,39 @@ class Mixture(Clusters):
         """
         weights = rng.exponential(size=len(cells.values))
         refit = self.refined(cells, _BOOTSTRAP_STEPS, weights, noise)
-        return refit._with_drawn_noise(np.sum(cells.sites > 0, axis=0), rng)
+        return refit._augmented(cells, rng)
 
-    def _with_drawn_noise(self, counts: Array, rng: np.random.Generator) -> "Mixture":
-        """With each column's variance, given the others, drawn from what its entries leave open.
+    def _augmented(self, cells: Cells, rng: np.random.Generator) -> "Mixture":
+        """After a step of monotone data augmentation (Schafer 1997, section 6.5).
 
-        A bootstrap cannot show that a few entries lie close by chance. After n normal ones, the
-        next has their mean squared deviation times (n + 1) / χ², with n − 1 degrees of freedom,
-        which is Student's prediction interval.
+        EM barely moves a column of few entries, and a bootstrap cannot show that they fit by
+        chance. So each column's regression on the longer ones is drawn from its posterior, given
+        only the rows that hold it or a shorter one. That replaces a single Gaussian. Several
+        clusters are moved together, as far as the draw is from the estimate.
         """
-        covariances, precisions = self.covariances.copy(), self.precisions.copy()
-        for at in np.flatnonzero(~self.is_level & (counts > 1)).tolist():
-            factor, own = (counts[at] + 1) / rng.chisquare(counts[at] - 1), precisions[:, at].copy()
-            covariances[:, at, at] += (factor - 1) / own[:, at]
-            # Sherman and Morrison's update. One column at a time, all stay positive definite.
-            precisions -= own[:, :, None] * (own * (1 - 1 / factor) / own[:, [at]])[:, None]
-        return replace(self, covariances=covariances)
+        seen, width = cells.sites > 0, len(self.is_level)
+        order = np.argsort(-seen.sum(axis=0), kind="stable")
+        filled = np.where(cells.sites == np.inf, cells.values, self.draw(cells, rng))
+        rows = np.column_stack([np.ones(len(filled)), filled[:, order]])
+        ends = np.max(seen[:, order] * np.arange(1, width + 1), axis=1)
+        # Two maps from a one and a row to a one and white noise: the present one, and the drawn.
+        maps, moments = np.tile(np.eye(width + 1), (2, 1, 1)), np.zeros((width + 1, width + 1))
+        if len(self.shares) == 1:
+            white = np.linalg.inv(np.linalg.cholesky(self.covariances[0, order][:, order]))
+            maps[:, 1:] = np.column_stack([-white @ self.means[0, order], white])
+        for at in range(width, 0, -1):
+            own = rows[ends == at, : at + 1]
+            moments = moments[: at + 1, : at + 1] + own.T @ own
+            if moments[0, 0] > 1:
+                estimate, maps[1, at, : at + 1] = _regression(moments, rng)
+                if len(self.shares) > 1:
+                    maps[0, at, : at + 1] = estimate
+        places = 1 + np.argsort(order)
+        move = np.linalg.solve(maps[1], maps[0])[places]
+        turn, covariances = move[:, places], self.covariances
+        return replace(
+            self, means=move[:, 0] + self.means @ turn.T, covariances=turn @ covariances @ turn.T
+        )
 
     def predict(self, cells: Cells, *, variances: bool) -> tuple[Array, Array | None]:
         found = self.expect(cells, squares=variances)
