@@ -74,7 +74,7 @@ def _drawn_by_effects(
 def with_replicates(
     ensemble: Ensemble | None, sample: TableSample, rng: np.random.Generator
 ) -> Ensemble | None:
-    """They are in a random order, with each member as often as its mean weight asks.
+    """They are in a random order, with each member as often as its mean weight in the gaps asks.
 
     A full covariance stands in for the linear model where it can, since a low rank leaves out weak
     correlations. That would bias what is computed from the draws.
@@ -86,7 +86,8 @@ def with_replicates(
     models = [(each.on_normal_scores, each.member) for each in ensemble.members]
     models.append((False, sample.single(sample.cells)))
     rests = np.maximum(1 - ensemble.effect_weights, 1e-12)
-    ends = np.cumsum([np.mean(each.weight / rests) for each in ensemble.members])
+    gaps = 1 + np.sum(sample.cells.sites == 0, axis=0)  # later rows may have one anywhere
+    ends = np.cumsum([np.average(each.weight / rests, weights=gaps) for each in ensemble.members])
     count, piled = _REPLICATES if sample.is_narrow else _LOCAL_REPLICATES, _piled(sample)
     picks = np.searchsorted(ends, (rng.permutation(count) + 0.5) / count)
 
