@@ -16,8 +16,9 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from skwlra._backend.clusters import Cells, Clusters
+from skwlra._backend.clusters import Cells
 from skwlra._backend.gaussians import spans
+from skwlra._models.tables.mixture import Mixture, distinct_rows
 from skwlra._utils.typing import Array
 
 # A row costs the cube of its width, so more columns are split into independent blocks.
@@ -63,14 +64,15 @@ class MixedModel:
             effects.append(members[-1] @ (seen * rest) / np.maximum(members[-1] @ (1.0 * seen), 1))
             effects[-1][count:] = 0
             rest -= effects[-1][own]
-        sizes, ones = [each.sum(axis=1)[:, None] for each in members], np.ones(n_rows)
+        sizes = [each.sum(axis=1)[:, None] for each in members]
+        # The doubt about a row's holes does not depend on its values.
+        patterns = distinct_rows(Cells(np.zeros(rest.shape), cells.sites), np.ones(n_rows))
         noise, between = np.eye(width) / 2, [np.eye(width) / (2 * len(groups))] * len(groups)
         axes, variances = [np.empty(0)] * len(groups), [np.empty(0)] * len(groups)
         for _ in range(_STEPS):
-            model = Clusters(np.ones(1), np.zeros((1, width)), noise[None])
-            known = Cells(rest, cells.sites)
-            filled = np.where(cells.sites == np.inf, rest, model.expect(known)[0])
-            scatter = model.moments(known, ones)[1][0, :-1, :-1] - filled.T @ filled
+            model = Mixture(np.ones(1), np.zeros((1, width)), noise[None], np.zeros(width, bool))
+            filled = model.filled(Cells(rest, cells.sites))
+            scatter = model.moments(*patterns)[1][0, :-1, :-1]
             before = filled.copy()
             for at, (own, count) in enumerate(zip(groups, n_levels, strict=True)):
                 # On these axes the noise is white, and the effects are independent.

@@ -26,14 +26,18 @@ _LEAST_VARIANCE = 1e-6
 _ODDS = np.geomspace(1e-3, 1 / _LEAST_VARIANCE, 64)
 
 
-def _distinct(cells: Cells, weights: Array) -> tuple[Cells, Array]:
+def _projection(rows: Array) -> Array:
+    return rows @ np.cos(np.arange(rows.shape[1]))
+
+
+def distinct_rows(cells: Cells, weights: Array) -> tuple[Cells, Array]:
     """Equal rows, of which answers and categories make many, as one with the sum of their weights.
 
     They are brought together by sorting a projection, which is far quicker than sorting rows.
     So are rows with the same holes, which then share their factorisations.
     """
-    seen, direction = cells.sites > 0, np.cos(np.arange(cells.sites.shape[1]))
-    order = np.lexsort([(seen * cells.values) @ direction, seen @ direction])
+    seen = cells.sites > 0
+    order = np.lexsort([_projection(seen * cells.values), _projection(seen)])
     cells = cells.take(order)
     differs = (cells.values[1:] != cells.values[:-1]) | (cells.sites[1:] != cells.sites[:-1])
     starts = np.flatnonzero(np.append(True, differs.any(axis=1)))
@@ -74,9 +78,17 @@ class Mixture(Clusters):
         start = cls(np.ones(1), np.zeros((1, width)), np.eye(width)[None], is_level)
         return start.refined(cells, _STEPS if width > _MANY_COLUMNS else 3 * _STEPS)
 
+    def filled(self, cells: Cells) -> Array:
+        """The exact values, and the expected ones of the other cells."""
+        exact, filled = cells.sites == np.inf, cells.values.copy()
+        rows = np.flatnonzero(~exact.all(axis=1))
+        rows = rows[np.argsort(_projection(exact[rows]))]
+        filled[rows] = self.expect(cells.take(rows))[0]
+        return np.where(exact, cells.values, filled)
+
     def split(self, cells: Cells, count: int, rng: np.random.Generator) -> "Mixture":
         """A new fit with `count` clusters, which starts from this one's fills."""
-        filled = np.where(cells.sites == np.inf, cells.values, self.expect(cells)[0])
+        filled = self.filled(cells)
         homes = nearest(filled, partition(filled, count, rng))
         rows = np.column_stack([filled, np.ones(len(filled))])
         moments = np.array([rows[homes == at].T @ rows[homes == at] for at in range(count)])
@@ -109,7 +121,7 @@ class Mixture(Clusters):
         noise: Array | float = np.inf,
     ) -> "Mixture":
         weights = np.ones(len(cells.values)) if weights is None else weights
-        mixture, before, distinct = self, -np.inf, _distinct(cells, weights)
+        mixture, before, distinct = self, -np.inf, distinct_rows(cells, weights)
         for _ in range(steps):
             density, moments = mixture.moments(*distinct)
             mixture = mixture._maximized(moments, mixture.means, noise)
