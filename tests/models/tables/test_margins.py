@@ -208,6 +208,18 @@ def test_a_skewed_column_is_filled_and_drawn_beyond_its_observed_values(sign):
     assert rms(filled - mass[gaps]) < 0.7 * rms(line - mass[gaps])
 
 
+def test_draws_come_from_the_models_that_suit_the_column_with_the_gaps():
+    rng = np.random.default_rng(0)
+    parts = rng.exponential(size=(500, 3))
+    total, others = parts.sum(axis=1), np.exp(2 * correlated(500, 8, 0.1))
+    gaps = rng.random(500) < 0.3
+    X = np.column_stack([np.where(gaps, np.nan, total), parts, others])
+    sampler = imputer(sample_posterior=True).fit(X)
+    errors = [rms((sampler.transform(X)[:, 0] - total)[gaps]) for _ in range(20)]
+    # Normal scores suit the other columns, and would blur this sum.
+    assert np.median(errors) < 0.1 * total.std()
+
+
 def test_normal_scores_count_the_gaps_in_their_ranks():
     X, mass, gaps = missing_where_high(1)
     values, bounds = np.nan_to_num(X), np.outer([-np.inf, np.inf], np.ones(3))

@@ -68,6 +68,21 @@ def test_the_kernel_conditions_as_numpy_does(count, width, seed):
     assert_allclose(mixture.draw(many, rng).mean(axis=0), mixture.expect(cells)[0, 0], atol=0.3)
 
 
+@each_route
+def test_a_run_of_rows_with_the_same_holes_is_conditioned_as_each_alone():
+    rng = np.random.default_rng(0)
+    roots, means = rng.normal(size=(9, 7, 9)), rng.normal(0, 6, (9, 7))
+    mixture = Clusters(np.full(9, 1 / 9), means, roots @ roots.mT / 9)
+    sites = np.repeat(rng.choice([0, 2.0, np.inf], (12, 7)), rng.integers(1, 6, 12), axis=0)
+    cells = Cells(rng.normal(means[rng.integers(9, size=len(sites))]), sites)
+    weights, rows = rng.random(len(sites)), np.arange(len(sites))[:, None]
+    alone = zip(*(mixture.moments(cells.take(row), weights[row]) for row in rows), strict=True)
+    for together, parts in zip(mixture.moments(cells, weights), alone, strict=True):
+        assert_allclose(together, sum(parts), atol=1e-9)
+    fills = np.hstack([mixture.expect(cells.take(row)) for row in rows])
+    assert_allclose(mixture.expect(cells), fills, atol=1e-9)
+
+
 def test_serving_leaves_no_trace_in_a_pickle_or_a_later_fit():
     first, second = (holed(np.exp(clustered(120, 4, seed=seed) / 3)) for seed in (0, 1))
     model = imputer(n_clusters=3).fit(first)

@@ -38,11 +38,28 @@ def test_the_linear_model_extrapolates_from_three_entries_on_a_line():
 def test_the_draws_of_a_short_column_fill_students_prediction_interval(count):
     rng = np.random.default_rng(0)
     values, sites = rng.normal(size=(100, 2)), np.full((100, 2), np.inf)
-    # The other column says nothing of these entries, so the textbook's interval applies.
+    # The other column is zero beside these entries, so there the textbook's interval applies.
     values[:count] = np.column_stack([stats.zscore(values[:count, 0]), np.zeros(count)])
     cells = Cells(values, sites).without(np.outer(np.arange(100) >= count, [1, 0]) > 0)
     model, noise = Mixture.single(cells, np.zeros(2, bool)), np.ones(2)
-    draws = [model.resampled(cells, noise, rng).draw(cells, rng)[count:, 0] for _ in range(300)]
+    rows = Cells(np.zeros((100, 2)), np.tile([0, np.inf], (100, 1)))
+    draws = [model.resampled(cells, noise, rng).draw(rows, rng)[:, 0] for _ in range(300)]
     margin = stats.t.ppf(0.95, count - 1) * stats.tstd(values[:count, 0]) * (1 + 1 / count) ** 0.5
     # 300 refits give the share to 0.01. A bootstrap alone puts under 0.03 outside.
     assert np.mean(np.abs(draws) > margin) == pytest.approx(0.1, abs=0.05)
+
+
+@pytest.mark.parametrize(("count", "width", "noise"), [(30, 13, 1.0), (12, 5, 0.1)])
+def test_the_draws_of_a_short_column_allow_for_its_slopes(count, width, noise):
+    rng, held, spreads = np.random.default_rng(0), [], []
+    holes = np.outer(np.arange(300) >= count, np.arange(width) == 0)
+    for _ in range(30):
+        full = rng.normal(rng.normal(size=(300, 1)), noise, (300, width))
+        cells = Cells(full, np.full(full.shape, np.inf)).without(holes)
+        model, variances = Mixture.single(cells, np.zeros(width, bool)), np.full(width, noise**2)
+        draws = [model.resampled(cells, variances, rng).draw(cells, rng)[holes] for _ in range(9)]
+        held.append(np.mean((np.min(draws, 0) < full[holes]) & (full[holes] < np.max(draws, 0))))
+        spreads.append(np.std(draws - full[holes]) / (noise * 2**0.5))
+    # The range of nine draws holds a tenth with a chance of 0.8, which 30 tables give to 0.02.
+    assert np.mean(held) == pytest.approx(0.8, abs=0.06)
+    assert np.median(spreads) < 2
