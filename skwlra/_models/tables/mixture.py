@@ -140,8 +140,9 @@ class Mixture(Clusters):
         return refit._augmented(cells, rng)
 
     def _augmented(self, cells: Cells, rng: np.random.Generator) -> "Mixture":
-        """After a step of monotone data augmentation (Schafer 1997, section 6.5).
+        """After a step of monotone data augmentation.
 
+        See Schafer, "Analysis of Incomplete Multivariate Data", 1997.
         EM barely moves a column of few entries, and a bootstrap cannot show that they fit by
         chance. So each column's regression on the longer ones is drawn from its posterior, given
         only the rows that hold it or a shorter one. That replaces a single Gaussian. Several

@@ -86,7 +86,7 @@ class Trial:
         member, view = self.single(kind.on_normal_scores), self._views[kind.on_normal_scores]
         member = member.split(view, count, rng) if kind.name == "mixture" else member
         normal_scores = self._normal_scores if kind.on_normal_scores else NormalScores({})
-        rows = self.scored.any(axis=1)
+        rows = np.unique(self._cells[0])
         return member, predict(member, normal_scores, view.take(rows))[self.scored[rows]]
 
     def add(self, kind: Kind, member: Member, fills: Array) -> None:

@@ -60,6 +60,6 @@ def test_the_draws_of_a_short_column_allow_for_its_slopes(count, width, noise):
         draws = [model.resampled(cells, variances, rng).draw(cells, rng)[holes] for _ in range(9)]
         held.append(np.mean((np.min(draws, 0) < full[holes]) & (full[holes] < np.max(draws, 0))))
         spreads.append(np.std(draws - full[holes]) / (noise * 2**0.5))
-    # The range of nine draws holds a tenth with a chance of 0.8, which 30 tables give to 0.02.
+    # The range of nine draws holds the value with a chance of 0.8, which 30 tables give to 0.02.
     assert np.mean(held) == pytest.approx(0.8, abs=0.06)
     assert np.median(spreads) < 2
