@@ -89,14 +89,16 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
 
 
 def expected_in_gaps(prior, values, weights, seen):
-    """The conditional mean of a normal vector, whose covariance widens with its scores."""
+    """The conditional mean of a normal vector, whose signal and noise widen with their sizes."""
     means, loadings, noises, uncertainties, _ = prior["model"].values()
     own, noise, width = loadings[seen], np.diag((noises / weights + uncertainties)[seen]), 1.0
     for _ in range(4):
         scores = (
             width * own.T @ np.linalg.solve(width * own @ own.T + noise, (values - means)[seen])
         )
-        width = max((4 + scores @ scores) / (4 + len(scores)), 1.0)
+        residuals = (values - means)[seen] - own @ scores
+        misfit = max((4 + residuals @ np.linalg.solve(noise, residuals)) / (4 + seen.sum()), 1.0)
+        width = max((4 + scores @ scores) / (4 + len(scores)) / misfit, 1.0)
     return prior["means"] + loadings @ scores
 
 
