@@ -290,7 +290,8 @@ class RiemannianWLRA(RiemannianModel):
         """Take a few steps of the adaptive SGD on a batch of new rows.
 
         The earliest rows are kept and fitted in full, until they have 20 entries for each unknown
-        of the components. The last such fit fixes `lam_` and `scale_`, and no later row is kept.
+        of the components. The last such fit sets `lam_` and `scale_`, and no later row is kept.
+        An automatic `lam_` falls if later rows turn out to have far more signal.
         There is no `embedding_`, `row_offsets_` or `predict_entries`, and `objective_`, `chi2_`,
         `gradient_norm_` and `history_` speak of the latest batch or full fit.
         The method needs ``solver="adaptive"`` and ``penalty="frobenius"``, and takes neither the
@@ -300,7 +301,7 @@ class RiemannianWLRA(RiemannianModel):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Rows, with missing entries as for `fit`. The first batch needs at least
-            `n_components` of them. The earliest rows should be typical of the rest.
+            `n_components` of them.
         y : None
             Ignored.
         weights : {array-like, sparse matrix}, default=None
@@ -334,17 +335,21 @@ class RiemannianWLRA(RiemannianModel):
             warn_if_y_holds_weights(y, weights, batch.shape)
             if batch.size == 0:
                 return self
-            stream, factors, progress = stream.advance(self._row_model, batch, weight_unit)
+            stream, factors, progress = stream.advance(
+                self._row_model, batch, weight_unit, chooses_lam=settings.lam is None
+            )
             if result := stream.refit(batch, settings, self.random_state):
                 self._set_fit(None, result, settings, stream)
                 return self
+        lam = stream.lam if settings.lam is None else self.lam_
         self._set_solved(
             None,
             factors,
             progress,
             stream,
             {name: self._state[name] for name in ("mean_weights", "short_rows")},
-            lambda_=self.lam_ / stream.n_observed,
+            lam_=lam,
+            lambda_=lam / stream.n_observed,
             gradient_norm_=float(progress.history()["gradient_norm"][-1]),
         )
         return self

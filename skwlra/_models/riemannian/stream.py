@@ -22,6 +22,7 @@ from skwlra._models.riemannian.factors import (
 from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.robust import pooled_loss
 from skwlra._models.riemannian.settings import Settings
+from skwlra._models.riemannian.stream_lam import lowered_lam
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
 from skwlra._optim.objective import Evaluation, Objective
@@ -133,17 +134,19 @@ class Stream:
         return vars(self._spread(model).watch(batch.without_zeros().entries, n_rows))
 
     def _with_new_columns(self, model: RidgeModel, batch: Source) -> RidgeModel:
-        """A column gets its scale from the first batch that has it. It has no loadings before."""
+        """A column gets its mean and scale from the first batch that has it."""
         is_new, kind = (self.masses[0] == 0) & (batch.column_counts > 0), self.settings["scale"]
-        if kind is None or not is_new.any():
+        if not is_new.any():
             return model
         measured, factors = standardize(batch, self.settings["center"], kind), model.weight_factors
-        scale = measured.scale
+        scale, mean = measured.scale, model.mean
         if kind == "weights":  # all columns have the same scale² / factor
             factors = np.where(is_new, 1 / measured.mean_weights, factors)
             scale = model.scale * np.sqrt(factors / model.weight_factors)
+        if self.column_ridge is None:  # or else a short column is drawn to the others
+            mean = np.where(is_new, measured.center, mean).astype(mean.dtype)
         scale = np.where(is_new, scale, model.scale).astype(model.scale.dtype)
-        return replace(model, scale=scale, weight_factors=factors)
+        return replace(model, mean=mean, scale=scale, weight_factors=factors)
 
     def _objective(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array
@@ -172,7 +175,7 @@ class Stream:
         return objective, Point.of(basis, (mean - center) / (scale * model.unit)), masses
 
     def advance(
-        self, model: RidgeModel, batch: Source, weight_unit: float | Array
+        self, model: RidgeModel, batch: Source, weight_unit: float | Array, *, chooses_lam: bool
     ) -> tuple["Stream", SolvedFactors, Progress]:
         """A few steps, in the metric of all rows so far."""
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
@@ -183,6 +186,10 @@ class Stream:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
+        # A lam that has become too large shows in a batch that fits twice as badly as the first.
+        if chooses_lam and self.lam > 0 and here.value > 2 * self.first_loss * batch.size:
+            objective = objective.with_lam(lowered_lam(objective, point))
+            here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
         leverages = self.loads * [[1 - share], [(1 - share) ** 2]]
         leverages += here.leverage_sums * [[share], [share**2]]
         # A batch that fits worse than the first is scaled down to it, and so is its metric. The
@@ -213,6 +220,7 @@ class Stream:
         losses = self.losses + gains_of(left, rank)
         stream = replace(
             self,
+            lam=float(objective.lam),
             rule=vars(rule),
             n_rows=n_rows,
             n_observed=self.n_observed + batch.size,

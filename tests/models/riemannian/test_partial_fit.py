@@ -297,3 +297,39 @@ def test_columns_that_start_late_in_another_unit_are_scaled(scale):
     models[1].fit(X, weights=weights)
     streamed, whole = ((m.reconstruct(X, weights=weights) / units - truth)[hidden] for m in models)
     assert streamed.std() < 1.5 * whole.std()
+
+
+def _signal_with_gaps(seed):
+    rng = np.random.default_rng(seed)
+    signal = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 20)) / np.sqrt(3)
+    return signal, rng.normal(10, 5, 20), rng.normal(0, 0.3, signal.shape), rng.random(signal.shape)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_stream_that_begins_with_noise_alone_catches_up_with_a_fit(seed):
+    signal, means, noise, chances = _signal_with_gaps(seed)
+    signal[:200] = 0
+    X = np.where(chances < 0.1, np.nan, signal + means + noise)
+    models = stream(wlra(3, lam="auto"), X, size=100), wlra(3, lam="auto").fit(X)
+    streamed, whole = ((m.reconstruct(X) - signal - means - noise)[chances < 0.1] for m in models)
+    assert streamed.std() < 1.1 * whole.std()
+    assert stream(wlra(3, lam=1.0), X, size=100).lam_ == 1.0
+
+
+def test_louder_noise_alone_does_not_lower_lam():
+    signal, means, noise, chances = _signal_with_gaps(0)
+    noise[300:] *= 3
+    X = np.where(chances < 0.1, np.nan, signal + means + noise)
+    model = stream(wlra(3, lam="auto"), X[:300], size=100)
+    first = model.lam_
+    assert stream(model, X[300:], size=100).lam_ == first
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_a_column_that_starts_late_far_from_the_others_takes_no_component(scale):
+    signal, means, noise, chances = _signal_with_gaps(0)
+    means[:4] += 1000
+    X = np.where(chances < 0.1, np.nan, signal + means + noise)
+    X[:300, :4] = np.nan
+    model = stream(wlra(3, lam="auto", scale=scale), X, size=100)
+    assert (model.reconstruct(X) - signal - means)[chances < 0.1].std() < 0.3
