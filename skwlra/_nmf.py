@@ -27,7 +27,7 @@ from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.score_errors import contribution_errors
 from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._optim.losses.censored import Censored
-from skwlra._prediction.leave_one_out import Errors, within_precision
+from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
 from skwlra._prediction.pattern import column_counts, stored_pattern
 from skwlra._prediction.score_errors import ScoreErrors
@@ -375,7 +375,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             yield source, self._weight_unit(source)
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
-        prepare = partial(self._row_model.errors_of, self._state["noise"])
-        if scoring or self._state["loss"][0] == "poisson":
-            return prepare
-        return partial(within_precision, prepare, self._masses / len(self.components_))
+        model, noise = self._row_model, self._state["noise"]
+        if scoring:
+            return partial(model.hole_errors, noise)
+        return partial(model.residual_errors, noise, self._masses / len(self.components_))

@@ -1,7 +1,7 @@
 """What follows from predicting each entry from the rest of its row: scores and residuals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,20 +22,6 @@ class Errors(NamedTuple):
 
     errors: Array  # in the data's unit
     deviations: Array  # that the model expects of them
-
-
-def within_precision(
-    prepare: Callable[[Any], Callable[[Entries], Errors]], caps: Array, weight_unit: Any
-) -> Callable[[Entries], Errors]:
-    """The same, with no entry heavier than its column's cap, which is in the user's unit.
-
-    A regression with p unknowns predicts a typical row no more precisely than Σ w / p, however
-    precise that row's own entries are.
-    """
-    errors_of, caps = prepare(weight_unit), np.where(caps > 0, caps / weight_unit, np.inf)
-    return lambda entries: errors_of(
-        replace(entries, weights=np.minimum(entries.new_weights(), caps[entries.indices]))
-    )
 
 
 @dataclass(frozen=True)

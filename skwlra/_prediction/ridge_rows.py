@@ -1,7 +1,7 @@
 """A fitted model's answer to any rows: scores, and leave-one-entry-out errors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,10 +47,14 @@ class RidgeModel:
         width = len(self.components) + (self.row_ridge is not None)
         return Loadings(self.components, self.mean, self.scale, width, self.loss.means)
 
+    @property
+    def _units(self) -> Array:
+        """What turns each column's values from the solvers' unit into the data's."""
+        return self.scale.astype(np.float64) * self.unit
+
     def regression(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         """The problem of rows whose stored weights, times `weight_unit`, are the user's."""
-        factors = 1 / (self.scale.astype(np.float64) * self.unit)
-        scaling = make_scaling(self.mean, factors, self.weight_factors * weight_unit)
+        scaling = make_scaling(self.mean, 1 / self._units, self.weight_factors * weight_unit)
         design, ridge = self.components.T * np.isfinite(self.ridge), self.ridge
         if self.row_ridge is not None:
             design = np.column_stack([offset_direction(self.scale)[0], design])
@@ -118,8 +122,7 @@ class RidgeModel:
 
     def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
         """For `LeaveOneOut`. `noise` is the variance of √w·r, in the solvers' units."""
-        regression = self.regression(weight_unit, np.dtype(np.float64))
-        units = self.scale.astype(np.float64) * self.unit
+        regression, units = self.regression(weight_unit, np.dtype(np.float64)), self._units
 
         def errors(entries: Entries) -> Errors:
             found, exact = regression.left_out(Block.of(entries)), entries.exact()
@@ -130,3 +133,23 @@ class RidgeModel:
             return Errors(found.errors * units[columns], deviations * units[columns])
 
         return errors
+
+    def hole_errors(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
+        """The same beside the fills of `reconstruct`, for `score`."""
+        return self.errors_of(noise, weight_unit)
+
+    def residual_errors(
+        self, noise: float, caps: Array, weight_unit: float | Array
+    ) -> Callable[[Entries], Errors]:
+        """The same for `residuals`, with no entry heavier than its column's cap in the user's unit.
+
+        A regression with p unknowns predicts a typical row no more precisely than Σ w / p, however
+        precise that row's own entries are. A likelihood's weights are no precisions.
+        """
+        errors_of, caps = self.errors_of(noise, weight_unit), np.where(caps > 0, caps, np.inf)
+        if not (self.loss.is_squared or self.loss.is_robust):
+            return errors_of
+        caps = caps / weight_unit
+        return lambda entries: errors_of(
+            replace(entries, weights=np.minimum(entries.new_weights(), caps[entries.indices]))
+        )

@@ -47,6 +47,13 @@ def degrees_of_freedom(size: int, unknowns: int) -> float:
     return max(size - unknowns, size / 2)
 
 
+def rounding_variance(dtype: np.dtype) -> float:
+    """Above what rounding leaves of an exact fit: the geometric mean of its variance, eps², and of
+    eps, which a sum of squares can just resolve.
+    """
+    return float(np.finfo(dtype).eps) ** 1.5
+
+
 def _column_sums(
     block: Block, regression: Any, scores: Array | None, modes: Array, logs: bool
 ) -> tuple[Array, ...]:

@@ -19,6 +19,7 @@ from skwlra._models.nmf.noise import Noise
 from skwlra._optim.losses import Loss
 from skwlra._optim.losses.student import Student
 from skwlra._optim.monitor import Monitor
+from skwlra._robust.scale import rounding_variance
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -139,7 +140,7 @@ class Factorization:
     @property
     def least_variance(self) -> float:
         """Of the noise: above the rounding of the values, and that of sums of their squares."""
-        return max(float(np.finfo(self.source.dtype).eps) ** 1.5, float(np.finfo(float).eps))
+        return max(rounding_variance(self.source.dtype), float(np.finfo(float).eps))
 
     def regression(self, profiles: Array) -> Regression:
         ridge = np.full(profiles.shape[1], self.lam)

@@ -33,12 +33,13 @@ from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
-from skwlra._prediction.leave_one_out import Errors, within_precision
+from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._robust.scale import rounding_variance
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
@@ -79,14 +80,12 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         return self._row_model.loadings
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
-        noise = max(self._entry_noise, np.finfo(self.components_.dtype).eps ** 1.5)
+        noise = max(self._entry_noise, rounding_variance(self.components_.dtype))
         model = self._row_model
-        if scoring and isinstance(model, ShortRowModel):
+        if scoring:
             return partial(model.hole_errors, noise)
-        if scoring or isinstance(model.loss, Likelihood):
-            return partial(model.errors_of, noise)
         caps = self._state["stream"]["masses"][0] / model.weight_factors / (len(model.ridge) + 1)
-        return partial(within_precision, partial(model.errors_of, noise), caps)
+        return partial(model.residual_errors, noise, caps)
 
     def _score_errors(self) -> ScoreErrors:
         return score_errors(self._row_model, Stream.of(self._state), self.singular_values_)

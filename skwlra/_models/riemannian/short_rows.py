@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from skwlra._backend.cells import in_cells, matrix_of, standardized
-from skwlra._backend.gaussians import pack, spans, unpack
+from skwlra._backend.gaussians import spans
 from skwlra._backend.regression import Regression
-from skwlra._backend.uncertain_design import UncertainDesign
-from skwlra._backend.uncertain_regression import inverted
 from skwlra._data.entries import Entries, row_positions
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._data.trusted_range import FARTHEST, TrustedRange
 from skwlra._models.riemannian.chi_squared import residual_squares
+from skwlra._models.riemannian.completion import Completion
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._prediction.leave_one_out import Errors
@@ -75,10 +73,8 @@ class ShortRowModel(RidgeModel):
         longest = source.nonzeros is not None and np.ptp(self.weight_factors * weight_unit) == 0
         if longest or self._projects(source, weight_unit):
             return super().transform(source, weight_unit)
-        usual = self.regression(weight_unit, source.dtype)
-        return source.stack(
-            usual.size, self._either_block, usual, self._prior(weight_unit, source.dtype)
-        )
+        completion = self._completion(weight_unit, source.dtype)
+        return source.stack(completion.usual.size, self._either_block, completion)
 
     def _prior(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         """The regression whose solution is the factor model's posterior mean."""
@@ -107,108 +103,53 @@ class ShortRowModel(RidgeModel):
         degrees = np.maximum(self.counts - len(self.components) - 1, 2)
         return np.maximum(1 - 2 / degrees, np.finfo(float).eps)
 
-    @property
-    def _trusted_range(self) -> TrustedRange:
-        """No training value was further out than the root of its column's sum of squares."""
+    def _completion(self, weight_unit: float | Array, dtype: np.dtype) -> Completion:
         signals = self.variances @ self.components**2
-        totals, units = (
-            signals + self.noises / self.usual_weights,
-            self.scale.astype(np.float64) * self.unit,
+        totals = signals + self.noises / self.usual_weights
+        # No training value was further out than the root of its column's sum of squares.
+        radii = FARTHEST * np.sqrt(self.counts * totals) * self._units
+        return Completion(
+            self.regression(weight_unit, dtype),
+            self._prior(weight_unit, dtype),
+            self.loss,
+            self.ridge,
+            TrustedRange(self.mean, radii, signals / totals),
+            self._certainties >= self._certainties.max() * np.finfo(float).eps ** 0.5,
+            self.sizes,
         )
-        radii = FARTHEST * np.sqrt(self.counts * totals) * units
-        return TrustedRange(self.mean, radii, signals / totals)
 
-    def _either_block(self, block: Block, usual: Regression, prior: Regression) -> Array:
+    def _either_block(self, block: Block, completion: Completion) -> Array:
+        usual = completion.usual
         is_short = ~self.familiar.covers(block.own_entries, usual.scaling[:, WEIGHT])
         scores = np.empty((len(block.rows), usual.size), block.entries.dtype)
         if not is_short.all():
             scores[~is_short] = usual.solve(block._replace(rows=block.rows[~is_short]))
         if is_short.any():
-            scores[is_short] = self._completed(
-                block.entries.take_rows(block.rows[is_short]), usual, prior
-            )
+            scores[is_short] = completion.scores(block.entries.take_rows(block.rows[is_short]))
         return self.in_data_units(scores)
 
-    def _posterior(
-        self, entries: Entries, usual: Regression, prior: Regression, trusted: Array | bool = True
-    ) -> tuple[Block, Array, Array, Array]:
-        """The entries as the factor model weighs them, its scores, its residuals, and the share
-        of each entry that is no hole.
-        """
-        values, weights = standardized(entries, usual.scaling)
-        weights, own = weights * trusted, entries.new_weights() * trusted
-        if self.sizes:  # a narrower prior is the same as lighter entries
-            own *= entries.by_entry(self.sizes.widths(entries, weights))
-        held = Block.of(replace(entries, weights=own))
-        scores = prior.solve(held).astype(np.float64)
-        residuals = values - in_cells(entries, scores, usual.design)
-        # An entry that is light or wild is in part a hole, and one that says nothing is all hole.
-        shares = np.minimum(weights, 1.0) * self.loss.factors(weights * residuals**2)
-        says_nothing = self._certainties < self._certainties.max() * np.finfo(float).eps ** 0.5
-        return held, scores, residuals, shares * ~says_nothing[entries.indices]
-
-    def _with_residuals(
-        self, entries: Entries, scores: Array, residuals: Array, design: Array
-    ) -> Array:
-        rank = len(self.ridge)
-        scores[:, -rank:] += matrix_of(entries, residuals) @ design[:, -rank:]
-        scores[:, -rank:] /= 1 + self.ridge
-        return scores
-
-    def _completed(self, entries: Entries, usual: Regression, prior: Regression) -> Array:
-        """The filled row is the posterior mean plus the entries' residuals, and is projected."""
-        entries = self._trusted_range.within(entries)
-        _, scores, residuals, shares = self._posterior(entries, usual, prior)
-        return self._with_residuals(entries, scores, shares * residuals, usual.design)
-
     def hole_errors(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
-        """As `errors_of`, but a row that is short without an entry is solved as in `transform`."""
-        plain, dtype = self.errors_of(noise, weight_unit), np.dtype(np.float64)
-        usual, prior = self.regression(weight_unit, dtype), self._prior(weight_unit, dtype)
-        check_result_fits((len(self.mean), usual.size**2), itemsize=8)
+        """A row that is short without an entry is solved as in `transform`."""
+        plain = self.errors_of(noise, weight_unit)
+        completion = self._completion(weight_unit, np.dtype(np.float64))
+        scaling, size = completion.usual.scaling, completion.usual.size
+        check_result_fits((len(self.mean), size**2), itemsize=8)
+
+        def of_short_rows(entries: Entries) -> Errors:
+            misses, growth = completion.left_out(entries)
+            deviations, units = np.sqrt(self.noises[entries.indices] * growth), self._units
+            return Errors(misses * units[entries.indices], deviations * units[entries.indices])
 
         def errors(entries: Entries) -> Errors:
-            is_short = ~self.familiar.covers(entries, usual.scaling[:, WEIGHT])
+            is_short = ~self.familiar.covers(entries, scaling[:, WEIGHT])
             is_short |= np.diff(entries.indptr) <= self.familiar.least_count
             found, short = np.empty((2, entries.size)), np.flatnonzero(is_short)
             if not is_short.all():
                 long = entries.take_rows(np.flatnonzero(~is_short))
                 found[:, entries.by_entry(~is_short)] = plain(long)
-            for span in spans(len(short), usual.size**2, least=len(self.mean)):
+            for span in spans(len(short), size**2, least=len(self.mean)):
                 cells = row_positions(entries.indptr, short[span])[0]
-                found[:, cells] = self._left_out(entries.take_rows(short[span]), usual, prior)
+                found[:, cells] = of_short_rows(entries.take_rows(short[span]))
             return Errors(*found)
 
         return errors
-
-    def _left_out(self, entries: Entries, usual: Regression, prior: Regression) -> Errors:
-        """An entry that equals the factor model's prediction from the rest is as good as a hole.
-
-        So the fit without it is the whole fit, less its leverage times that prediction's error.
-        """
-        trusted = self._trusted_range.covers(entries)
-        held, scores, residuals, shares = self._posterior(entries, usual, prior, trusted)
-        errors, spreads = prior.left_out(held)
-        precisions = standardized(held.entries, prior.scaling)[1]
-        precisions *= self.loss.factors(precisions * residuals**2)
-        whole = self._with_residuals(entries, scores, shares * residuals, usual.design)
-        values, weights = standardized(entries, usual.scaling)
-        misses = values - in_cells(entries, whole, usual.design)
-        misses += errors * self._leverages(entries, prior, precisions, shares)
-        deviations = np.sqrt(self.noises[entries.indices] * (1 + spreads) / weights)
-        units = self.scale[entries.indices].astype(np.float64) * self.unit
-        return Errors(misses * units, deviations * units)
-
-    def _leverages(
-        self, entries: Entries, prior: Regression, precisions: Array, shares: Array
-    ) -> Array:
-        """The derivative of `_completed`'s fit of each entry by that entry."""
-        design, size, rank = prior.design, prior.size, len(self.ridge)
-        pairs, projected = UncertainDesign.certain(design).second, np.arange(size) >= size - rank
-        grams = matrix_of(entries, precisions) @ pairs + pack(np.diag(prior.ridge))
-        seen = unpack(matrix_of(entries, shares) @ pairs, size) * projected[:, None]
-        moves = ((np.eye(size) - seen) @ inverted(grams, size)).reshape(len(grams), -1)
-        shrunk = design / (1 + np.pad(self.ridge, (size - rank, 0)))
-        products = (shrunk[:, :, None] * design[:, None]).reshape(len(design), -1)
-        direct = np.vecdot(shrunk * projected, design)[entries.indices]
-        return precisions * in_cells(entries, moves, products) + shares * direct
