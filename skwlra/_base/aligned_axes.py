@@ -59,10 +59,19 @@ class AxesRefitter:
         found, known = self.refit(sample, rows, rng), self.model.components
         components = aligned(found, self.model, rng)
         cosines = np.sum(components * known, axis=1) * self.model.active
-        # A column without entries gets a loading of zero, but may have any other column's.
-        unseen = sample.column_counts == 0
-        components[:, unseen] += rng.normal(0, np.sum(~unseen) ** -0.5, (len(known), unseen.sum()))
+        self._widen_short_columns(components, source.resampled(np.unique(rows)).column_counts, rng)
         return components.astype(known.dtype), cosines, found.converged
+
+    def _widen_short_columns(
+        self, components: Array, counts: Array, rng: np.random.Generator
+    ) -> None:
+        """A column's first entry fixes its offset, and each further one a direction of its
+        loadings. The others are fitted as zero, but may be like those of any other column.
+        """
+        fixed = np.clip((counts - 1) / max(self.model.active.sum(), 1), 0.0, 1.0)
+        short = np.flatnonzero(fixed < 1)
+        deviations = np.sqrt((1 - fixed[short]) / max(fixed.sum(), 1.0))
+        components[:, short] += rng.normal(0, deviations, (len(components), len(short)))
 
     def bootstrap(self, source: Source, plan: Resampling) -> Bootstrap:
         plan.bar.begin("resampling", plan.count, " fits")

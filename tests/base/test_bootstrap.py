@@ -156,3 +156,17 @@ def test_too_few_resamples_for_the_level_get_a_warning():
     resamples.interval(0.5)
     with pytest.warns(UserWarning, match="needs 19 resamples, and there are 3"):
         resamples.interval(0.9)
+
+
+def test_intervals_hold_the_loadings_of_columns_with_three_entries():
+    held = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        V = rng.normal(size=(2, 40))
+        X = rng.normal(rng.normal(size=(100, 2)) * [2, 1] @ V, 0.4)
+        X[3:, :12] = np.nan
+        model = RiemannianWLRA(2, lam=0.01, random_state=0).fit(X)
+        low, high = model.bootstrap(X, n_resamples=19).interval(0.9)
+        truth = model.components_[:, 12:] @ np.linalg.pinv(V[:, 12:]) @ V
+        held.append(((low < truth) & (truth < high))[:, :12])
+    assert np.mean(held) > 0.78  # four standard errors below 0.9
