@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from skwlra._base.migration import migrate
 from skwlra._data.entries import Entries
 from skwlra._data.input import read_entries, read_masks
 from skwlra._data.opening import source_of
-from skwlra._data.output import in_form_of
+from skwlra._data.output import as_dense, in_form_of
 from skwlra._data.source import Source
 from skwlra._selection.holdout import SHARE, folds, folds_like_gaps, scattered_folds, split
 from skwlra._utils.checks import (
@@ -34,7 +34,7 @@ class EntrySplit:
     Attributes
     ----------
     X_train : ndarray, DataFrame or CSR array of shape (n_samples, n_features)
-        The data without the hidden entries: absent if X was sparse, and NaN otherwise.
+        The data without the hidden entries: NaN, or absent if that means missing in X.
     weights_train : ndarray, DataFrame, CSR array or None
         Its weights, in the same form, with zero or nothing in the missing cells.
     rows, cols : ndarray of int
@@ -102,6 +102,10 @@ class EntrySplitter:
     pattern : {"random", "like_missing"}, default="random"
         "random" hides scattered cells. "like_missing" gives the fullest rows the gaps of other
         rows. Use it if gaps come in runs or patches, which are harder to fill than single cells.
+    absent : {"missing", "zero"}, default="missing"
+        What a sparse matrix's absent cells are. With "zero", as for counts, zeros are hidden like
+        other values, and `X_train` stores NaN in the hidden cells. Splitting then takes the memory
+        of a dense matrix. As the `cv` of an estimator, the splitter follows that one's `absent`.
     random_state : int, RandomState, Generator or None, default=None
         With an int, every call hides the same cells, whether X is dense or sparse.
 
@@ -122,6 +126,7 @@ class EntrySplitter:
         *,
         test_size: float = 0.1,
         pattern: Literal["random", "like_missing"] = "random",
+        absent: Literal["missing", "zero"] = "missing",
         random_state: Seed = None,
     ) -> None:
         self.n_splits = check_fit_count("n_splits", check_integer("n_splits", n_splits))
@@ -129,13 +134,15 @@ class EntrySplitter:
         if self.test_size == 1:
             raise ValueError("test_size is a share of the entries, and must be below 1.")
         self.pattern = check_choice("pattern", pattern, ("random", "like_missing"))
+        self.absent = check_choice("absent", absent, ("missing", "zero"))
         self.random_state = random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migrate(type(self), state))
 
     def __repr__(self) -> str:
-        shown = (f"{k}={v!r}" for k, v in vars(self).items() if (k, v) != ("pattern", "random"))
+        usual = ("pattern", "random"), ("absent", "missing")
+        shown = (f"{k}={v!r}" for k, v in vars(self).items() if (k, v) not in usual)
         return f"EntrySplitter({', '.join(shown)})"
 
     def split(self, X: Any, *, weights: Any = None) -> Iterator[EntrySplit]:
@@ -152,14 +159,14 @@ class EntrySplitter:
         -------
         splits : iterator of EntrySplit
         """
-        entries = read_entries(X, weights)
+        entries = read_entries(X, weights, absent=self.absent)
         splits = draw_splits(self, source_of(entries), None, X)
         if not splits:
             raise ValueError(
                 "No entry of X could be hidden, since each one drawn is the last of its row or "
                 "column. Pass more data, or raise test_size."
             )
-        return (_split(X, entries, positions) for positions in splits)
+        return (_split(X, entries, positions, self.absent) for positions in splits)
 
 
 def draw_splits(cv: Any, source: Source, rng: Seed, X: Any) -> list[Array]:
@@ -222,11 +229,14 @@ def check_cv(cv: Any) -> "EntrySplitter | int | list[Any] | None":
     return None if count is None else check_fit_count("cv", count)
 
 
-def _split(X: Any, entries: Entries, positions: Array) -> EntrySplit:
+def _split(X: Any, entries: Entries, positions: Array, absent: str = "missing") -> EntrySplit:
     kept, hidden = split(entries, positions)
     weights = None if kept.weights is None else in_form_of(X, kept, kept.user_weights(), 0.0)
+    values = in_form_of(X, kept, kept.values, np.nan)
+    if absent == "zero" and issparse(values):
+        values = csr_array(as_dense(kept, kept.values, np.nan))
     return EntrySplit(
-        in_form_of(X, kept, kept.values, np.nan),
+        values,
         weights,
         hidden.row_indices(),
         hidden.indices.astype(np.int64),

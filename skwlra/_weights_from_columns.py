@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
@@ -89,6 +90,22 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             (inner.input_tags, inner.transformer_tags)
         )
         return tags
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """What the estimator asks a pipeline or a search for, such as `below`, but no weights.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            For scikit-learn's metadata routing.
+        """
+        ours, theirs = super().get_metadata_routing(), get_routing_for_object(self.estimator)
+        for method in ("fit", "transform", "score") if isinstance(theirs, MetadataRequest) else ():
+            own = getattr(ours, method)
+            for name, alias in getattr(theirs, method).requests.items():
+                if name != "weights" and name not in own.requests:
+                    own.add_request(param=name, alias=alias)
+        return ours
 
     def _check_parameters(self) -> None:
         check_choice("kind", self.kind, ("weight", "sigma"))
@@ -255,7 +272,9 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         return self._call("reconstruct", X, **arguments)
 
     @available_if(_estimator_has("score"))
-    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, **arguments: Any
+    ) -> float:
         """The estimator's `score`, for the values in X and their weights.
 
         Parameters
@@ -266,13 +285,15 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row counts in the mean.
+        **arguments
+            Any other keywords of that method.
 
         Returns
         -------
         score : float
             Higher is better.
         """
-        return self._call("score", X, y, sample_weight=sample_weight)
+        return self._call("score", X, y, sample_weight=sample_weight, **arguments)
 
     @available_if(_estimator_has("score_samples"))
     def score_samples(self, X: Any, **arguments: Any) -> Array:

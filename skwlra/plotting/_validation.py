@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._base.estimator import LowRankModel
+from skwlra._optim.losses import LIKELIHOODS
 from skwlra._riemannian_cv import RiemannianWLRACV
 from skwlra._utils.typing import Array
 from skwlra.plotting._common import (
@@ -141,7 +142,7 @@ def _read_trials(search: Any) -> _Candidates:
             )
         errors = np.sqrt(np.abs(results["mean_test_score"]))
         ranks, lams = results["param_n_components"], list(results["param_lam"])
-        return _Candidates(ranks, lams, errors, search.best_index_, "held-out RMSE")
+        return _Candidates(ranks, lams, errors, search.best_index_, _error_name(search))
     if not (hasattr(search, "estimator") and hasattr(search, "scoring")):
         raise TypeError(
             "model must be a fitted RiemannianWLRACV, or a GridSearchCV over n_components and "
@@ -149,6 +150,11 @@ def _read_trials(search: Any) -> _Candidates:
         )
     check_is_fitted(search, "cv_results_")
     return _read_grid(search)
+
+
+def _error_name(model: Any) -> str:
+    is_deviance = getattr(model, "loss", None) in LIKELIHOODS
+    return "held-out root mean deviance" if is_deviance else "held-out RMSE"
 
 
 def _read_grid(search: Any) -> _Candidates:
@@ -177,7 +183,7 @@ def _read_grid(search: Any) -> _Candidates:
         last = last[-1]
     label = f"held-out {metric}"
     if search.scoring is None and isinstance(last, LowRankModel):
-        values, label = np.sqrt(np.abs(values)), "held-out RMSE"
+        values, label = np.sqrt(np.abs(values)), _error_name(last)
     return _Candidates(np.array(ranks), lams, values, rows.index(search.best_index_), label)
 
 

@@ -210,3 +210,17 @@ def test_a_pipeline_routes_return_std_to_it():
         both = np.hstack([values, weights])
         found = make_pipeline(last).fit(both).transform(both, return_std=True)
     assert_allclose(found, plain.transform(values, weights=weights, return_std=True))
+
+
+def test_the_estimators_other_arguments_are_routed_through_it():
+    rng = np.random.default_rng(0)
+    profiles = rng.gamma(1, size=(2, 8))
+    values = rng.normal(rng.gamma(1, size=(60, 2)) @ profiles, 0.1)
+    below, values, weights = values < 0.3, np.maximum(values, 0.3), rng.uniform(50, 200, (60, 8))
+    plain, both = WeightedNMF(2, n_init=1, random_state=0), np.hstack([values, weights])
+    with config_context(enable_metadata_routing=True):
+        wrapped = GridSearchCV(WeightsFromColumns(plain), {}, cv=2).fit(both, below=below)
+        direct = GridSearchCV(plain, {}, cv=2).fit(values, weights=weights, below=below)
+        known = make_pipeline(WeightsFromColumns(plain)).fit(both, known_components=profiles)
+    assert wrapped.best_score_ == pytest.approx(direct.best_score_)
+    assert_allclose(known[0].estimator_.components_, profiles)

@@ -396,3 +396,9 @@ def test_fit_refuses_other_columns():
     with pytest.raises(ValueError, match="X has 5 features"):
         plot_fit(fitted(), X[:, :5])
     assert plt.get_fignums() == []
+
+
+def test_validation_curve_calls_a_deviance_by_its_name():
+    counts = np.random.default_rng(0).poisson(3, (30, 6))
+    search = RiemannianWLRACV([1], lam=[0.1, 1], loss="poisson", random_state=0).fit(counts)
+    assert "deviance" in plot_validation_curve(search).get_ylabel()

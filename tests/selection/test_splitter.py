@@ -246,3 +246,13 @@ def test_a_search_takes_a_splitters_cells_as_masks():
         scores([masks[0], np.isnan(X)])
     with pytest.raises(ValueError, match=r"cv\[0\] has shape \(3, 60\)"):
         scores([masks[0][:3]])
+
+
+def test_sparse_counts_are_split_like_dense_ones_if_absent_cells_are_zeros():
+    counts = np.random.default_rng(0).poisson(0.5, (40, 12)).astype(float)
+    sparse = next(EntrySplitter(absent="zero", random_state=0).split(csr_array(counts)))
+    whole = first_split(counts)
+    assert_array_equal(sparse.X_train.toarray(), whole.X_train)
+    assert_array_equal(sparse.values, whole.values)
+    model = RiemannianWLRACV([1], lam=0.1, loss="poisson", random_state=0)
+    assert_allclose(*(model.fit(each.X_train).mean_ for each in (sparse, whole)), atol=1e-6)

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from skwlra._base.state import FORMAT
 from skwlra._data.opening import source_of
 from skwlra._models.riemannian import checkpoint
 from skwlra._models.riemannian.short_rows import ShortRowModel
+from skwlra._models.riemannian.stream import Stream
+from skwlra._optim.start import Start
 from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed
@@ -36,12 +39,21 @@ def test_the_present_formats_are_stored():
     assert checkpoint._FORMAT in formats
 
 
+def joined_as_stored(stream, objective, here, drift):
+    """A stream's next step was stored with each move of the offsets counted as variance."""
+    axes = Start.at(objective, replace(here, gram=np.diag(stream.energies) + here.gram))
+    spread = np.column_stack([axes.basis * axes.singular_values, np.sqrt(stream.n_rows) * drift])
+    basis, values, _ = np.linalg.svd(spread, full_matrices=False)
+    return Start(basis[:, :-1], values[:-1], axes.offsets), 0.0
+
+
 @each_file("*.pickle")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @each_route
 def test_a_stored_model_gives_its_old_answers(file, monkeypatch):
     # Scores were stored before they were corrected to judge the fills of short rows.
     monkeypatch.setattr(ShortRowModel, "hole_errors", ShortRowModel.errors_of)
+    monkeypatch.setattr(Stream, "_joined", joined_as_stored)
     found = answers(pickle.loads(file.read_bytes()), **arrays(file.with_name("data.npz")))
     for name, expected in arrays(file.with_suffix(".npz")).items():
         assert_close(found[name], expected, 1e-8)

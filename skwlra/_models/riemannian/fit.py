@@ -10,14 +10,15 @@ from skwlra._backend.regression import Regression
 from skwlra._data.source import Source
 from skwlra._models.riemannian.checkpoint import Checkpoint
 from skwlra._models.riemannian.descent import Run, best_descent, descend
-from skwlra._models.riemannian.dominant_column import (
-    warn_if_lam_removes_a_column,
-    warn_if_one_column_rules,
-)
 from skwlra._models.riemannian.factors import SolvedFactors, factors
 from skwlra._models.riemannian.gap_fills import GapFills
 from skwlra._models.riemannian.holdout_fits import HoldoutFits
 from skwlra._models.riemannian.lam_path import LamScales, settled_path
+from skwlra._models.riemannian.lam_warnings import (
+    warn_if_fills_need_offsets,
+    warn_if_lam_removes_a_column,
+    warn_if_one_column_rules,
+)
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.robust import noise_scale, winsorize_outliers
 from skwlra._models.riemannian.sample import RowSample
@@ -72,6 +73,7 @@ def _choose_lam(
         return problem.solved.penalty_type.fallback_lam(scales.natural), None
     path = settled_path(trials, scales, rank)
     warn_if_one_column_rules(problem.measured, path.hidden_errors)
+    warn_if_fills_need_offsets(problem, path.hidden_errors)
     lam = path.best()
     return lam, trials.nearest_fit(0, rank, lam)
 

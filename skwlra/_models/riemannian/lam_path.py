@@ -103,18 +103,31 @@ class LamPath:
         Unless it `is_local`, it looks for further dips.
         """
         scales, step = self._scales, partial(self._penalty.lam_step, natural=self._scales.natural)
-        is_local |= self._has_one_dip and not (self._penalty.only_shrinks and self._n_gaps)
         self.lams = [first or self._penalty.first_lam(scales.natural, scales.typical)]
-        while self.lams[-1] > scales.end and self._may_gain_below(is_local):
+        while self.lams[-1] > scales.end:
+            is_near = is_local or not self._may_dip_again()
+            if not self._may_gain_below(is_near):
+                break
             lam = self.lams[-1] / step(self.lams[-1])
             # Among uneven columns there is far to go, and a local walk fills in what is skipped.
-            if not is_local and lam < SETTLED * scales.typical and self._may_dip_below(lam):
+            if not is_near and lam < SETTLED * scales.typical and self._may_dip_below(lam):
                 lam /= step(lam)
             self.lams.append(self._trials.same(lam))
         largest = self._penalty.largest_lam(scales.natural, scales.typical)
         while self.lams[0] < largest and self._may_gain_above():
             self.lams.insert(0, self._above(self.lams[0]))
         return self
+
+    def _may_dip_again(self) -> bool:
+        """A penalty on all cells may make a hump in the errors, by cancelling the fills of gaps.
+
+        A complete table has only the folds' gaps, and no hump if they are filled about as well as
+        the rest is fitted.
+        """
+        if not (self._has_one_dip and self._penalty.only_shrinks):
+            return not self._has_one_dip
+        training = self._fold_errors(self.lams[-1]).training
+        return bool(self._n_gaps or 2 * training < self.hidden_errors.min())
 
     def _may_dip_below(self, lam: float) -> bool:
         """Whether the penalty can still buy a component, to cancel the others in a block of gaps.
@@ -123,7 +136,8 @@ class LamPath:
         """
         source, last = self._trials.problem.solved.source, self._fold_errors(self.lams[-1])
         noise = last.training / self._plain.training
-        share = noise * sum(source.filled_shape) / source.size if self._n_gaps else 1.0
+        share = noise * sum(source.filled_shape) / source.size
+        share = share if self._n_gaps or self._has_one_dip else 1.0
         least = self._trials.least_lam(self._rank, lam, last.hidden.mean())
         return lam > max(self._scales.last_dip * min(share, 1.0), least)
 

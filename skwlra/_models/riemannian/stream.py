@@ -57,10 +57,11 @@ class Stream:
     first_loss: float  # the objective for each entry, in the fit that began the stream
     n_rows: int
     n_observed: int
-    energies: Array  # the diagonal of ZᵀZ
+    energies: Array  # the diagonal of ZᵀZ, about the scores' mean if there are offsets
     loads: Array  # the leverage sums of an `Evaluation`
     masses: Array
     losses: Array  # that of the offsets alone, then what each component takes off
+    drift: Array | float = 0.0  # the mean of the fitted rows, less the offsets
     spread: dict[str, Array] | None = None  # None after `fit`
     early_rows: EarlyRows | None = None  # the same, and once they have been enough
 
@@ -206,14 +207,10 @@ class Stream:
             progress.record("sgd", objective, here, rule.learning_rate)
             rule.accumulated += squared_norm / batch.size
 
-        axes = Start.at(objective, replace(here, gram=past + here.gram))
         # A column that is new to the stream leaves no earlier rows behind.
         presence = np.minimum(self.masses[0] / np.maximum((1 - share) * masses[0], 1e-300), 1.0)
-        shift = presence * (here.point.offsets - point.offsets)
-        axes, rank = _left_behind(axes, shift, self.n_rows), len(past)
-        if objective.lam == 0 and objective.offsets.fits_columns:  # no penalty centres the scores
-            [total] = batch.sum(score_sum, objective.regression(here.point)[0])
-            axes = replace(axes, offsets=axes.offsets + here.point.V @ total[-rank:] / n_rows)
+        drift = self.drift - presence * (here.point.offsets - point.offsets)
+        (axes, drift), rank = self._joined(objective, here, drift), len(past)
         model = row_model(objective, axes)
         regression = model.regression(weight_unit, batch.dtype)
         _, (_, left, _) = batch.stack_and_sum(regression.size, last_pass, model, regression)
@@ -225,6 +222,7 @@ class Stream:
             n_rows=n_rows,
             n_observed=self.n_observed + batch.size,
             energies=axes.singular_values**2,
+            drift=drift,
             loads=leverages,
             masses=masses,
             losses=losses,
@@ -237,6 +235,29 @@ class Stream:
         )
         return stream, factors, progress
 
+    def _joined(self, objective: Objective, here: Evaluation, drift: Array) -> tuple[Start, Array]:
+        """The axes of all rows so far and their `drift`, from that of the earlier ones.
+
+        Their scatter is that within both parts and that between their means (Chan, Golub and
+        LeVeque, 1979). Without the last, the offsets would chase each cluster of rows.
+        """
+        gram, count = np.diag(self.energies) + here.gram, objective.source.shape[0]
+        if not objective.offsets.fits_columns:
+            return Start.at(objective, replace(here, gram=gram)), drift
+        [total] = objective.source.sum(score_sum, objective.regression(here.point)[0])
+        mean, share = total[-len(gram) :] / count, count / (self.n_rows + count)
+        axes = Start.at(objective, replace(here, gram=gram - count * np.outer(mean, mean)))
+        between = here.point.V @ mean - drift
+        if (direction := objective.offsets.direction) is not None:  # the rows' offsets take that
+            between -= direction * (direction @ between)
+        apart = math.sqrt(share * self.n_rows) * between
+        spread = np.column_stack([axes.basis * axes.singular_values, apart])
+        basis, values, _ = np.linalg.svd(spread, full_matrices=False)
+        basis, drift = basis[:, : len(gram)], here.point.V @ mean - (1 - share) * between
+        # Without a penalty, nothing else centres the scores.
+        centering = basis @ (drift @ basis) * (objective.lam == 0)
+        return Start(basis, values[: len(gram)], axes.offsets + centering), drift - centering
+
     def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:
         """A full fit of the early rows, if the latest `batch` has made one due."""
         rank = len(self.energies)
@@ -244,17 +265,6 @@ class Stream:
             return None
         settings = replace(settings, rank=rank, share=None)
         return self.early_rows.fit(batch, settings, self.lam, make_generator(seed))
-
-
-def _left_behind(axes: Start, shift: Array, n_rows: int) -> Start:
-    """The axes once the earlier rows stand off from offsets that have moved by `shift`.
-
-    Without this the offsets would chase each cluster of rows, and no component would join them.
-    """
-    spread = np.column_stack([axes.basis * axes.singular_values, math.sqrt(n_rows) * shift])
-    basis, values, _ = np.linalg.svd(spread, full_matrices=False)
-    rank = len(axes.singular_values)
-    return Start(basis[:, :rank], values[:rank], axes.offsets)
 
 
 def _step(objective: Objective, here: Evaluation, step: Point) -> Evaluation:

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF
@@ -178,3 +179,11 @@ def test_the_search_for_the_rank_checks_its_last_fit_too():
     fills = fitted_matrix(RiemannianWLRACV(random_state=0).fit(rows.X))
     errors = (fills - rows.values) / rows.values.std(axis=0)
     assert np.sqrt(np.mean(errors[~rows.seen] ** 2)) < 2
+
+
+def test_gaps_that_are_drawn_to_zero_get_a_warning():
+    X = load_iris().data
+    X[np.random.default_rng(0).random(X.shape) < 0.15] = np.nan
+    with pytest.warns(UserWarning, match="worse than the columns' means"):
+        RiemannianWLRA(3, center=None, random_state=0).fit(X + 20)
+    RiemannianWLRA(3, center=None, random_state=0).fit(X - np.nanmean(X, axis=0))

@@ -336,3 +336,12 @@ def test_components_that_are_sorted_by_gain_keep_their_scores(loss, form):
         terms = deviances(loss, X, fitted) if weights is None else weights * (X - fitted) ** 2
         losses.append(terms.sum())
     assert_allclose(model.explained_variance_ratio_, -np.diff(losses) / losses[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_spare_components_do_not_stop_the_search_on_large_complete_counts(seed):
+    rng = np.random.default_rng(seed)
+    rates = np.exp(rng.normal(size=(200, 2)) @ rng.normal(size=(2, 20)) / 2 + 6)
+    counts = rng.poisson(rates[:150]).astype(float)
+    fitted = RiemannianWLRA(4, loss="poisson", random_state=0).fit(counts).reconstruct(counts)
+    assert np.std(np.log(fitted / rates[:150])) < np.std(np.log((counts + 0.5) / rates[:150]))

@@ -333,3 +333,18 @@ def test_a_column_that_starts_late_far_from_the_others_takes_no_component(scale)
     X[:300, :4] = np.nan
     model = stream(wlra(3, lam="auto", scale=scale), X, size=100)
     assert (model.reconstruct(X) - signal - means)[chances < 0.1].std() < 0.3
+
+
+def test_row_offsets_leave_no_constant_component():
+    signal, means, noise, chances = _signal_with_gaps(0)
+    levels = np.random.default_rng(1).normal(0, 10, (len(signal), 1))
+    X = np.where(chances < 0.3, np.nan, signal + means + noise + levels)
+    streamed = stream(wlra(3, lam="auto", center="both"), X, size=50)
+    whole = wlra(3, lam="auto", center="both").fit(X)
+    assert np.linalg.svd(streamed.components_ @ whole.components_.T)[1].min() > 0.95
+
+
+def test_the_variances_of_a_stream_are_those_of_its_scores():
+    X = np.random.default_rng(0).permutation(load_digits().data)
+    model = stream(wlra(8, lam="auto", whiten=True), X, size=30)
+    assert_allclose(model.transform(X).var(axis=0), 1, atol=0.1)

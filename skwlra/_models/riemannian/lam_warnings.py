@@ -1,8 +1,8 @@
-"""The warnings for a column so large that no lam suits both it and the rest."""
+"""The warnings for data that no lam suits."""
 
 import numpy as np
 
-from skwlra._data.standardization import Measured
+from skwlra._data.standardization import Measured, standardize
 from skwlra._models.riemannian.problem import Problem
 from skwlra._selection.search import SETTLED
 from skwlra._utils.typing import Array
@@ -45,5 +45,23 @@ def warn_if_lam_removes_a_column(problem: Problem) -> None:
             f"Column {column} is far larger and lighter than most. The lam that the others need "
             "leaves less than half of its fit, so it stays near its mean. If the weights are "
             '1/σ² for columns in different units, pass scale="weights".',
+            UserWarning,
+        )
+
+
+def warn_if_fills_need_offsets(problem: Problem, hidden_errors: Array) -> None:
+    """Without offsets a penalty draws the gaps towards zero, however far off the data lies."""
+    objective, measured = problem.objective, problem.measured
+    if objective.offsets.fits_columns or not objective.loss.is_squared or objective.density == 1:
+        return
+    spreads = standardize(objective.source, "columns", None).sizes
+    sizes = np.array([spreads, measured.sizes]) / measured.scale / measured.unit
+    of_means, of_zeros = sizes**2 @ measured.counts
+    # The factor allows for rows that are shorter in a fold than they really are.
+    if of_means > 0 and hidden_errors.min() * of_zeros > 2 * hidden_errors[0] * of_means:
+        warn_caller(
+            "With center=None, the fit predicts hidden entries worse than the columns' means do, "
+            'since the penalty draws the gaps towards zero. Pass center="columns", or fewer '
+            "components.",
             UserWarning,
         )
