@@ -63,10 +63,27 @@ def inverted(packed: Array, size: int) -> Array:
     return unpack(out.lines.covariances, size)
 
 
+def widened(precision: Array, doubts: Array | None, lines: Array | slice) -> Array:
+    """The `precision`, or one for each of the `lines`, if packed `doubts` add to its inverse."""
+    if doubts is None:
+        return precision
+    size = len(precision)
+    return np.linalg.solve(np.eye(size) + precision @ unpack(doubts[lines], size), precision)
+
+
+def times(means: Array, precision: Array) -> Array:
+    """Each line's mean times the `precision`, or times its own."""
+    return means @ precision if precision.ndim == 2 else np.vecdot(precision, means[..., None, :])
+
+
 def _infer(sums: Sums, factors: Array, precision: Array, means: Array, out: Solved) -> None:
     """Fill `out`, for weights times `factors` and a prior of that `precision` about `means`."""
-    sides = factors[:, None] * _right_sides(sums, len(precision)) + means @ precision
-    _solve(sums.second, factors, pack(precision), sides, out)
+    sides = factors[:, None] * _right_sides(sums, precision.shape[-1]) + times(means, precision)
+    grams, prior = sums.second, pack(precision)
+    if prior.ndim == 2:  # the kernel takes one prior for all lines
+        length = prior.shape[1]
+        grams, prior = grams[:, :length] + prior / factors[:, None], np.zeros(length)
+    _solve(grams, factors, prior, sides, out)
 
 
 def squared_errors(sums: Sums, lines: Gaussians) -> Array:
@@ -95,10 +112,12 @@ def solve_from_sums(
     means: Array,
     threads: Threads,
     own_precisions: tuple[Array, Array] | None = None,
+    doubts: Array | None = None,
 ) -> tuple[Solved, Array]:
     """The posteriors of lines with a prior mean each, and their Σ w·E[(a − prediction)²].
 
     With `own_precisions` = (g, p), line i has the prior precision `precision` + p_i·g·gᵀ.
+    Packed `doubts` add to the inverse of `precision`.
     """
     solved = Solved.empty(*means.shape, covariances=True)
 
@@ -108,7 +127,8 @@ def solve_from_sums(
         if own_precisions is not None:
             axis, weights = own_precisions[0], own_precisions[1][span] / factors[span]
             informed = _with_entry(own, axis, means[span] @ axis, weights)
-        _infer(informed, factors[span], precision, means[span], solved.take(span))
+        prior = widened(precision, doubts, span)
+        _infer(informed, factors[span], prior, means[span], solved.take(span))
         return squared_errors(own, solved.lines.take(span))
 
     return solved, np.concatenate(list(threads.map(solve, spans(*sums.second.shape))))
@@ -162,7 +182,8 @@ class UncertainRegression:
 
     def _infer(self, sums: Sums, out: Solved, entries: Entries, rows: Array | slice) -> None:
         means = self.prior_mean + (0.0 if entries.row_shifts is None else entries.row_shifts[rows])
-        _infer(sums, np.ones(len(sums.first)), self.prior_precision, means, out)
+        precision = widened(self.prior_precision, entries.row_doubts, rows)
+        _infer(sums, np.ones(len(sums.first)), precision, means, out)
 
     def solve(self, source: Source, *, covariances: bool = True) -> Solved:
         design = self.design

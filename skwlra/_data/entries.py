@@ -42,6 +42,8 @@ class Entries:
     sides: Array | None = None
     # A line for each row that moves the mean of its prior, as its features do.
     row_shifts: Array | None = None
+    # A packed covariance for each row that adds to its prior's, as its missing features do.
+    row_doubts: Array | None = None
 
     def __post_init__(self) -> None:
         dtypes: dict[str, DTypeLike] = {
@@ -186,7 +188,9 @@ class Entries:
         weights = None if self.weights is None else self.weights[which]
         indices, values = self.indices[which], self.values[which]
         sides = None if self.sides is None else self.sides[which]
-        shifts = None if self.row_shifts is None else self.row_shifts[rows]
+        priors = (
+            None if each is None else each[rows] for each in (self.row_shifts, self.row_doubts)
+        )
         return Entries(
-            indptr, indices, values, weights, self.n_columns, self.weight_unit, sides, shifts
+            indptr, indices, values, weights, self.n_columns, self.weight_unit, sides, *priors
         )

@@ -53,7 +53,7 @@ class Data:
     trend: Array
     log_constant: float  # what the bound lacks of a log density in the user's units
     likelihood: Likelihood | None  # the first guess
-    features: tuple[Any, Any] = (None, None)  # the user's, of all rows and of all columns
+    features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
     unloaded: float = 0.0  # the share of further columns without loadings that the prior counts
@@ -72,7 +72,8 @@ class Data:
         """Of the rows and of the columns. They are centred where the prior's mean is fitted."""
         sides = zip(self.features, (self.row_seen, self.seen), (self.offsets[1], True), strict=True)
         return [
-            [] if f is None else [Features.of(f[seen], centered=free)] for f, seen, free in sides
+            [] if f is None else [Features.of(f.matrix[seen], centered=free)]
+            for f, seen, free in sides
         ]
 
     @property

@@ -101,8 +101,8 @@ class Posterior:
 
     def with_features(self, source: Source, features: Any) -> Source:
         """Rows in memory, which carry what their features say."""
-        shifts = RowSide(**self.side or {}).from_features(features)
-        return source.transformed(lambda entries: replace(entries, row_shifts=shifts))
+        priors = RowSide(**self.side or {}).from_features(features)
+        return source.transformed(lambda entries: replace(entries, **priors))
 
     def _side_for(self, entries: Entries) -> RowSide | None:
         side = RowSide(**self.side) if self.side else None

@@ -22,6 +22,8 @@ def refit(
     other._calibrates = False
     if (features := arguments.get("row_features")) is not None:
         features = _safe_indexing(features.tocsr() if issparse(features) else features, rows)
-        sample = sample.transformed(lambda entries: replace(entries, row_shifts=None))
+        sample = sample.transformed(
+            lambda entries: replace(entries, row_shifts=None, row_doubts=None)
+        )
     other.fit(sample, row_features=features, column_features=arguments.get("column_features"))
     return Axes(other.components_, other.singular_values_, other.converged_)

@@ -20,7 +20,8 @@ from skwlra._models.bayes.outlying import are_outlying, moments, ordinary_prior
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._models.bayes.side.prior import Side
-from skwlra._models.bayes.sweep import State, row_problem
+from skwlra._models.bayes.side.table import complete_covariance
+from skwlra._models.bayes.sweep import State, row_problem, sweep
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
@@ -129,9 +130,10 @@ def _row_side(data: Data, state: State, side: Side) -> RowSide:
         if state.likelihood:
             entries = state.likelihood.settled(problem, entries).applied_to(entries)
         rows = problem.solve(source_of(entries, data.rows.threads)).lines
-        linear, covariance = cold_prior(side, rows.means, rows.covariances.sum(axis=0))
+        table = data.features[0].take(data.row_seen)
+        linear, covariance = cold_prior(side, rows, table)
         given, terms = tuple(Linear.of(terms[0])), terms[1:]
-        found = replace(found, given=given, cold=tuple(linear), cold_covariance=covariance)
+        found = RowSide(complete_covariance(side, rows, table), given, tuple(linear), covariance)
     if terms:
         (cells, counts), logs = map(Linear.of, terms), terms[1].features.matrix
         widened = _widened(data, cells.coefficients, np.zeros(1)), cells.intercept
@@ -143,15 +145,33 @@ def _row_side(data: Data, state: State, side: Side) -> RowSide:
     return found
 
 
+def _from_prior_mean(data: Data, state: State) -> Gaussians:
+    means = state.columns.means - state.column_prior.mean
+    means[:, state.rank :] += data.shifts[:, None]
+    return replace(state.columns, means=means)
+
+
+def _columns(data: Data, state: State) -> Gaussians:
+    """If some lack features, all are solved once more, each under its own prior."""
+    if data.features[1] is None or (side := state.column_side) is None:
+        return state.columns
+    table = data.features[1].take(data.seen)
+    if (doubts := table.doubts(side.terms[0].coefficients)) is None:
+        return state.columns
+    side = replace(side, covariance=complete_covariance(side, _from_prior_mean(data, state), table))
+    return sweep(data, replace(state, column_side=side), doubts).columns
+
+
 def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array]:
     """The means and the covariance of columns without entries, at the median centre and `scale`."""
     prior, columns, rank = state.column_prior, state.columns, state.rank
-    if data.features[1] is not None and state.column_side:
-        means = columns.means - prior.mean
-        means[:, rank:] += data.shifts[:, None]
-        linear, covariance = cold_prior(state.column_side, means, columns.covariances.sum(axis=0))
+    if (table := data.features[1]) is not None and state.column_side:
+        lines, empty = _from_prior_mean(data, state), table.take(~data.seen)
+        linear, covariance = cold_prior(state.column_side, lines, table.take(data.seen))
         if linear.coefficients.any():
-            return prior.mean + linear(data.features[1][~data.seen]), pack(covariance)
+            doubts = empty.doubts(linear.coefficients)
+            spread = pack(covariance) + (0.0 if doubts is None else doubts)
+            return prior.mean + linear(empty.matrix), spread
     # Nothing says which way such a column loads, so it keeps only the prior's size.
     loadings, mean = prior.mean[:rank], np.zeros(columns.size)
     covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
@@ -171,6 +191,7 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
 def posterior_of(data: Data, state: State) -> Posterior:
     """Its `to_scores` and `trusted_range` are still to be found."""
     state = keep_components(data, state, state.rank)
+    state = replace(state, columns=_columns(data, state))
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     unseen, spread = _empty_columns(data, state, scale)

@@ -136,7 +136,7 @@ def _design(state: State) -> Prior:
 
 
 def _columns(
-    data: Data, state: State, sums: Sums
+    data: Data, state: State, sums: Sums, doubts: Array | None
 ) -> tuple[Gaussians, Array, PriorFit, Side | None]:
     """Their posteriors and their Σ w·E[r²], and then their prior, without and with features."""
     side, shifts = state.column_side, np.zeros_like(state.columns.means)
@@ -149,7 +149,7 @@ def _columns(
     )
     prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
     found = solve_from_sums(
-        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own
+        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own, doubts
     )
     if state.likelihood:
         found = state.likelihood.column_step(
@@ -185,8 +185,11 @@ def _noise(data: Data, state: State, squares: Array) -> Noise:
     return max(common_noise(*known), own, key=lambda noise: noise.evidence)
 
 
-def sweep(data: Data, state: State) -> State:
-    """Update the rows, their prior, the columns, their prior and the noise, each to its best."""
+def sweep(data: Data, state: State, column_doubts: Array | None = None) -> State:
+    """Update the rows, their prior, the columns, their prior and the noise, each to its best.
+
+    Packed `column_doubts` add to the columns' prior covariances. The bound does not count them.
+    """
     rank, counts, scaling = state.rank, data.standardization.counts, data.standardization.scaling
     likelihood, row_side = state.likelihood, state.row_side
     row_pass = _RowPass(row_problem(data, state, row_side), scaling, likelihood)
@@ -198,7 +201,9 @@ def sweep(data: Data, state: State) -> State:
         row_side, cost = row_side.refitted(row_pass.means - for_rows.prior.mean, *sums[2:4])
         for_rows = for_rows._replace(divergence=cost)
 
-    columns, squares, for_columns, column_side = _columns(data, state, Sums(*sums[4:7]))
+    columns, squares, for_columns, column_side = _columns(
+        data, state, Sums(*sums[4:7]), column_doubts
+    )
 
     constant = data.log_constant
     if likelihood is not None:

@@ -165,3 +165,56 @@ def test_a_far_feature_of_an_empty_line_changes_no_other_line(axis, form):
         for each in (far, features)
     )
     assert_allclose(found, expected, atol=1e-8)
+
+
+def with_missing_features(share):
+    """300 lines to learn from, and 100 each that lack no feature, the first, and all."""
+    rng = np.random.default_rng(0)
+    traits = rng.normal(size=(600, 3)) @ [[1, 1, 0], [0, 1, 0], [0, 0, 1]]
+    loadings, features = rng.normal(size=(3, 30)), traits.copy()
+    features[:300][rng.random((300, 3)) < share] = features[400:, 0] = features[500:] = np.nan
+    return rng.normal(traits @ loadings, 0.4), features
+
+
+@pytest.mark.parametrize("share", [0.0, 0.1])
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+def test_a_missing_feature_widens_the_error_bars_by_what_it_could_have_told(axis, share):
+    full, features = with_missing_features(share)
+    table, model = np.where(np.arange(600)[:, None] < 300, full, np.nan), bayesian(noise="common")
+    if axis:
+        model.fit(table.T, column_features=features)
+        values, std = model.predict_entries(*np.indices(table.shape)[::-1], return_std=True)
+    else:
+        model.fit(table[:300], row_features=features[:300])
+        values, std = model.reconstruct(table, row_features=features, return_std=True)
+    errors = ((values - full) / std)[300:].reshape(3, -1)
+    assert_allclose(np.sqrt(np.mean(errors**2, axis=1)), 1, rtol=0.15)
+
+
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+def test_a_short_line_without_features_follows_its_entries(axis):
+    full, features = with_missing_features(0.0)
+    full, features = full[np.r_[:300, 590:600]], features[np.r_[:300, 590:600]]
+    table = full.copy()
+    table[300:, 3:] = np.nan
+    given = {("row_features", "column_features")[axis]: features}
+    model = bayesian(noise="common").fit(table.T if axis else table, **given)
+    cells = np.nonzero(np.isnan(table))
+    values, std = model.predict_entries(*cells[:: 1 - 2 * axis], return_std=True)
+    assert np.mean(np.abs(values - full[cells]) < 1.645 * std) > 0.8
+
+
+@pytest.mark.parametrize("label", [None, "new"])
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_missing_or_new_level_may_be_any_level(label, loss):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(4, size=300)
+    rates = np.exp(4 + rng.normal(0, 0.3, (4, 8)))[groups]
+    counts = rng.poisson(rates).astype(float)
+    frame = pd.DataFrame({"group": np.array(list("abcd"))[groups]})
+    model = bayesian(loss=loss).fit(counts, row_features=frame)
+    new = np.vstack([np.full(8, np.nan), counts[0]])
+    unknown = pd.DataFrame({"group": [label] * 2})
+    values, std = model.reconstruct(new, row_features=unknown, return_std=True)
+    assert_allclose(std[0], counts.std(axis=0), rtol=0.25)
+    assert_allclose(values[1], rates[0], rtol=0.25)

@@ -14,7 +14,13 @@ import numpy as np
 
 from skwlra._backend.gaussians import Gaussians, pack, triangle
 from skwlra._backend.uncertain_design import Sums
-from skwlra._backend.uncertain_regression import Solved, UncertainRegression, squared_errors
+from skwlra._backend.uncertain_regression import (
+    Solved,
+    UncertainRegression,
+    squared_errors,
+    times,
+    widened,
+)
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import CENTER, WEIGHT
@@ -77,11 +83,11 @@ def predictors(
 
 def _divergences(problem: UncertainRegression, entries: Entries, solved: Solved) -> Array:
     """Of each row's posterior from its prior, up to a constant."""
-    rows, precision = solved.lines, problem.prior_precision
+    rows, precision = solved.lines, widened(problem.prior_precision, entries.row_doubts, np.s_[:])
     moves = rows.means - problem.prior_mean
     moves -= 0.0 if entries.row_shifts is None else entries.row_shifts
-    traces = rows.covariances @ (pack(precision) * triangle(rows.size)[2])
-    return (np.sum((moves @ precision) * moves, axis=1) + traces - solved.log_determinants) / 2
+    traces = np.vecdot(rows.covariances, pack(precision) * triangle(rows.size)[2])
+    return (np.vecdot(times(moves, precision), moves) + traces - solved.log_determinants) / 2
 
 
 @dataclass(frozen=True)

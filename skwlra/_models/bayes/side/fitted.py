@@ -10,9 +10,9 @@ from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import fit_prior
 from skwlra._models.bayes.side.features import pattern_features
 from skwlra._models.bayes.side.prior import Side, Term
+from skwlra._models.bayes.side.table import EM_STEPS, FeatureTable, complete_covariance
 from skwlra._utils.typing import Array
 
-_COLD_STEPS = 30
 # Features that raise the bound by less than this may have done so by chance.
 _CHANCE = 3.0
 
@@ -29,10 +29,11 @@ class Linear(NamedTuple):
         return features @ self.coefficients + self.intercept
 
 
-def cold_prior(side: Side, deviations: Array, covariance_sum: Array) -> tuple[Linear, Array]:
+def cold_prior(side: Side, lines: Gaussians, table: FeatureTable) -> tuple[Linear, Array]:
     """Of a line that has the user's features and no entry, and so no pattern."""
+    deviations, covariance_sum = lines.means, lines.covariances.sum(axis=0)
     alone = replace(side, terms=side.terms[:1])
-    for _ in range(_COLD_STEPS if len(side.terms) > 1 else 0):
+    for _ in range(EM_STEPS if len(side.terms) > 1 else 0):
         alone = alone.refitted(deviations, covariance_sum, 0.0)[0]
     [term] = alone.terms
     plain = fit_prior(
@@ -42,7 +43,7 @@ def cold_prior(side: Side, deviations: Array, covariance_sum: Array) -> tuple[Li
         return Linear.of(term._replace(coefficients=0 * term.coefficients)), plain.prior.covariance
     # The coefficients are uncertain too, by about the mean leverage of a line that is left out.
     leverage = min(term.features.dof(term.ridge) / len(deviations), 0.99)
-    return Linear.of(term), alone.covariance / (1 - leverage)
+    return Linear.of(term), complete_covariance(alone, lines, table) / (1 - leverage)
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,14 @@ class RowSide:
     pattern: Any = None  # for the two groups of `pattern_features`
     count_range: Any = None  # of the logarithms of the training rows' counts
 
-    def from_features(self, features: Any) -> Array:
-        """What to put in `Entries.row_shifts`: the usual shifts, and those of an empty row."""
-        return np.hstack([Linear(*self.given)(features), Linear(*self.cold)(features)])
+    def from_features(self, table: FeatureTable) -> dict[str, Any]:
+        """Fields of `Entries`. Each holds the usual numbers, and then those for an empty row."""
+        linears = Linear(*self.given), Linear(*self.cold)
+        doubts: Any = [table.doubts(each.coefficients) for each in linears]
+        return {
+            "row_shifts": np.hstack([each(table.matrix) for each in linears]),
+            "row_doubts": None if doubts[0] is None else np.hstack(doubts),
+        }
 
     def applies_to(self, entries: Entries) -> bool:
         """Rows that lack the user's features get the prior of all rows."""
@@ -72,7 +78,8 @@ class RowSide:
             cells, counts = pattern_features(entries)
             shifts += Linear(*self.pattern[0])(cells)
             shifts += Linear(*self.pattern[1])(np.clip(counts, *self.count_range))
-        return replace(entries, row_shifts=shifts)
+        doubts = None if entries.row_doubts is None else np.hsplit(entries.row_doubts, 2)[0]
+        return replace(entries, row_shifts=shifts, row_doubts=doubts)
 
     def mend_empty(self, rows: Gaussians, entries: Entries, variances: Array) -> None:
         """`entries` are not yet `shifted`, and `variances` are those of all rows."""
@@ -82,3 +89,5 @@ class RowSide:
             rows.covariances[empty] = pack(
                 np.diag(variances) if shifts is None else self.cold_covariance
             )
+            if entries.row_doubts is not None:
+                rows.covariances[empty] += np.hsplit(entries.row_doubts, 2)[1][empty]

@@ -3,7 +3,7 @@
 Numbers are standardised, and unordered categories are one-hot encoded.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from skwlra._data.categories import FOREIGN, Categories
 from skwlra._data.input import column_labels, read_features, unlisted
 from skwlra._data.input.columns import columns_of
 from skwlra._data.source import Source
+from skwlra._models.bayes.side.table import FeatureTable
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -31,6 +32,7 @@ class FeatureReader:
     categories: dict[str, Any]
     centers: Array
     factors: Array
+    moments: Any = None  # those of a `FeatureTable`
 
     @classmethod
     def of(cls, features: Any, name: str, X: Any, axis: int, seen: Array) -> "FeatureReader":
@@ -65,8 +67,8 @@ class FeatureReader:
         factors[categories.skipped] = 0
         return cls(name, column_labels(features), vars(categories), centers, factors)
 
-    def read(self, features: Any, X: Any, axis: int, length: int) -> Any:
-        """A missing number counts as its mean. The last column is constant."""
+    def read(self, features: Any, X: Any, axis: int, length: int) -> FeatureTable:
+        """A missing number counts as its mean, and a new level as missing."""
         labels, categories = column_labels(features), Categories(**self.categories)
         if labels and self.labels and labels != self.labels:
             raise ValueError(
@@ -82,11 +84,14 @@ class FeatureReader:
         if issparse(numbers) and not self.centers.any():
             numbers = csr_array(numbers * self.factors)
             numbers.data = np.clip(numbers.data, -_FARTHEST_SPARSE, _FARTHEST_SPARSE)
-            return hstack([numbers, np.ones((length, 1))], format="csr")
+            matrix = hstack([numbers, np.ones((length, 1))], format="csr")
+            return FeatureTable(matrix, np.zeros((length, 0), bool), np.zeros(0, int))
         numbers = numbers.toarray() if issparse(numbers) else numbers
         parts = [
             np.clip(np.nan_to_num((numbers - self.centers) * self.factors), -_FARTHEST, _FARTHEST)
         ]
+        missing, owners = np.isnan(numbers), np.arange(len(self.factors))
+        missing[:, list(categories.levels)] |= numbers[:, list(categories.levels)] < 0
         if nominal := [at for at in categories.levels if at not in categories.ordered]:
             parts[0][:, nominal] = 0
             known = [np.arange(len(categories.levels[at])) for at in nominal]
@@ -94,13 +99,15 @@ class FeatureReader:
             codes = np.floor(np.nan_to_num(numbers[:, nominal], nan=FOREIGN))
             indicators = encoder.set_output(transform="default").fit_transform(codes)
             parts.append(np.sqrt(2) * csr_array(indicators))
+            owners = np.append(owners, np.repeat(nominal, list(map(len, known))))
         parts.append(np.ones((length, 1)))
         # Indicators stay sparse, since a category may have any number of levels.
-        return hstack(parts, format="csr") if any(map(issparse, parts)) else np.hstack(parts)
+        matrix = hstack(parts, format="csr") if any(map(issparse, parts)) else np.hstack(parts)
+        return FeatureTable(matrix, missing, owners, self.moments)
 
 
 def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, Any]:
-    """The fields of their reader, and their matrix."""
+    """The fields of their reader, and their table."""
     if features is None:
         return None, None
     name = ("row_features", "column_features")[axis]
@@ -112,4 +119,6 @@ def read_side(features: Any, X: Any, source: Source, axis: int) -> tuple[Any, An
     features = unlisted(features) if axis == 1 else features
     seen = (source.column_counts if axis else np.diff(source.entries.indptr)) > 0
     reader = FeatureReader.of(features, name, X, axis, seen)
-    return vars(reader), reader.read(features, X, axis, len(seen))
+    table = reader.read(features, X, axis, len(seen))
+    moments = table.take(seen).second_moments() if table.owners.size else None
+    return vars(replace(reader, moments=moments)), replace(table, moments=moments)
