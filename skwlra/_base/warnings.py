@@ -9,6 +9,7 @@ from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
 from skwlra._data.input import has_shape
+from skwlra._data.limit_counts import limit_counts
 from skwlra._data.source import Block, Source
 from skwlra._optim.monitor import Monitor
 from skwlra._utils.typing import Array
@@ -92,14 +93,11 @@ def usual_limits(source: Source) -> Array | None:
     return reduce(np.fmax, source.map(_limits)) if source.has_limits else None
 
 
-def _value_counts(block: Block) -> tuple[Array]:
-    return (np.bincount(block.own_entries.exact().indices, minlength=block.entries.n_columns),)
-
-
 def warn_if_only_limits(source: Source) -> None:
     if not source.has_limits:
         return
-    if (unmeasured := (source.sum(_value_counts)[0] == 0) & (source.column_counts > 0)).any():
+    counts = source.column_counts
+    if (unmeasured := (limit_counts(source).sum(axis=0) == counts) & (counts > 0)).any():
         warn_caller(
             f"Column {unmeasured.argmax()} of X holds only limits. Nothing says how far beyond "
             "them the values of such a column lie, so its predictions and error bars are guesses.",

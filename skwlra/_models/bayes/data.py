@@ -19,7 +19,6 @@ from skwlra._models.bayes.likelihood.dropout import Dropout, with_gaps, without_
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts
-from skwlra._models.bayes.restriction import restriction_factors, uncensored
 from skwlra._models.bayes.side.features import Features, pattern_features
 from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
@@ -143,12 +142,8 @@ def prepare(
         known = standardize(level.transformed(without_gaps), center and "columns", None)
         known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
     one_unit = noise == "common" or center == "both"  # a row's offset is in one unit
-    if not (one_unit or low):
-        factors = restriction_factors(level, known, centered=center is not None)
-        known = replace(known, sizes=known.sizes * factors)
-        if center and level.has_limits:
-            known = uncensored(level, known)
     scale, levels, shifts, own_variances, pooling = borrowing(
+        level,
         known,
         effective_counts(weighed),
         centered=center is not None,

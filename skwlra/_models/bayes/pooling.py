@@ -1,5 +1,6 @@
 """What a column with few entries borrows from the others: its size, and a prior for its level."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.stats import median_abs_deviation
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured
 from skwlra._models.bayes.noise import column_noise
+from skwlra._models.bayes.restriction import restriction_factors, uncensored
 from skwlra._utils.typing import Array
 
 # Borrowing can remove at most 1/n of the squared error in a column of n effective entries, and it
@@ -48,6 +50,7 @@ def _weights(block: Block) -> tuple[Array, Array]:
 
 
 def borrowing(
+    source: Source,
     measured: Measured,
     counts: Array,
     *,
@@ -57,7 +60,7 @@ def borrowing(
     truncated: bool,
     related: bool,
 ) -> Borrowing:
-    """For columns of those effective `counts`.
+    """For the `measured` columns of `source`, of those effective `counts`.
 
     Even long columns borrow if the user has said that they are in `one_unit`, if their levels are
     `explained` by features, or if dropout has `truncated` them, so that their own values mislead.
@@ -65,6 +68,8 @@ def borrowing(
     """
     pooling = 1.0 if one_unit or explained or truncated else float(related * _need(counts.mean()))
     needs = np.maximum(related * _need(counts), pooling)
+    if not (one_unit or truncated):
+        measured = _unrestricted(source, measured, centered)
     scale = measured.scale if one_unit else _sizes(measured, centered, needs, related)
     if truncated:
         logs = np.log(scale / np.median(scale))
@@ -90,6 +95,13 @@ def _need(counts: Array) -> Array:
 def _garrote(deviations: Array, squared_limits: Array | float) -> Array:
     """One within the limits, and beyond them falling as the weights of a t distribution do."""
     return squared_limits / np.maximum(deviations**2, squared_limits)
+
+
+def _unrestricted(source: Source, measured: Measured, centered: bool) -> Measured:
+    """With the sizes that the columns would have in all rows, and without their limits."""
+    factors = restriction_factors(source, measured, centered=centered)
+    measured = replace(measured, sizes=measured.sizes * factors)
+    return uncensored(source, measured) if centered and source.has_limits else measured
 
 
 def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from skwlra._backend.cells import matrix_of, standardized
+from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured
@@ -58,18 +59,12 @@ def restriction_factors(source: Source, measured: Measured, *, centered: bool) -
     return np.exp(np.nan_to_num(medians) / 2)
 
 
-def _limit_counts(block: Block) -> tuple[Array, Array]:
-    entries = block.own_entries
-    sides = np.zeros(entries.size) if entries.sides is None else entries.sides
-    return entries.column_sums(1.0 * (sides < 0)), entries.column_sums(1.0 * (sides > 0))
-
-
 def uncensored(source: Source, measured: Measured) -> Measured:
     """With the sizes of normal columns whose values were clipped at their limits.
 
     However many limits a column has, they tell its size no better than two values would.
     """
-    below, above = source.sum(_limit_counts)
+    below, above = limit_counts(source)
     shares = np.stack([below, above]) / (measured.counts + 1)
     ends = ndtri(shares.clip(np.finfo(float).tiny)) * [[1], [-1]]
     densities = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) * [[1], [-1]]
