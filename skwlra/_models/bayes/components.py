@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from skwlra._backend.cells import standardized
-from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.gaussians import Gaussians, pack
 from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
@@ -138,6 +138,23 @@ def add_components(data: Data, state: State, count: int, rng: np.random.Generato
     roots = np.sqrt(precisions)
     loadings = _loadings(data, source, make_scaling(0.0, roots, factors), count, rng)
     return with_loadings(state, loadings / roots[:, None])
+
+
+def without_guessed_loadings(data: Data, state: State) -> State:
+    """A constant column has shown no loading. The prior lends it those of the other columns, in a
+    unit that is a guess. They go to its error bar, and its mean is what its own entries were given.
+    """
+    if not (state.rank and np.any(data.constant)):
+        return state
+    source = data.rows.transformed(_residuals, row_problem(data, state), state.likelihood)
+    [moments] = source.sum(moments_of, make_scaling(0.0, 1.0, np.ones(source.shape[1])))
+    means = np.zeros_like(state.columns.means)
+    means[:, state.rank :] = -moments[:, [3]] / moments[:, [1]]
+    moves = (state.columns.means - means)[data.constant]
+    means[~data.constant] = state.columns.means[~data.constant]
+    covariances = state.columns.covariances.copy()
+    covariances[data.constant] += pack(moves[:, :, None] * moves[:, None])
+    return replace(state, columns=Gaussians(means, covariances))
 
 
 def _axes(state: State) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.entries import Entries
+from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, moments_of, standardize
@@ -55,6 +56,7 @@ class Data:
     features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
+    constant: Any = False  # which columns have only equal values, and so a unit that is a guess
     unloaded: float = 0.0  # the share of further columns without loadings that the prior counts
 
     @property
@@ -152,6 +154,9 @@ def prepare(
         truncated=low,
         related=related,
     )
+    # Limits, the gaps of dropout and features may all tell of a loading.
+    constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
+    constant &= not one_unit and features[1] is None
     likelihood = None
     if robust or low or source.has_limits:
         likelihood = Likelihood(
@@ -187,5 +192,6 @@ def prepare(
         features=features,
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
         rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
+        constant=constant,
         unloaded=_UNLOADED * (1 - pooling),
     )

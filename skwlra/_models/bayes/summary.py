@@ -12,7 +12,7 @@ from skwlra._backend.regression import Regression
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
-from skwlra._models.bayes.components import keep_components
+from skwlra._models.bayes.components import keep_components, without_guessed_loadings
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.inferred import LimitedCells
 from skwlra._models.bayes.linked.posterior import LinkedPosterior
@@ -191,7 +191,7 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
 def posterior_of(data: Data, state: State) -> Posterior:
     """Its `to_scores` and `trusted_range` are still to be found."""
     state = keep_components(data, state, state.rank)
-    state = replace(state, columns=_columns(data, state))
+    state = without_guessed_loadings(data, replace(state, columns=_columns(data, state)))
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     unseen, spread = _empty_columns(data, state, scale)

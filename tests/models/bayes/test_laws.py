@@ -209,3 +209,22 @@ def test_a_short_constant_column_stays_put_among_mixed_units():
     X = full * [0.01, 0.01, 0.01, 1, 1, 10, 10, 10]
     X[:3, 0], X[3:, 0] = 0.02, np.nan
     assert rms(fitted_matrix(bayesian().fit(X))[:, 0] - 0.02) < 0.01
+
+
+@pytest.mark.parametrize("count", [1, 3, 4])
+@pytest.mark.parametrize("form", [np.asarray, lambda X: lazy(X, 5)], ids=["array", "dask"])
+def test_a_constant_column_does_not_follow_the_column_whose_unit_it_borrows(count, form):
+    X = np.zeros((13, 5))
+    X[:-count, :4], X[[0, 3, 5], 4] = np.nan, [1800, 200, 230]
+    values, std = bayesian().fit(form(X)).reconstruct(X, return_std=True)
+    assert np.abs(values[:, :4]).max() < 1
+    assert std[0, :4].min() > 100
+
+
+def test_equal_limits_on_both_sides_still_show_a_loading():
+    full, _ = table((200, 8), rank=1)
+    X, first = full.copy(), np.arange(8) == 0
+    X[:, 0], X[100:, 0] = full[:, 0].mean(), np.nan
+    limits = {"below": first & (full < X), "above": first & (full > X)}
+    found = fitted_matrix(bayesian().fit(X, **limits))
+    assert np.corrcoef(found[100:, 0], full[100:, 0])[0, 1] > 0.3
