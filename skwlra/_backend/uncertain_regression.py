@@ -1,5 +1,6 @@
 """Every row's Gaussian posterior given the columns', or the reverse."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
@@ -111,12 +112,12 @@ def solve_from_sums(
     precision: Array,
     means: Array,
     threads: Threads,
-    own_precisions: tuple[Array, Array] | None = None,
+    own_precisions: Sequence[tuple[Array, Array]] = (),
     doubts: Array | None = None,
 ) -> tuple[Solved, Array]:
     """The posteriors of lines with a prior mean each, and their Σ w·E[(a − prediction)²].
 
-    With `own_precisions` = (g, p), line i has the prior precision `precision` + p_i·g·gᵀ.
+    Each pair (g, p) of `own_precisions` adds p_i·g·gᵀ to the prior `precision` of line i.
     Packed `doubts` add to the inverse of `precision`.
     """
     solved = Solved.empty(*means.shape, covariances=True)
@@ -124,9 +125,10 @@ def solve_from_sums(
     @np.errstate(over="ignore", invalid="ignore")  # on whichever thread runs it
     def solve(span: slice) -> Array:
         own = informed = Sums(*(term[span] for term in sums))
-        if own_precisions is not None:
-            axis, weights = own_precisions[0], own_precisions[1][span] / factors[span]
-            informed = _with_entry(own, axis, means[span] @ axis, weights)
+        for axis, weights in own_precisions:
+            informed = _with_entry(
+                informed, axis, means[span] @ axis, weights[span] / factors[span]
+            )
         prior = widened(precision, doubts, span)
         _infer(informed, factors[span], prior, means[span], solved.take(span))
         return squared_errors(own, solved.lines.take(span))

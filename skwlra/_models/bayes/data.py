@@ -27,11 +27,6 @@ from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
 
-# Dividing columns by their own sizes makes their loadings alike, and a fitted prior would trust
-# that to a percent, although the size of a column with gaps is an estimate. With this share of
-# columns that do not load, it trusts it to a quarter.
-_UNLOADED = 1 / 4**2
-
 
 @dataclass(frozen=True)
 class Data:
@@ -49,6 +44,7 @@ class Data:
     # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
     shifts: Array
     own_variances: Array
+    size_variances: Array  # of the logarithm of each column's size
     # The logarithm of each column's noise variance, up to a constant, if one level fits all.
     trend: Array
     log_constant: float  # what the bound lacks of a log density in the user's units
@@ -57,7 +53,6 @@ class Data:
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
     constant: Any = False  # which columns have only equal values, and so a unit that is a guess
-    unloaded: float = 0.0  # the share of further columns without loadings that the prior counts
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -144,7 +139,7 @@ def prepare(
         known = standardize(level.transformed(without_gaps), center and "columns", None)
         known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
     one_unit = noise == "common" or center == "both"  # a row's offset is in one unit
-    scale, levels, shifts, own_variances, pooling = borrowing(
+    scale, levels, shifts, own_variances, size_variances, pooling = borrowing(
         level,
         known,
         effective_counts(weighed),
@@ -186,6 +181,7 @@ def prepare(
         noise="columns" if noise == "auto" and pooling < 1 else noise,
         shifts=shifts,
         own_variances=own_variances,
+        size_variances=size_variances,
         trend=(trend - np.median(trend)) * pooling,
         log_constant=float(log_densities / 2),
         likelihood=likelihood,
@@ -193,5 +189,4 @@ def prepare(
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
         rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
         constant=constant,
-        unloaded=_UNLOADED * (1 - pooling),
     )

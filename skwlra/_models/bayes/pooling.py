@@ -29,6 +29,7 @@ class Borrowing(NamedTuple):
     # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
     shifts: Array
     own_variances: Array
+    size_variances: Array  # of the logarithm of `scale`
     pooling: float  # from 0 where the columns share nothing that has a unit, to 1
 
 
@@ -68,8 +69,9 @@ def borrowing(
     """
     pooling = 1.0 if one_unit or explained or truncated else float(related * _need(counts.mean()))
     needs = np.maximum(related * _need(counts), pooling)
+    size_variances = np.zeros(len(counts))
     if not (one_unit or truncated):
-        measured = _unrestricted(source, measured, centered)
+        measured, size_variances = _unrestricted(source, measured, centered)
     scale = measured.scale if one_unit else _sizes(measured, centered, needs, related)
     if truncated:
         logs = np.log(scale / np.median(scale))
@@ -85,7 +87,11 @@ def borrowing(
     # and Wasserman, JASA 90, 1995). Long columns then teach the fit nothing about levels, so a
     # short one among them is told their spread.
     own_variances = 1 - trust + trust * (1 - pooling) * spread
-    return Borrowing(scale, levels, trust * levels, own_variances * centered, pooling)
+    # Where all columns are short, the errors of their sizes are part of the prior that they teach.
+    size_variances *= 1 - pooling
+    return Borrowing(
+        scale, levels, trust * levels, own_variances * centered, size_variances, pooling
+    )
 
 
 def _need(counts: Array) -> Array:
@@ -97,11 +103,13 @@ def _garrote(deviations: Array, squared_limits: Array | float) -> Array:
     return squared_limits / np.maximum(deviations**2, squared_limits)
 
 
-def _unrestricted(source: Source, measured: Measured, centered: bool) -> Measured:
-    """With the sizes that the columns would have in all rows, and without their limits."""
-    factors = restriction_factors(source, measured, centered=centered)
+def _unrestricted(source: Source, measured: Measured, centered: bool) -> tuple[Measured, Array]:
+    """With the sizes that the columns would have in all rows, and without their limits, and the
+    variances of their logarithms.
+    """
+    factors, variances = restriction_factors(source, measured, centered=centered)
     measured = replace(measured, sizes=measured.sizes * factors)
-    return uncensored(source, measured) if centered and source.has_limits else measured
+    return uncensored(source, measured) if centered and source.has_limits else measured, variances
 
 
 def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> Array:

@@ -65,12 +65,3 @@ def fit_prior(
     trace = np.sum((deviations @ whitening.T) ** 2) + count * np.vdot(whitening @ spread, whitening)
     log_ratio = -2 * count * np.log(np.diagonal(whitening)).sum() - log_determinant_sum
     return PriorFit(prior, scatter, float(trace - count * size + log_ratio) / 2)
-
-
-def fit_column_prior(
-    means: Array, covariance_sum: Array, log_determinant_sum: float, unloaded: float
-) -> PriorFit:
-    """The best prior if further columns, in the share `unloaded`, were known to be zero."""
-    count, mean = len(means), means.mean(axis=0) / (1 + unloaded)
-    deviations = np.vstack([means - mean, np.sqrt(unloaded * count) * mean])
-    return fit_prior(count, mean, deviations, covariance_sum, log_determinant_sum)

@@ -13,7 +13,7 @@ from skwlra._backend.cells import matrix_of, standardized
 from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
-from skwlra._data.standardization import Measured
+from skwlra._data.standardization import Measured, moments_of
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -31,18 +31,24 @@ def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def restriction_factors(source: Source, measured: Measured, *, centered: bool) -> Array:
+def restriction_factors(
+    source: Source, measured: Measured, *, centered: bool
+) -> tuple[Array, Array]:
     """On each column's size, from how narrow the fullest columns are in its rows.
 
     This is the ratio estimator of survey sampling. Only what chance cannot explain counts, so most
-    factors are exactly one.
+    factors are exactly one. Second comes the variance of the logarithm of each size.
     """
     (n_rows, n_columns), sizes = source.shape, measured.sizes
     if source.size == n_rows * n_columns:
-        return np.ones(n_columns)
-    references = np.argsort(-measured.counts * (sizes > 0), kind="stable")[:_REFERENCES]
+        return np.ones(n_columns), np.zeros(n_columns)
     factors = 1 / np.where(sizes > 0, sizes, np.inf), source.weight_unit / measured.mean_weights
-    [sums] = source.sum(_shared_sums, make_scaling(measured.center, *factors), references)
+    scaling = make_scaling(measured.center, *factors)
+    # Among equally full columns, those with light tails have the steadier variances. The key is
+    # rounded, so that equal tails stay equal in any unit.
+    lightness = source.sum(moments_of, scaling)[0][:, -1].astype(np.float32)
+    references = np.lexsort((-lightness, -measured.counts * (sizes > 0)))[:_REFERENCES]
+    [sums] = source.sum(_shared_sums, scaling, references)
     mass, totals, squares, square_mass = np.hsplit(sums, 4)
     shares = squares / mass - centered * (totals / mass) ** 2  # of the references' variances
     freedom = mass**2 / square_mass - centered
@@ -52,11 +58,14 @@ def restriction_factors(source: Source, measured: Measured, *, centered: bool) -
     # The least share that chance gives, by the cube root of Wilson and Hilferty (PNAS 17, 1931).
     variances = 2 / (9 * freedom)
     least = np.fmax(1 - variances - CLEAR * np.sqrt(variances), 0.0) ** 3
-    logs = -np.log(shares * (1 + centered / freedom))
-    logs = np.where(logs > -np.log(least), logs - np.log(least) ** 2 / logs, 0.0)  # the garrote
+    ratios = -np.log(shares * (1 + centered / freedom))
+    logs = np.where(ratios > -np.log(least), ratios - np.log(least) ** 2 / ratios, 0.0)  # a garrote
     logs[~known] = np.nan
     medians = np.sort(logs, axis=1)[np.arange(n_columns), (known.sum(axis=1) - 1) // 2]
-    return np.exp(np.nan_to_num(medians) / 2)
+    # A reference's size would be off by its ratio, had it been measured in this column's rows.
+    doubts = np.sum(ratios**2 / 4, axis=1, where=known) / known.sum(axis=1)
+    sampling = (1 / measured.counts - 1 / n_rows) / 2  # for normal values in random rows
+    return np.exp(np.nan_to_num(medians) / 2), np.fmax(doubts, sampling)
 
 
 def uncensored(source: Source, measured: Measured) -> Measured:

@@ -13,12 +13,12 @@ from skwlra._backend.uncertain_regression import Solved, UncertainRegression, so
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source, add_up
-from skwlra._models.bayes import offset_prior
+from skwlra._models.bayes import column_prior
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.likelihood import Likelihood, LikelihoodSums, WorkingEntries
 from skwlra._models.bayes.noise import Noise, column_noise, common_noise, fixed_noise
 from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
-from skwlra._models.bayes.prior import Prior, PriorFit, fit_column_prior, fit_prior
+from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._utils.typing import Array
 
@@ -143,9 +143,12 @@ def _columns(
     shifts[:, state.rank :] = data.shifts[:, None]
     prior = _given(state.column_prior, side)
     # A regression on features needs one covariance for all columns.
-    unequal = side is None and bool(data.own_variances.any())
+    own_variances = data.own_variances, data.size_variances
+    unequal = side is None and bool(np.any(own_variances))
     precision, own = (
-        offset_prior.precisions(prior, data.own_variances) if unequal else (prior.precision(), None)
+        column_prior.precisions(prior, state.rank, *own_variances)
+        if unequal
+        else (prior.precision(), [])
     )
     prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
     found = solve_from_sums(
@@ -159,12 +162,11 @@ def _columns(
     means, log_determinant = columns.means + shifts, log_determinants.sum()
     if unequal:
         shifted = Gaussians(means, columns.covariances)
-        fit = offset_prior.refitted(
-            prior, data.own_variances, shifted, log_determinant, data.unloaded
-        )
+        fit = column_prior.refitted(prior, state.rank, *own_variances, shifted, log_determinant)
         return columns, squares, fit, None
     spread = np.ones(len(means)) @ columns.covariances
-    fit = fit_column_prior(means, spread, log_determinant, data.unloaded)
+    mean = means.mean(axis=0)
+    fit = fit_prior(len(means), mean, means - mean, spread, log_determinant)
     if side:
         side, cost = side.refitted(means - fit.prior.mean, spread, log_determinant)
         fit = fit._replace(divergence=cost)

@@ -226,5 +226,6 @@ def test_equal_limits_on_both_sides_still_show_a_loading():
     X, first = full.copy(), np.arange(8) == 0
     X[:, 0], X[100:, 0] = full[:, 0].mean(), np.nan
     limits = {"below": first & (full < X), "above": first & (full > X)}
-    found = fitted_matrix(bayesian().fit(X, **limits))
+    with pytest.warns(UserWarning, match="holds only limits"):
+        found = fitted_matrix(bayesian().fit(X, **limits))
     assert np.corrcoef(found[100:, 0], full[100:, 0])[0, 1] > 0.3

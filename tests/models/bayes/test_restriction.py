@@ -14,9 +14,13 @@ from tests.data.dask.arrays import lazy
 from tests.helpers import bayesian
 
 
-def factors_of(X, weights=None, center="columns"):
+def restriction_of(X, weights=None, center="columns"):
     with open_source(X, weights, None, usual_weight=None, estimator=None) as source:
         return restriction_factors(source, standardize(source, center, None), centered=bool(center))
+
+
+def factors_of(*arguments):
+    return restriction_of(*arguments)[0]
 
 
 def rms(values):
@@ -38,6 +42,34 @@ def test_the_question_that_leads_to_a_column_does_not_widen_it():
     rng = np.random.default_rng(0)
     asked = rng.random(300) < 0.3
     assert np.all(factors_of(np.c_[asked, np.where(asked, rng.normal(size=300), np.nan)]) == 1)
+
+
+def test_the_order_of_equally_full_columns_does_not_matter():
+    rng = np.random.default_rng(0)
+    X = rng.normal(np.outer(np.linspace(0, 10, 200), rng.uniform(0.2, 2, 40)))
+    X[50:, 0], order = np.nan, rng.permutation(40)
+    assert_allclose(factors_of(X[:, order]), factors_of(X)[order])
+
+
+def test_a_size_is_as_doubtful_as_its_error_in_random_rows():
+    rng = np.random.default_rng(0)
+    full = rng.normal(size=(200, 516))
+    X = np.where(
+        (rng.random(full.shape).argsort(axis=0) < 40) | (np.arange(516) < 16), full, np.nan
+    )
+    variances, errors = restriction_of(X)[1], np.log(np.nanstd(X, axis=0) / full.std(axis=0))
+    assert_allclose(variances[:16], 0, atol=1e-4)
+    assert np.mean(variances[16:]) == pytest.approx(np.mean(errors[16:] ** 2), rel=0.3)
+
+
+def test_complete_columns_that_are_alike_do_not_tie_down_a_short_one():
+    rng = np.random.default_rng(0)
+    signal = np.outer(rng.normal(size=300), np.ones(200))
+    X = rng.normal(signal, 0.05)
+    X[5:, 0] = np.nan
+    values, std = bayesian().fit(X).predict_entries(np.arange(5, 300), 0, return_std=True)
+    assert rms(values - signal[5:, 0]) < 0.1
+    assert rms(std) < 0.2
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

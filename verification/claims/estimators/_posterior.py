@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import digamma, gammaln
 
 from verification._literal import Array
@@ -31,29 +31,49 @@ class Lines(NamedTuple):
         )
 
     def divergence_from(
-        self, mean: Array, covariance: Array, own_variances: Array, rank: int, unloaded: float
+        self, mean: Array, covariance: Array, own_variances: Array, rank: int, size_variances: Array
     ) -> float:
         """The same from a given prior, to whose last variance each line adds its own.
 
-        Further lines, in the share `unloaded`, are zero in their first `rank` unknowns.
+        Each also adds its size variance along the mean of its first `rank` unknowns. Any further
+        unknown follows them by its regression.
         """
-        priors = np.tile(covariance, (len(self.means), 1, 1))
+        axis = covariance[:, :rank] @ np.linalg.solve(covariance[:rank, :rank], mean[:rank])
+        priors = covariance + size_variances[:, None, None] * np.outer(axis, axis)
         priors[:, -1, -1] += own_variances
         deviations = self.means - mean
         moments = self.covariances + deviations[:, :, None] * deviations[:, None]
         traces = np.trace(np.linalg.solve(priors, moments), axis1=1, axis2=2)
         logs = np.linalg.slogdet(priors)[1] - np.linalg.slogdet(self.covariances)[1]
-        zeros = unloaded * mean[:rank] @ np.linalg.solve(covariance[:rank, :rank], mean[:rank])
-        return float(np.sum(traces - len(mean) + logs + zeros) / 2)
+        return float(np.sum(traces - len(mean) + logs) / 2)
 
-    def least_divergence(self, own_variances: Array, rank: int, unloaded: float) -> float:
+    def _best_prior(self, size_variances: Array) -> tuple[Array, Array]:
+        """The mean and the covariance, by a search from those for sizes that are known."""
+        size, first = self.means.shape[1], self.means.mean(axis=0)
+        deviations, lower = self.means - first, np.tril_indices(size)
+        root = np.linalg.cholesky(
+            deviations.T @ deviations / len(deviations) + self.covariances.mean(axis=0)
+        )
+
+        def prior(steps: Array) -> tuple[Array, Array]:
+            turn = np.eye(size)
+            turn[lower] += steps[size:]
+            return first + root @ steps[:size], root @ turn @ turn.T @ root.T
+
+        def divergence(steps: Array) -> float:
+            return self.divergence_from(*prior(steps), 0 * size_variances, size, size_variances)
+
+        start = np.zeros(size + len(lower[0]))
+        return prior(minimize(divergence, start).x if size and size_variances.any() else start)
+
+    def least_divergence(self, own_variances: Array, rank: int, size_variances: Array) -> float:
         """From the best such prior, in which any further unknown is regressed on those."""
         first = np.column_stack([np.ones(len(self.means)), self.means])
         second = first[:, :, None] * first[:, None]
         second[:, 1:, 1:] += self.covariances
-        mean, loadings = self.means[:, :rank].mean(axis=0) / (1 + unloaded), slice(1, rank + 1)
-        spread = second[:, loadings, loadings].mean(axis=0) - (1 + unloaded) * np.outer(mean, mean)
-        known = own_variances, rank, unloaded
+        loadings = Lines(self.means[:, :rank], self.covariances[:, :rank, :rank])
+        mean, spread = loadings._best_prior(size_variances)
+        known = own_variances, rank, size_variances
         if rank == self.means.shape[1]:
             return self.divergence_from(mean, spread, *known)
 

@@ -33,6 +33,7 @@ from verification.claims.estimators._reading import (
 _KINDS: tuple[dict[str, Any], ...] = (
     {"shape": (30, 10), "weight_ratio": 100.0},
     {"shape": (12, 25), "weight_ratio": None},
+    {"shape": (60, 8), "weight_ratio": None},  # long columns, whose sizes have variances
     {"shape": (80, 60), "observed": 0.12},  # sparse enough for the sums to go entry by entry
 )
 # The rows' last update, which the stored posterior has and `elbo_` has not, gains about this much.
@@ -83,9 +84,9 @@ def _of_columns(data: Data, columns: Gaussians, rank: int, prior: Prior | None =
     """Their divergence from a `prior`, or from the best. What they borrow is taken from skwlra."""
     shifted = lines(columns)
     shifted.means[:, rank:] += data.shifts[:, None]
-    if not (data.own_variances.any() or data.unloaded):
+    if not (data.own_variances.any() or data.size_variances.any()):
         return shifted.divergence(shifted.means.mean(axis=0))
-    known = data.own_variances, rank, data.unloaded
+    known = data.own_variances, rank, data.size_variances
     if prior is None:
         return shifted.least_divergence(*known)
     return shifted.divergence_from(prior.mean, prior.covariance, *known)

@@ -95,6 +95,7 @@ def prepare_linked(
         noise="fixed",
         shifts=centers - np.median(centers),
         own_variances=0 * ones,
+        size_variances=0 * ones,
         trend=0 * ones,
         log_constant=0.0,
         likelihood=likelihood,
