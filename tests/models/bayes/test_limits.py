@@ -194,3 +194,15 @@ def test_random_gaps_are_not_taken_for_low_ones():
 def test_the_first_sweeps_under_dropout_do_not_take_a_column_for_noiseless():
     trial = Trial("BayesianWLRA", _draws.draw(30119, "BayesianWLRA"))
     assert trial.gaps.errors(trial.base.answer).ratio < 0.5
+
+
+@pytest.mark.parametrize("seed", [2, 6, 10])
+def test_dropout_settles_in_a_small_table_and_at_any_origin(seed):
+    rng = np.random.default_rng(seed)
+    signal = rng.normal(size=(20, 2)) @ rng.normal(size=(2, 4)) + rng.normal(size=4)
+    full = rng.normal(signal, 0.5)
+    gaps = full + rng.normal(0, 0.3 * (seed % 3), full.shape) < np.quantile(full, 0.3)
+    X, cells = np.where(gaps, np.nan, full), np.nonzero(gaps)
+    first, moved = (bayesian(missingness="low", tol=1e-4).fit(X + shift) for shift in (0, 1000))
+    assert first.converged_
+    assert np.allclose(moved.predict_entries(*cells) - 1000, first.predict_entries(*cells), 0, 1e-3)

@@ -71,6 +71,7 @@ class Curve(NamedTuple):
     levels: Array
     height: float
     spread: float
+    reach: float = _SLOPE_STEP  # the share that a step may take, with the sign of the last step
 
 
 @dataclass(frozen=True)
@@ -152,8 +153,11 @@ class Dropout:
         system[1, 1] += slope_bends.sum()
         right = along @ (precisions * departures) + coupling @ (own_pulls / totals)
         right[1] += slope_pulls.sum()
-        most = _SLOPE_STEP * max(self.slope, 1.0)
-        step = np.clip(np.linalg.lstsq(system, right)[0][1], -most, most)
+        share, reach = np.linalg.lstsq(system, right)[0][1] / max(self.slope, 1.0), curve.reach
+        if share / reach < -1:  # it would undo all of the last step and may cycle, so bisect
+            reach /= 2
+        reach = np.copysign(reach, share)
+        step = min(share, reach, key=abs) * max(self.slope, 1.0)
         step = np.clip(self.slope + step, _LEAST_SLOPE, _MOST_SLOPE) - self.slope
         rise = (right[0] - system[0, 1] * step) / max(system[0, 0], np.finfo(float).eps)
         steps = np.array([np.clip(rise, -_INTERCEPT_STEP, _INTERCEPT_STEP), step])
@@ -161,5 +165,5 @@ class Dropout:
         moves += steps @ coupling / totals
         departures = departures + moves - steps @ along
         spread = curve.spread * np.mean(precisions * (departures**2 + 1 / totals))
-        curve = Curve(curve.levels, curve.height + steps[0], spread)
+        curve = Curve(curve.levels, curve.height + steps[0], spread, reach)
         return Dropout(self.intercepts + moves, float(self.slope + step), curve)
