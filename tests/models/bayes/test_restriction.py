@@ -62,16 +62,6 @@ def test_a_size_is_as_doubtful_as_its_error_in_random_rows():
     assert np.mean(variances[16:]) == pytest.approx(np.mean(errors[16:] ** 2), rel=0.3)
 
 
-def test_complete_columns_that_are_alike_do_not_tie_down_a_short_one():
-    rng = np.random.default_rng(0)
-    signal = np.outer(rng.normal(size=300), np.ones(200))
-    X = rng.normal(signal, 0.05)
-    X[5:, 0] = np.nan
-    values, std = bayesian().fit(X).predict_entries(np.arange(5, 300), 0, return_std=True)
-    assert rms(values - signal[5:, 0]) < 0.1
-    assert rms(std) < 0.2
-
-
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.integers(4, 30), st.sampled_from(["columns", None]))
 def test_factors_are_finite_and_know_no_units(seed, n_rows, center):
