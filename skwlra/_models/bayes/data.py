@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skwlra._data.entries import Entries
+from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured, moments_of, standardize
@@ -19,18 +20,12 @@ from skwlra._models.bayes.likelihood.dropout import Dropout, with_gaps, without_
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts
-from skwlra._models.bayes.restriction import restriction_factors, uncensored
 from skwlra._models.bayes.side.features import Features, pattern_features
 from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
-
-# Dividing columns by their own sizes makes their loadings alike, and a fitted prior would trust
-# that to a percent, although the size of a column with gaps is an estimate. With this share of
-# columns that do not load, it trusts it to a quarter.
-_UNLOADED = 1 / 4**2
 
 
 @dataclass(frozen=True)
@@ -49,14 +44,15 @@ class Data:
     # The prior of a column's offset is about this plus μ, and has this variance beside the shared.
     shifts: Array
     own_variances: Array
+    size_variances: Array  # of the logarithm of each column's size
     # The logarithm of each column's noise variance, up to a constant, if one level fits all.
     trend: Array
     log_constant: float  # what the bound lacks of a log density in the user's units
     likelihood: Likelihood | None  # the first guess
-    features: tuple[Any, Any] = (None, None)  # the user's, of all rows and of all columns
+    features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
-    unloaded: float = 0.0  # the share of further columns without loadings that the prior counts
+    constant: Any = False  # which columns have only equal values, and so a unit that is a guess
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -72,7 +68,8 @@ class Data:
         """Of the rows and of the columns. They are centred where the prior's mean is fitted."""
         sides = zip(self.features, (self.row_seen, self.seen), (self.offsets[1], True), strict=True)
         return [
-            [] if f is None else [Features.of(f[seen], centered=free)] for f, seen, free in sides
+            [] if f is None else [Features.of(f.matrix[seen], centered=free)]
+            for f, seen, free in sides
         ]
 
     @property
@@ -142,12 +139,8 @@ def prepare(
         known = standardize(level.transformed(without_gaps), center and "columns", None)
         known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
     one_unit = noise == "common" or center == "both"  # a row's offset is in one unit
-    if not (one_unit or low):
-        factors = restriction_factors(level, known, centered=center is not None)
-        known = replace(known, sizes=known.sizes * factors)
-        if center and level.has_limits:
-            known = uncensored(level, known)
-    scale, levels, shifts, own_variances, pooling = borrowing(
+    scale, levels, shifts, own_variances, size_variances, pooling = borrowing(
+        level,
         known,
         effective_counts(weighed),
         centered=center is not None,
@@ -156,6 +149,9 @@ def prepare(
         truncated=low,
         related=related,
     )
+    # Limits, the gaps of dropout and features may all tell of a loading.
+    constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
+    constant &= not one_unit and features[1] is None
     likelihood = None
     if robust or low or source.has_limits:
         likelihood = Likelihood(
@@ -185,11 +181,12 @@ def prepare(
         noise="columns" if noise == "auto" and pooling < 1 else noise,
         shifts=shifts,
         own_variances=own_variances,
+        size_variances=size_variances,
         trend=(trend - np.median(trend)) * pooling,
         log_constant=float(log_densities / 2),
         likelihood=likelihood,
         features=features,
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
         rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
-        unloaded=_UNLOADED * (1 - pooling),
+        constant=constant,
     )

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from skwlra._backend.cells import matrix_of, standardized
+from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
-from skwlra._data.standardization import Measured
+from skwlra._data.standardization import Measured, moments_of
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -30,18 +31,24 @@ def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def restriction_factors(source: Source, measured: Measured, *, centered: bool) -> Array:
+def restriction_factors(
+    source: Source, measured: Measured, *, centered: bool
+) -> tuple[Array, Array]:
     """On each column's size, from how narrow the fullest columns are in its rows.
 
     This is the ratio estimator of survey sampling. Only what chance cannot explain counts, so most
-    factors are exactly one.
+    factors are exactly one. Second comes the variance of the logarithm of each size.
     """
     (n_rows, n_columns), sizes = source.shape, measured.sizes
     if source.size == n_rows * n_columns:
-        return np.ones(n_columns)
-    references = np.argsort(-measured.counts * (sizes > 0), kind="stable")[:_REFERENCES]
+        return np.ones(n_columns), np.zeros(n_columns)
     factors = 1 / np.where(sizes > 0, sizes, np.inf), source.weight_unit / measured.mean_weights
-    [sums] = source.sum(_shared_sums, make_scaling(measured.center, *factors), references)
+    scaling = make_scaling(measured.center, *factors)
+    # Among equally full columns, those with light tails have the steadier variances. The key is
+    # rounded, so that equal tails stay equal in any unit.
+    lightness = source.sum(moments_of, scaling)[0][:, -1].astype(np.float32)
+    references = np.lexsort((-lightness, -measured.counts * (sizes > 0)))[:_REFERENCES]
+    [sums] = source.sum(_shared_sums, scaling, references)
     mass, totals, squares, square_mass = np.hsplit(sums, 4)
     shares = squares / mass - centered * (totals / mass) ** 2  # of the references' variances
     freedom = mass**2 / square_mass - centered
@@ -51,17 +58,14 @@ def restriction_factors(source: Source, measured: Measured, *, centered: bool) -
     # The least share that chance gives, by the cube root of Wilson and Hilferty (PNAS 17, 1931).
     variances = 2 / (9 * freedom)
     least = np.fmax(1 - variances - CLEAR * np.sqrt(variances), 0.0) ** 3
-    logs = -np.log(shares * (1 + centered / freedom))
-    logs = np.where(logs > -np.log(least), logs - np.log(least) ** 2 / logs, 0.0)  # the garrote
+    ratios = -np.log(shares * (1 + centered / freedom))
+    logs = np.where(ratios > -np.log(least), ratios - np.log(least) ** 2 / ratios, 0.0)  # a garrote
     logs[~known] = np.nan
     medians = np.sort(logs, axis=1)[np.arange(n_columns), (known.sum(axis=1) - 1) // 2]
-    return np.exp(np.nan_to_num(medians) / 2)
-
-
-def _limit_counts(block: Block) -> tuple[Array, Array]:
-    entries = block.own_entries
-    sides = np.zeros(entries.size) if entries.sides is None else entries.sides
-    return entries.column_sums(1.0 * (sides < 0)), entries.column_sums(1.0 * (sides > 0))
+    # A reference's size would be off by its ratio, had it been measured in this column's rows.
+    doubts = np.sum(ratios**2 / 4, axis=1, where=known) / known.sum(axis=1)
+    sampling = (1 / measured.counts - 1 / n_rows) / 2  # for normal values in random rows
+    return np.exp(np.nan_to_num(medians) / 2), np.fmax(doubts, sampling)
 
 
 def uncensored(source: Source, measured: Measured) -> Measured:
@@ -69,7 +73,7 @@ def uncensored(source: Source, measured: Measured) -> Measured:
 
     However many limits a column has, they tell its size no better than two values would.
     """
-    below, above = source.sum(_limit_counts)
+    below, above = limit_counts(source)
     shares = np.stack([below, above]) / (measured.counts + 1)
     ends = ndtri(shares.clip(np.finfo(float).tiny)) * [[1], [-1]]
     densities = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) * [[1], [-1]]

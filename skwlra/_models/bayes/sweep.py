@@ -13,12 +13,12 @@ from skwlra._backend.uncertain_regression import Solved, UncertainRegression, so
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source, add_up
-from skwlra._models.bayes import offset_prior
+from skwlra._models.bayes import column_prior
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.likelihood import Likelihood, LikelihoodSums, WorkingEntries
 from skwlra._models.bayes.noise import Noise, column_noise, common_noise, fixed_noise
 from skwlra._models.bayes.pieces import Piece, pieces_of, threads_across_pieces
-from skwlra._models.bayes.prior import Prior, PriorFit, fit_column_prior, fit_prior
+from skwlra._models.bayes.prior import Prior, PriorFit, fit_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._utils.typing import Array
 
@@ -136,20 +136,23 @@ def _design(state: State) -> Prior:
 
 
 def _columns(
-    data: Data, state: State, sums: Sums
+    data: Data, state: State, sums: Sums, doubts: Array | None
 ) -> tuple[Gaussians, Array, PriorFit, Side | None]:
     """Their posteriors and their Σ w·E[r²], and then their prior, without and with features."""
     side, shifts = state.column_side, np.zeros_like(state.columns.means)
     shifts[:, state.rank :] = data.shifts[:, None]
     prior = _given(state.column_prior, side)
     # A regression on features needs one covariance for all columns.
-    unequal = side is None and bool(data.own_variances.any())
+    own_variances = data.own_variances, data.size_variances
+    unequal = side is None and bool(np.any(own_variances))
     precision, own = (
-        offset_prior.precisions(prior, data.own_variances) if unequal else (prior.precision(), None)
+        column_prior.precisions(prior, state.rank, *own_variances)
+        if unequal
+        else (prior.precision(), [])
     )
     prior_means = prior.mean - shifts + (side.shifts if side else 0.0)
     found = solve_from_sums(
-        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own
+        sums, state.noise.precisions, precision, prior_means, data.rows.threads, own, doubts
     )
     if state.likelihood:
         found = state.likelihood.column_step(
@@ -159,12 +162,11 @@ def _columns(
     means, log_determinant = columns.means + shifts, log_determinants.sum()
     if unequal:
         shifted = Gaussians(means, columns.covariances)
-        fit = offset_prior.refitted(
-            prior, data.own_variances, shifted, log_determinant, data.unloaded
-        )
+        fit = column_prior.refitted(prior, state.rank, *own_variances, shifted, log_determinant)
         return columns, squares, fit, None
     spread = np.ones(len(means)) @ columns.covariances
-    fit = fit_column_prior(means, spread, log_determinant, data.unloaded)
+    mean = means.mean(axis=0)
+    fit = fit_prior(len(means), mean, means - mean, spread, log_determinant)
     if side:
         side, cost = side.refitted(means - fit.prior.mean, spread, log_determinant)
         fit = fit._replace(divergence=cost)
@@ -185,8 +187,11 @@ def _noise(data: Data, state: State, squares: Array) -> Noise:
     return max(common_noise(*known), own, key=lambda noise: noise.evidence)
 
 
-def sweep(data: Data, state: State) -> State:
-    """Update the rows, their prior, the columns, their prior and the noise, each to its best."""
+def sweep(data: Data, state: State, column_doubts: Array | None = None) -> State:
+    """Update the rows, their prior, the columns, their prior and the noise, each to its best.
+
+    Packed `column_doubts` add to the columns' prior covariances. The bound does not count them.
+    """
     rank, counts, scaling = state.rank, data.standardization.counts, data.standardization.scaling
     likelihood, row_side = state.likelihood, state.row_side
     row_pass = _RowPass(row_problem(data, state, row_side), scaling, likelihood)
@@ -198,7 +203,9 @@ def sweep(data: Data, state: State) -> State:
         row_side, cost = row_side.refitted(row_pass.means - for_rows.prior.mean, *sums[2:4])
         for_rows = for_rows._replace(divergence=cost)
 
-    columns, squares, for_columns, column_side = _columns(data, state, Sums(*sums[4:7]))
+    columns, squares, for_columns, column_side = _columns(
+        data, state, Sums(*sums[4:7]), column_doubts
+    )
 
     constant = data.log_constant
     if likelihood is not None:
