@@ -64,7 +64,7 @@ class TrustedRange:
         """
         if not (is_short := source.column_counts - 1 <= 2).any():
             return None
-        deviations = reduce(np.maximum, source.map(_deviations, centers))
+        deviations = reduce(np.maximum, source.map(greatest_deviations, centers))
         deviations *= t_ratios.clip(1)
         radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)
         return cls(centers, radii, np.zeros_like(radii))
@@ -106,12 +106,12 @@ class TrustedRange:
 
 def _spreads(source: Source, centers: Array, scales: Array) -> tuple[Array, Array, Array]:
     """Each column's greatest deviation, its radius, and its scaled sum of squares."""
-    deviations = reduce(np.maximum, source.map(_deviations, centers))
+    deviations = reduce(np.maximum, source.map(greatest_deviations, centers))
     radii = FARTHEST * np.maximum(deviations, scales) * (source.column_counts > 0)
     return deviations, radii, source.sum(_square_sums, centers, scales)[0]
 
 
-def _deviations(block: Block, centers: Array) -> Array:
+def greatest_deviations(block: Block, centers: Array) -> Array:
     entries = block.own_entries
     return entries.column_maxima(np.abs(entries.values - centers[entries.indices]))
 

@@ -155,6 +155,8 @@ class Ensemble:
     replicates: list[Replicate] = field(default_factory=list)
     # The margins of the random effects' draws, which take turns as the replicates do.
     effect_margins: list[dict[int, Array]] = field(default_factory=lambda: [{}])
+    # Each column's least and greatest standardised training value.
+    extremes: Array | None = None
 
     @classmethod
     def of(cls, stored: dict[str, Any], learner: Learner) -> "Ensemble":
@@ -225,7 +227,8 @@ class Ensemble:
         if not (len(rows) and (weights.any() or self.effects)):
             return matrix, {}
         cells = units.cells(part, posterior, weight_unit)
-        views, total = (cells, self.normal_scores.forward(cells)), np.zeros(matrix.shape)
+        inside = cells._replace(values=np.clip(cells.values, *self._ends))
+        views, total = (cells, self.normal_scores.forward(inside)), np.zeros(matrix.shape)
         rare: dict[int, Rare] = {}
         if self.effects:
             total, rare = predict_by_effects(
@@ -247,8 +250,9 @@ class Ensemble:
     ) -> Array:
         """What entries beyond the training range add to the fills of models on normal scores.
 
-        Those scores end at the range. So this is the linear fill less that from clipped entries,
-        times each column's weight on such models, times its `linear_merit`.
+        Those models see such entries clipped: from one column's guessed tail to another's, a fill
+        could grow as any power of its entry. So this is the linear fill less that from clipped
+        entries, times each column's weight on such models, times its `linear_merit`.
         """
         ends, shares = self._beyond_scores
         inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
@@ -265,10 +269,16 @@ class Ensemble:
         return added
 
     @cached_property
+    def _ends(self) -> Array:
+        """The standardised values at which the entries of columns with normal scores are clipped."""
+        ends = self.normal_scores.ends(len(self.plain_weights))
+        return ends if self.extremes is None else np.where(np.isinf(ends), ends, self.extremes)
+
+    @cached_property
     def _beyond_scores(self) -> tuple[Array, Array]:
-        """The ends of each column's normal scores, and its share of the extrapolation."""
+        """Those ends in the model's units, and each column's share of the extrapolation."""
         of_scores = sum(
             (each.weight for each in self.members if each.on_normal_scores), self.effect_weights
         )
-        ends = self.units.centers + self.units.scales * self.normal_scores.ends(len(of_scores))
+        ends = self.units.centers + self.units.scales * self._ends
         return ends, of_scores * self.linear_merit

@@ -21,6 +21,7 @@ from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.prediction import Predictor
 from skwlra._models.tables.ranges import Ranges
+from skwlra._models.tables.reach import Reach
 from skwlra._models.tables.replicates import with_replicates
 from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.screening import Screened, screened
@@ -90,6 +91,8 @@ def fit_models(
         "fences": data.fences and vars(data.fences),
         "ensemble": ensemble and ensemble.stored,
     }
+    if blends:
+        state["reach"] = vars(Reach.of(expanded, posterior))
     weights = np.minimum(ensemble.weights, 1.0) if ensemble else np.zeros(len(encoding.owners))
     if logistic:
         state["logistic"], own = logistic.stored, logistic.two_valued.columns
@@ -109,6 +112,7 @@ def stored_predictor(
         state["trusted_range"] and TrustedRange(**state["trusted_range"]),
         state["logarithms"] and Logarithms(**state["logarithms"]),
         state["fences"] and Fences(**state["fences"]),
+        Reach(**state["reach"]) if "reach" in state else None,
         state["ensemble"] and _restored(model, state["ensemble"], source),
         Logistic.of(state["logistic"], learner) if "logistic" in state else None,
     )

@@ -14,17 +14,19 @@ from skwlra._models.tables.ensemble import Ensemble
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic
+from skwlra._models.tables.reach import Reach
 from skwlra._utils.typing import Array
 
 
 @dataclass(frozen=True)
 class Predictor:
     encoding: Encoding
-    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last four is there
+    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last five is there
     weight_unit: float | Array
     trusted_range: TrustedRange | None
     logarithms: Logarithms | None
     fences: Fences | None
+    reach: Reach | None
     ensemble: Ensemble | None
     logistic: Logistic | None
 
@@ -37,10 +39,10 @@ class Predictor:
         part = self.modelled(part)
         if self.trusted_range:
             part = part.transformed(self.trusted_range.within)
-        if self.fences is None:
-            return part
-        fences = self.fences.take(self.encoding.owners)
-        return part.transformed(fences.credible, self.row_model, self.weight_unit)
+        if self.fences:
+            fences = self.fences.take(self.encoding.owners)
+            part = part.transformed(fences.credible, self.row_model, self.weight_unit)
+        return part.transformed(self.reach.within) if self.reach else part
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""

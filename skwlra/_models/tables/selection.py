@@ -207,5 +207,6 @@ def choose(
         linear_merit=merit[encoding.owners],
         effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
         modal=modal,
+        extremes=sample.extremes,
     )
     return ensemble, logistic
