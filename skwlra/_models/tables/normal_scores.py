@@ -30,15 +30,17 @@ def with_tails(knots: Array, bounds: Array) -> Array:
 def _upper_tail(knots: Array, bound: float) -> Array:
     """That of a normal column, or if the slope grows with the value, of a shifted log-normal one.
 
-    The slope and its growth come from the last two units of scores short of the greatest value, so
-    no single value can steepen it. It slows in proportion to the room that is left below the bound,
-    and a pile at the bound leaves none. It ends with `_SCORES`, where a prediction has gone astray.
+    The slope and its growth come from the last two units of scores between the extreme values. So
+    no single value can steepen it, and the flat stretch of a pile of zeros is not taken for growth.
+    It slows in proportion to the room that is left below the bound, and a pile at the bound leaves
+    none. It ends with `_SCORES`, where a prediction has gone astray.
     """
     values, scores = knots
     last = scores[max(int(np.searchsorted(values, values[-1])) - 1, 0)]
-    step, room = min((last - scores[0]) / 2, 1.0), bound - values[-1]
+    first = scores[min(int(np.searchsorted(values, values[0], "right")), len(values) - 1)]
+    step, room = min((last - first) / 2, 1.0), bound - values[-1]
     inner, outer = np.diff(np.interp(last - step * np.arange(2, -1, -1), scores, values))
-    if outer <= 0 or room <= ROUNDING * (values[-1] - values[0]):
+    if step <= 0 or outer <= 0 or room <= ROUNDING * (values[-1] - values[0]):
         return np.empty((2, 0))
     growth = max(outer - inner, 0.0) / ((outer + inner) / 2)
     beyond = _SCORES[np.searchsorted(_SCORES, scores[-1], "right") :] - scores[-1]

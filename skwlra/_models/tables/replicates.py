@@ -5,13 +5,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 
 from skwlra._backend.clusters import Cells
 from skwlra._models.tables.effects import Effects
-from skwlra._models.tables.ensemble import Ensemble, Replicate
+from skwlra._models.tables.ensemble import Ensemble, Member, Replicate, WeightedMember
+from skwlra._models.tables.mixture import Mixture
 from skwlra._models.tables.normal_scores import with_tails
 from skwlra._models.tables.ranges import PILE
 from skwlra._models.tables.sample import TableSample
+from skwlra._selection.holdout import SHARE
 from skwlra._utils.random import child_generators
 from skwlra._utils.typing import Array
 
@@ -19,6 +22,8 @@ from skwlra._utils.typing import Array
 _REPLICATES, _LOCAL_REPLICATES = 40, 8
 _QUANTILES = np.linspace(0, 1, 201)
 _PASSES = 4
+# A column is judged with those in the same turn hidden too: at most a tenth, as in the folds.
+_MOST_TURNS = round(1 / SHARE)
 
 
 def _piled(sample: TableSample) -> list[int]:
@@ -71,28 +76,72 @@ def _drawn_by_effects(
     return draws
 
 
-def with_replicates(
-    ensemble: Ensemble | None, sample: TableSample, rng: np.random.Generator
-) -> Ensemble | None:
-    """They are in a random order, with each member as often as its mean weight in the gaps asks.
+def _chances_of_scores(singles: list[Member], sample: TableSample) -> Array:
+    """That the second model, of the normal scores, gives a column's values the greater density.
+
+    Squared errors hardly tell the two apart, since they see neither skew nor uneven noise. Yet the
+    one continues a skewed column by factors, and the other by equal steps. This is the weight that
+    Yao et al. call pseudo-BMA+ (Bayesian Analysis 13, 2018), for many entries.
+    """
+    seen, logs = sample.cells.sites > 0, np.zeros((2, sample.n_rows, sample.width))
+    turns = np.arange(sample.width) % _MOST_TURNS
+    for model, view, own in zip(singles, sample.views, logs, strict=True):
+        for turn in np.unique(turns):
+            hidden = seen & (turns == turn)
+            means, variances = model.predict(view.without(hidden), variances=True)
+            assert variances is not None
+            variances = np.maximum(variances[hidden], 1e-12) + 1 / view.sites[hidden]
+            own[hidden] = -((view.values - means)[hidden] ** 2 / variances + np.log(variances)) / 2
+    gains = seen * (logs[1] - np.log(sample.normal_scores.slopes(sample.cells.values)) - logs[0])
+    totals = gains.sum(axis=0)
+    squares = np.sum(seen * (gains - totals / np.maximum(seen.sum(axis=0), 1)) ** 2, axis=0)
+    # Akaike's correction, since a map was fitted to these values, with a slope for each unit.
+    for at, knots in sample.normal_scores.knots.items():
+        totals[at] -= np.ptp(np.interp(sample.extremes[:, at], *knots))
+    return ndtr(totals / np.sqrt(np.maximum(squares, 1e-24)))
+
+
+def _drawing_models(ensemble: Ensemble, sample: TableSample) -> list[WeightedMember]:
+    """With their weights among the draws that the random effects leave.
 
     A full covariance stands in for the linear model where it can, since a low rank leaves out weak
     correlations. That would bias what is computed from the draws.
     """
+    rests = np.maximum(1 - ensemble.effect_weights, 1e-12)
+    models = [
+        each._replace(weight=each.weight / rests)
+        for each in ensemble.members
+        if not (isinstance(each.member, Mixture) and len(each.member.shares) == 1)
+    ]
+    left = np.maximum(1 - sum(each.weight for each in models), np.zeros(sample.width))
+    single = sample.single(sample.cells)
+    if not (sample.is_narrow and sample.normal_scores.knots):
+        return [*models, WeightedMember(left, False, single)]
+    of_scores = sample.single(sample.views[1])
+    share = left * _chances_of_scores([single, of_scores], sample)
+    return [
+        *models,
+        WeightedMember(share, True, of_scores),
+        WeightedMember(left - share, False, single),
+    ]
+
+
+def with_replicates(
+    ensemble: Ensemble | None, sample: TableSample, rng: np.random.Generator
+) -> Ensemble | None:
+    """They are in a random order, with each model as often as its mean weight in the gaps asks."""
     if ensemble is None and not sample.is_narrow:
         return None
     none = np.zeros(sample.width)
     ensemble = ensemble or Ensemble(sample.units, sample.normal_scores, [], none, none, none)
-    models = [(each.on_normal_scores, each.member) for each in ensemble.members]
-    models.append((False, sample.single(sample.cells)))
-    rests = np.maximum(1 - ensemble.effect_weights, 1e-12)
+    models = _drawing_models(ensemble, sample)
     gaps = 1 + np.sum(sample.cells.sites == 0, axis=0)  # later rows may have one anywhere
-    ends = np.cumsum([np.average(each.weight / rests, weights=gaps) for each in ensemble.members])
+    ends = np.cumsum([np.average(each.weight, weights=gaps) for each in models[:-1]])
     count, piled = _REPLICATES if sample.is_narrow else _LOCAL_REPLICATES, _piled(sample)
     picks = np.searchsorted(ends, (rng.permutation(count) + 0.5) / count)
 
     def replicate(job: tuple[int, np.random.Generator]) -> Replicate:
-        (on_normal_scores, member), own = models[job[0]], job[1]
+        (_, on_normal_scores, member), own = models[job[0]], job[1]
         member = member.resampled(view := sample.views[on_normal_scores], sample.units.noise, own)
         drawn = _drawn_quantiles(member.draw, view, piled, own)
         return Replicate(_margins(drawn, sample, own), on_normal_scores, member)

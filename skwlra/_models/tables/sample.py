@@ -65,7 +65,7 @@ class TableSample:
     def cells(self) -> Cells:
         return self.units.cells(self._expanded, self.posterior, self.table.weight_unit)
 
-    @property
+    @cached_property
     def extremes(self) -> Array:
         """The least and the greatest of each column's cells, whose holes are at its centre."""
         return np.stack([self.cells.values.min(axis=0), self.cells.values.max(axis=0)])
