@@ -77,7 +77,7 @@ def fit_models(
         learner = model._learner()  # now with what the fit has decided
         sample = TableSample(data.modelled, posterior, learner, layout, data.logarithms)
         with ProgressBar(model.verbose) as bar:
-            ensemble, logistic = choose(sample, n_clusters, rng, bar, draws=draws)
+            ensemble, logistic = choose(sample, n_clusters, rng, bar)
         ensemble = with_replicates(ensemble, sample, rng) if draws else ensemble
         # An offset and the loadings fit any so many entries, which then show nothing.
         t_ratios = posterior.t_ratios() * (expanded.column_counts > posterior.rank + 1)

@@ -158,14 +158,10 @@ def choose(
     n_clusters: int | None,
     rng: np.random.Generator,
     bar: ProgressBar,
-    *,
-    draws: bool,
 ) -> tuple[Ensemble | None, Logistic | None]:
     """Each is None where it adds nothing to the linear model.
 
     More than one cluster is asked for in the place of the linear model and the plain answer.
-    For `draws`, the linear model does not win ties: models that agree on the entries may differ
-    where the gaps are, and pooled errors have to show that.
     """
     encoding, mixes = sample.encoding, (n_clusters or 0) > 1
     if n_clusters == 1 and not encoding.has_rare_levels.any():
@@ -186,8 +182,7 @@ def choose(
     weights, merit = blend.weights.copy(), np.ones(len(encoding.widths))
     if not mixes:
         merit = blend.linear_merit()
-        if not (draws and sample.is_narrow):
-            weights[~blend.is_needed()] = np.eye(len(stacking.kinds))[LINEAR]
+        weights[~blend.is_needed()] = np.eye(len(stacking.kinds))[LINEAR]
     modal = [
         at
         for at in np.flatnonzero(encoding.is_nominal).tolist()
