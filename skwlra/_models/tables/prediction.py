@@ -42,7 +42,9 @@ class Predictor:
         if self.fences:
             fences = self.fences.take(self.encoding.owners)
             part = part.transformed(fences.credible, self.row_model, self.weight_unit)
-        return part.transformed(self.reach.within) if self.reach else part
+        if self.reach is None:
+            return part
+        return part.transformed(self.reach.within, TrustedRange(**self.row_model.trusted_range))
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
-from skwlra._data.trusted_range import greatest_deviations
+from skwlra._data.trusted_range import TrustedRange, greatest_deviations
 from skwlra._prediction.protocols import PosteriorModel
 from skwlra._utils.typing import Array
 
@@ -45,8 +45,11 @@ class Reach:
             radii = deviations * np.sqrt(np.maximum(odds * others * squares / fourths, 1.0))
         return cls(centers, radii)
 
-    def within(self, entries: Entries) -> Entries:
-        """A limit stays as it is: one that is far out says little."""
+    def within(self, entries: Entries, trusted: TrustedRange) -> Entries:
+        """A value that is not `trusted` is left out, since it would look credible at the radius.
+
+        A limit stays as it is: one that is far out says little.
+        """
         centers, radii = self.centers[entries.indices], self.radii[entries.indices]
         deviations = entries.values - centers
         beyond = np.abs(deviations) > radii
@@ -55,4 +58,5 @@ class Reach:
         if not beyond.any():
             return entries
         values = np.where(beyond, centers + np.copysign(radii, deviations), entries.values)
-        return replace(entries, values=values.astype(entries.dtype))
+        kept = np.flatnonzero(~beyond | trusted.covers(entries))
+        return replace(entries, values=values.astype(entries.dtype)).at(kept)
