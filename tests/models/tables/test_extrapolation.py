@@ -1,0 +1,76 @@
+"""How far fills and draws go beyond the values of the training rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skwlra import WLRAImputer
+from skwlra._models.tables.normal_scores import with_tails
+
+
+def imputer(**parameters):
+    return WLRAImputer(random_state=0, **parameters)
+
+
+def alone(value, width):
+    return np.where(np.arange(width) == 0, value, np.nan)[None]
+
+
+def mostly_zero(seed):
+    rng = np.random.default_rng(seed)
+    return np.maximum(rng.normal(rng.normal(size=(20, 1)), 0.3, (20, 6)) - 0.7, 0)
+
+
+@pytest.mark.parametrize("n_clusters", ["auto", 1])
+def test_a_slope_that_rests_on_one_entry_is_not_followed_beyond_it(n_clusters):
+    X = mostly_zero(0)
+    X[:, 0] = 0.1 * (X[:, 1] == X[:, 1].max())
+    X[X[:, 0] > 0, 1:] *= 2
+    filled = imputer(n_clusters=n_clusters).fit(X).transform(alone(0.8, 6))
+    assert filled[0, 0] == 0.8
+    assert filled[0, 1:].max() < 1.1 * X.max()
+
+
+@pytest.mark.parametrize("count", [4, 8, 50])
+def test_a_slope_that_all_entries_bear_out_is_followed(count):
+    X = np.random.default_rng(0).normal(np.outer(np.linspace(1, 2, count), [1, 2, 3]), 1e-3)
+    assert_allclose(imputer().fit(X).transform(alone(4.0, 3)), [[4, 8, 12]], rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_twice_the_greatest_value_gives_about_twice_the_greatest_fill(seed):
+    X = mostly_zero(seed)
+    filled = imputer().fit(X).transform(np.where(np.eye(6), 2 * X.max(axis=0), np.nan))
+    # The columns are one quantity with noise, so their true slopes are under one.
+    assert filled.max() < 2.5 * X.max()
+
+
+def test_a_pile_of_zeros_does_not_steepen_the_tail():
+    values = np.maximum(stats.norm.ppf((np.arange(30) + 0.5) / 30) - 0.7, 0)
+    own, at = np.unique(values, return_index=True)
+    knots = np.stack([own, stats.norm.ppf((stats.rankdata(values)[at] - 0.5) / 30)])
+    values, scores = with_tails(knots, np.array([0, np.inf]))
+    assert_allclose(values[1:], scores[1:] - 0.7, rtol=1e-6)
+    assert scores[-1] == 4
+
+
+def test_the_draws_of_a_log_normal_column_have_its_mean_where_it_was_never_seen():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(6):
+        x = rng.normal(size=600)
+        gaps, amounts = x > 0.5, np.exp(rng.normal(0.6 * x, 0.5))
+        X = np.column_stack([np.where(gaps, np.nan, amounts), x])
+        sampler = imputer(sample_posterior=True).fit(X)
+        drawn = np.mean([sampler.transform(X)[gaps, 0] for _ in range(20)])
+        ratios.append(drawn / np.exp(0.6 * x[gaps] + 0.5**2 / 2).mean())
+    # A table's ratio has a standard error of 0.12, so that of the mean is 0.05.
+    assert np.mean(ratios) == pytest.approx(1, abs=0.12)
+
+
+def test_a_sampler_has_the_best_guesses_of_a_plain_imputer():
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(200, 1)), 0.5, (200, 5))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    sampler = imputer(sample_posterior=True).fit(X).set_params(sample_posterior=False)
+    assert_allclose(sampler.transform(X), imputer().fit_transform(X))
