@@ -270,7 +270,7 @@ class Ensemble:
 
     @cached_property
     def _ends(self) -> Array:
-        """The standardised values at which the entries of columns with normal scores are clipped."""
+        """The standardised values at which columns with normal scores are clipped."""
         ends = self.normal_scores.ends(len(self.plain_weights))
         return ends if self.extremes is None else np.where(np.isinf(ends), ends, self.extremes)
 
