@@ -26,6 +26,11 @@ def _width(squares: Array, counts: Array | int) -> Array:
     return np.maximum((_FREEDOM + squares) / (_FREEDOM + counts), 1.0)
 
 
+def prior_widths(scores: Array) -> Array:
+    """That factor for each row of standard scores."""
+    return _width(np.sum(scores**2, axis=1), scores.shape[1])
+
+
 class FactorModel(NamedTuple):
     """A row is means + loadings·scores + noise, for scores of unit size.
 
@@ -76,17 +81,33 @@ class FactorModel(NamedTuple):
 
         A row's prior widens with its scores, as in EM, which is the same as heavier entries. Its
         noise widens with its residuals, or a row that has left the model's plane would be
-        explained by huge scores along directions that it hardly sees.
+        explained by huge scores along directions that it hardly sees. What the usual prior leaves
+        of a large row passes for such noise, so EM may also start from one as wide as the row.
         """
-        (regression, lengths), wide = self._regression(), white
-        scores = regression.solve(Block.of(white))
-        counts = white.row_sums(1.0 * (white.new_weights() > 0))
-        for _ in range(_ROUNDS):
+        regression, lengths = self._regression()
+        weights, variances = white.new_weights(), np.sum((regression.design * lengths) ** 2, axis=1)
+        counts = white.row_sums(1.0 * (weights > 0))
+
+        def solve(widths: Array) -> tuple[Array, Entries]:
+            wide = replace(white, weights=weights * white.by_entry(np.maximum(widths, 1.0)))
+            return regression.solve(Block.of(wide)), wide
+
+        def step(scores: Array) -> tuple[Array, Array]:
+            """The next widths, and minus twice the logarithm of the scores' density."""
             residuals = white.values - in_cells(white, scores, regression.design)
-            widths = _width(np.sum((scores / lengths) ** 2, axis=1), len(lengths))
-            widths /= _width(white.row_sums(white.weights * residuals**2), counts)
-            wide = replace(white, weights=white.weights * white.by_entry(np.maximum(widths, 1.0)))
-            scores = regression.solve(Block.of(wide))
+            noises = _width(white.row_sums(weights * residuals**2), counts)
+            priors = prior_widths(scores / lengths)
+            costs = (_FREEDOM + counts) * np.log(noises) + (_FREEDOM + len(lengths)) * np.log(
+                priors
+            )
+            return priors / noises, costs
+
+        signals = white.row_sums(weights * white.values**2) - counts
+        sizes = _width(signals, white.row_sums(weights * variances[white.indices]))
+        usual, large = step(regression.solve(Block.of(white))), step(solve(sizes)[0])
+        scores, wide = solve(np.where(large[1] < usual[1], large[0], usual[0]))
+        for _ in range(_ROUNDS - 1):
+            scores, wide = solve(step(scores)[0])
         return scores / lengths, wide
 
     def scores(

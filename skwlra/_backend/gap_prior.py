@@ -13,7 +13,7 @@ import numpy as np
 
 from skwlra._backend import twins
 from skwlra._backend.cells import in_cells, matrix_of, standardized
-from skwlra._backend.factor_model import FactorModel
+from skwlra._backend.factor_model import FactorModel, prior_widths
 from skwlra._backend.gaussians import pack, packed_length, spans
 from skwlra._backend.kernels.posterior import spread_entries
 from skwlra._backend.nonnegative import Alternated, NonnegativeRegression, solve_nonnegative
@@ -62,20 +62,25 @@ class GapPrior(NamedTuple):
         """The same entries, whose `row_shifts` hold each row's factor and then its scores."""
         logs, counts = map(entries.row_sums, self._log_weights(entries, scaling))
         scores = self.model.scores(entries, scaling, under_loss)
-        return replace(entries, row_shifts=np.column_stack([self._factors(logs, counts), scores]))
+        factors = self._factors(logs, counts, prior_widths(scores))
+        return replace(entries, row_shifts=np.column_stack([factors, scores]))
 
-    def left_out_factors(self, entries: Entries, scaling: Array) -> Array:
-        """That of each entry's row without it."""
-        terms = self._log_weights(entries, scaling)
-        return self._factors(*(entries.by_entry(entries.row_sums(each)) - each for each in terms))
+    def left_out_factors(self, entries: Entries, scaling: Array, scores: Array) -> Array:
+        """That of each entry's row without it, which then has those `scores`."""
+        logs, counts = (
+            entries.by_entry(entries.row_sums(each)) - each
+            for each in self._log_weights(entries, scaling)
+        )
+        return self._factors(logs, counts, prior_widths(scores))
 
     def _log_weights(self, entries: Entries, scaling: Array) -> tuple[Array, Array]:
         """Beside the usual ones, and which entries have any weight."""
         ratios = standardized(entries, scaling)[1] / self.usual_weights[entries.indices]
         return np.log(ratios, out=np.zeros(len(ratios)), where=ratios > 0), 1.0 * (ratios > 0)
 
-    def _factors(self, logs: Array, counts: Array) -> Array:
-        return np.maximum(np.exp(logs / np.maximum(counts, 1)), self.least_factor)
+    def _factors(self, logs: Array, counts: Array, widths: Array) -> Array:
+        """The least one holds a gap within its column's variance, which is wider in a large row."""
+        return np.maximum(np.exp(logs / np.maximum(counts, 1)), self.least_factor / widths)
 
     def counts(self, shifts: Array) -> tuple[Array, Array]:
         """The values and the weights of gaps in all cells, of rows with those `row_shifts`."""
@@ -232,7 +237,7 @@ class GapRegression(NonnegativeRegression):
         model, weights, rows = self.prior.model, self.prior.weights, entries.row_indices()
         misses, white = model.left_out(entries, self.scaling)
         moves, scores = model.moves(white), model.scores(entries, self.scaling)
-        factors = self.prior.left_out_factors(entries, self.scaling)[:, None]
+        factors = self.prior.left_out_factors(entries, self.scaling, scores[rows] + moves)[:, None]
         shifts = np.column_stack([np.ones(len(scores)), scores])
         sums = self._gap_sums(Block.of(replace(entries, row_shifts=shifts)))
         second, first, _ = map(np.concatenate, zip(*sums, strict=True))

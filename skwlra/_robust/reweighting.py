@@ -164,8 +164,13 @@ class ReweightedRegression(Regression):
         return self._weighted(entries, self.squares(entries, scores))
 
     def truncated_losses(self, block: Block, scores: Array) -> Array:
-        """Squared ones, under the weights of the whole fit, so that their shares are variances."""
-        return self.plain.truncated_losses(self.working(block, scores)[0], scores)
+        """Squared ones, so that their shares are variances.
+
+        Each residual of the whole fit counts as far as it pulls, which no outlier does without bound.
+        """
+        working, factors = self.working(block, scores)
+        entries = replace(working.entries, weights=working.entries.new_weights() * factors)
+        return self.plain.truncated_losses(Block.of(entries), scores)
 
     def whole_loss(self, block: Block, scores: Array, truncated: Array) -> float:
         return float(self.loss.values(self.squares(block.chosen_entries, scores)).sum())

@@ -89,6 +89,8 @@ class Tuner:
         first = Setting(rank, 1.0, _FIRST_LEVEL, float(bool(asked.confidence or self._is_even)))
         objective = ClickObjective.of(counts, self._confidence(first), 1.0, precise=False)
         first = first._replace(lam=asked.lam or self._first_lam(objective))
+        if self._trials and not asked.lam:
+            first = self._for_confidence(first, _mean_confidence(objective))
         chosen = self._chosen(first) if self._trials else Candidate(first if asked.lam else None)
         setting = chosen.setting or first._replace(lam=_removing_all(objective))
         if chosen.setting and self._trials:
@@ -108,10 +110,18 @@ class Tuner:
         Noise has a norm of about the root of a row's entries plus the root of a column's.
         """
         size = self._counts.size
-        level = 1 + objective.standardization.masses[0].sum() / size
         noise = sum(np.sqrt(size / length) for length in self._counts.filled_shape)
         leading = Spectrum.of(objective, 1, self._rng).values[0]
-        return float(level * min(noise, leading / 2) / 2)
+        return float(_mean_confidence(objective) * min(noise, leading / 2) / 2)
+
+    def _for_confidence(self, first: Setting, level: float) -> Setting:
+        """The first ridge grows in proportion to the `level` of confidence, and the best one less.
+
+        One that leaves little but popularity gives small steps no slope to follow, so it is halved.
+        """
+        halvings = np.arange(max(round(np.log2(level / _FIRST_LEVEL)), 0) + 1)
+        line = (Candidate(first._replace(lam=lam)) for lam in (first.lam / 2**halvings).tolist())
+        return _setting(min(self._search.walk(line, patience=2), key=self._search.loss))
 
     def _table(self) -> dict[str, Array]:
         measures = self._trials[0].measures if self._trials else {}
@@ -171,6 +181,16 @@ class Tuner:
 
         return self._along(best, moved, signs)
 
+    def _resized(self, best: Candidate, factor: float, signs: _Signs) -> Candidate:
+        """Along the line on which each step multiplies the rank by that."""
+
+        def moved(candidate: Candidate, sign: int) -> Candidate:
+            own = _setting(candidate)
+            rank = own.rank + sign * max(round(own.rank * abs(factor**sign - 1)), 1)
+            return Candidate(own._replace(rank=min(max(rank, 1), self._most_rank)))
+
+        return self._along(best, moved, signs)
+
     def _on_grid(self, lam: float) -> float:
         """The ridge that has been tried, if `lam` differs from it only by rounding."""
         tried = (each.lam for trials in self._trials for each in trials.measures)
@@ -184,6 +204,8 @@ class Tuner:
             return candidate if asked.lam else self._moved(candidate, step)
 
         best = best_lam(best)
+        if asked.lam and not asked.rank:  # a ridge may be too weak to remove the noise
+            best = self._resized(self._resized(best, 2.0, (-1,)), _LAM_STEP, (1, -1))
         if not asked.confidence:
             # Twice the confidence asks for between √2 and 2 times the ridge.
             best = self._moved(best, step**3, 2.0)
@@ -229,6 +251,10 @@ def _setting(candidate: Candidate) -> Setting:
 
 def _rank(candidate: Candidate) -> int:
     return _setting(candidate).rank
+
+
+def _mean_confidence(objective: ClickObjective) -> float:
+    return float(1 + objective.standardization.masses[0].sum() / objective.source.size)
 
 
 def _removing_all(objective: ClickObjective) -> float:

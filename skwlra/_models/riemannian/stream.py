@@ -33,6 +33,7 @@ from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import qf
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -139,13 +140,14 @@ class Stream:
         is_new, kind = (self.masses[0] == 0) & (batch.column_counts > 0), self.settings["scale"]
         if not is_new.any():
             return model
-        measured, factors = standardize(batch, self.settings["center"], kind), model.weight_factors
-        scale, mean = measured.scale, model.mean
+        batch = winsorized_columns(batch) if model.loss.is_robust else batch
+        center, factors = self.settings["center"] and "columns", model.weight_factors
+        measured = standardize(batch, center, kind)
+        scale = measured.scale
         if kind == "weights":  # all columns have the same scale² / factor
             factors = np.where(is_new, 1 / measured.mean_weights, factors)
             scale = model.scale * np.sqrt(factors / model.weight_factors)
-        if self.column_ridge is None:  # or else a short column is drawn to the others
-            mean = np.where(is_new, measured.center, mean).astype(mean.dtype)
+        mean = np.where(is_new, measured.center, model.mean).astype(model.mean.dtype)
         scale = np.where(is_new, scale, model.scale).astype(model.scale.dtype)
         return replace(model, mean=mean, scale=scale, weight_factors=factors)
 
@@ -254,8 +256,8 @@ class Stream:
         spread = np.column_stack([axes.basis * axes.singular_values, apart])
         basis, values, _ = np.linalg.svd(spread, full_matrices=False)
         basis, drift = basis[:, : len(gram)], here.point.V @ mean - (1 - share) * between
-        # Without a penalty, nothing else centres the scores.
-        centering = basis @ (drift @ basis) * (objective.lam == 0)
+        # The optimum's scores have a mean of zero, towards which a weak penalty hardly draws them.
+        centering = basis @ (drift @ basis)
         return Start(basis, values[: len(gram)], axes.offsets + centering), drift - centering
 
     def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:

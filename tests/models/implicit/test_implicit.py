@@ -368,3 +368,20 @@ def test_pairs_that_few_of_many_users_take_are_found():
     with open_source(X, None, None, usual_weight=None, estimator=None) as source:
         members = Bundles.of(source).members
     assert_array_equal(members, np.flatnonzero(X.indices % 200 < 50))
+
+
+@pytest.mark.parametrize("given", [{"confidence": 40.0}, {"lam": 0.1}], ids=str)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_other_settings_make_up_for_one_that_is_given(given):
+    rng = np.random.default_rng(1)
+    appeal = np.exp(
+        0.8 * rng.normal(size=(600, 4)) @ rng.normal(size=(4, 150)) + rng.normal(size=150)
+    )
+    clicks = rng.multinomial(rng.integers(5, 50, 600), appeal / appeal.sum(axis=1, keepdims=True))
+    hidden = (clicks > 0) & (rng.random(clicks.shape) < 0.2)
+
+    def quality(**settings):
+        model = ImplicitWLRA(random_state=0, **settings).fit(1.0 * clicks * ~hidden)
+        return ndcg(model.recommend(np.arange(600))[0], csr_array(1.0 * hidden))
+
+    assert quality(**given) > 0.85 * quality()

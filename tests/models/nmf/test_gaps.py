@@ -295,3 +295,14 @@ def test_gaps_do_not_tie_the_resamples_to_the_fit(loss):
         shapes = nmf(1, lam=lam, loss=loss).fit(X).bootstrap(X, n_resamples=20).components
         spreads.append(np.std(shapes / shapes.sum(axis=-1, keepdims=True), axis=0).mean())
     assert 0.6 < spreads[0] / spreads[1] < 1.5
+
+
+def test_one_gap_does_not_shrink_a_large_row_with_error_bars_to_match():
+    rng = np.random.default_rng(0)
+    truth = rng.gamma(1, 1, (200, 3)) @ rng.gamma(0.5, 2, (3, 14))
+    sigma, large_sigma = 0.05 + 0.1 * truth, 0.05 + 3 * truth
+    model = nmf().fit(rng.normal(truth, sigma), weights=sigma**-2)
+    large = rng.normal(30 * truth, large_sigma)
+    large[np.arange(200), rng.integers(14, size=200)] = np.nan
+    found = model.reconstruct(large, weights=large_sigma**-2)
+    assert found.sum() == pytest.approx(30 * truth.sum(), rel=0.05)

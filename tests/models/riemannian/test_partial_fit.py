@@ -348,3 +348,22 @@ def test_the_variances_of_a_stream_are_those_of_its_scores():
     X = np.random.default_rng(0).permutation(load_digits().data)
     model = stream(wlra(8, lam="auto", whiten=True), X, size=30)
     assert_allclose(model.transform(X).var(axis=0), 1, atol=0.1)
+
+
+def test_a_stream_of_sorted_rows_ends_at_their_mean():
+    signal, means, noise, _ = _signal_with_gaps(0)
+    X = (signal + means + noise)[np.argsort(signal[:, 0])]
+    model, pca = stream(wlra(3, lam="auto"), X, size=100), PCA(3).fit(X)
+    assert_allclose(model.mean_, pca.mean_, atol=0.05)
+    assert_allclose(model.explained_variance_ratio_, pca.explained_variance_ratio_, atol=0.03)
+
+
+@pytest.mark.parametrize("options", [{"loss": "student"}, {"center": "both"}], ids=str)
+def test_columns_that_start_late_are_learnt_like_the_rest(options):
+    signal, means, noise, chances = _signal_with_gaps(1)
+    X = np.where(chances < 0.2, np.nan, signal + 4 * means + noise)
+    X[:1000, :4] = np.nan
+    if "loss" in options:
+        X[1050, 0] = 9999
+    model = stream(wlra(3, lam="auto", **options), X, size=100)
+    assert np.sqrt(np.mean((model.reconstruct(X[2000:]) - (signal + 4 * means)[2000:]) ** 2)) < 0.2

@@ -346,3 +346,13 @@ def test_one_batch_of_nonsense_hardly_moves_a_streams_scale():
     X = clean.copy()
     X[500:600] = np.random.default_rng(0).normal(0, 1e4, (100, 30))
     assert np.nanstd(streamed(X, "student").residuals(clean)) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("loss", ["huber", "student"])
+def test_outliers_are_no_part_of_the_variance_to_explain(loss):
+    rng = np.random.default_rng(0)
+    clean = rng.normal(rng.normal(size=(150, 3)) @ rng.normal(size=(3, 14)), 0.3)
+    X = clean + (rng.random(clean.shape) < 0.03) * rng.normal(0, 100, clean.shape)
+    ours = RiemannianWLRA(0.9, loss=loss, random_state=0).fit(X).explained_variance_ratio_
+    squares = np.linalg.svd(clean - clean.mean(axis=0))[1] ** 2
+    assert ours == pytest.approx(squares[:3] / squares.sum(), abs=0.03)
