@@ -290,8 +290,8 @@ class RiemannianWLRA(RiemannianModel):
         """Take a few steps of the adaptive SGD on a batch of new rows.
 
         The earliest rows are kept and fitted in full, until they have 20 entries for each unknown
-        of the components. The last such fit sets `lam_` and `scale_`, and no later row is kept.
-        An automatic `lam_` falls if later rows turn out to have far more signal.
+        of the components. No later row is kept. An automatic `lam_` falls if those turn out to have
+        far more signal, and standard deviations in `scale_` go on following them.
         There is no `embedding_`, `row_offsets_` or `predict_entries`, and `objective_`, `chi2_`,
         `gradient_norm_` and `history_` speak of the latest batch or full fit.
         The method needs ``solver="adaptive"`` and ``penalty="frobenius"``, and takes neither the

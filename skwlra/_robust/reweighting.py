@@ -166,7 +166,7 @@ class ReweightedRegression(Regression):
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         """Squared ones, so that their shares are variances.
 
-        Each residual of the whole fit counts as far as it pulls, which no outlier does without bound.
+        Each residual of the whole fit counts as far as it pulls, so no outlier counts for much.
         """
         working, factors = self.working(block, scores)
         entries = replace(working.entries, weights=working.entries.new_weights() * factors)

@@ -8,7 +8,7 @@ import numpy as np
 
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
-from skwlra._data.standardization import Standardization, moments_of, standardize
+from skwlra._data.standardization import Standardization, moments_of
 from skwlra._models.riemannian.adaptive import StepRule
 from skwlra._models.riemannian.chi_squared import chi_squared
 from skwlra._models.riemannian.early_rows import EarlyRows
@@ -22,6 +22,7 @@ from skwlra._models.riemannian.factors import (
 from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.robust import pooled_loss
 from skwlra._models.riemannian.settings import Settings
+from skwlra._models.riemannian.stream_columns import deviation_ratios, with_new_columns
 from skwlra._models.riemannian.stream_lam import lowered_lam
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
@@ -33,7 +34,6 @@ from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import qf
 from skwlra._prediction.ridge_rows import RidgeModel
-from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -135,21 +135,23 @@ class Stream:
             return None
         return vars(self._spread(model).watch(batch.without_zeros().entries, n_rows))
 
-    def _with_new_columns(self, model: RidgeModel, batch: Source) -> RidgeModel:
-        """A column gets its mean and scale from the first batch that has it."""
-        is_new, kind = (self.masses[0] == 0) & (batch.column_counts > 0), self.settings["scale"]
-        if not is_new.any():
-            return model
-        batch = winsorized_columns(batch) if model.loss.is_robust else batch
-        center, factors = self.settings["center"] and "columns", model.weight_factors
-        measured = standardize(batch, center, kind)
-        scale = measured.scale
-        if kind == "weights":  # all columns have the same scale² / factor
-            factors = np.where(is_new, 1 / measured.mean_weights, factors)
-            scale = model.scale * np.sqrt(factors / model.weight_factors)
-        mean = np.where(is_new, measured.center, model.mean).astype(model.mean.dtype)
-        scale = np.where(is_new, scale, model.scale).astype(model.scale.dtype)
-        return replace(model, mean=mean, scale=scale, weight_factors=factors)
+    def _standardized_for(
+        self, model: RidgeModel, batch: Source, weight_unit: float | Array
+    ) -> tuple["Stream", RidgeModel]:
+        """With the batch's columns, and with standard deviations that count it too.
+
+        Those stay as they are if wild values could move them, or if there are no means.
+        """
+        center, kind = self.settings["center"], self.settings["scale"]
+        if (is_new := (self.masses[0] == 0) & (batch.column_counts > 0)).any():
+            model = with_new_columns(model, batch, is_new, center, kind)
+        if kind != "std" or center is None or model.loss.is_robust:
+            return self, model
+        ratios = deviation_ratios(model, batch, weight_unit, self.masses[0])
+        spread = (model.components / ratios).T * np.sqrt(self.energies)
+        basis, values, _ = np.linalg.svd(spread, full_matrices=False)
+        stream = replace(self, energies=values**2, drift=self.drift / ratios)
+        return stream, replace(model, components=basis.T, scale=model.scale * ratios)
 
     def _objective(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array
@@ -181,9 +183,14 @@ class Stream:
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, *, chooses_lam: bool
     ) -> tuple["Stream", SolvedFactors, Progress]:
         """A few steps, in the metric of all rows so far."""
+        stream, model = self._standardized_for(model, batch, weight_unit)
+        return stream._steps(model, batch, weight_unit, chooses_lam)
+
+    def _steps(
+        self, model: RidgeModel, batch: Source, weight_unit: float | Array, chooses_lam: bool
+    ) -> tuple["Stream", SolvedFactors, Progress]:
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
-        model = self._with_new_columns(model, batch)
         objective, point, masses = self._objective(model, batch, weight_unit)
         if objective.loss.is_robust:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))

@@ -175,7 +175,8 @@ def test_it_goes_on_from_a_fit_and_a_fit_starts_afresh():
     fitted = copy_of(model)
     stream(model, X[30:1000], W[30:1000])
     assert (model.lam_, model.n_samples_seen_) == (fitted.lam_, 1000)
-    assert_array_equal(model.scale_, fitted.scale_)
+    whole = wlra(scale="std").fit(X[:1000], weights=W[:1000])
+    assert_allclose(model.scale_, whole.scale_, rtol=0.05)
     assert model.score(X[1000:], weights=W[1000:]) > fitted.score(X[1000:], weights=W[1000:])
     assert_same_model(model.fit(X[:30], weights=W[:30]), fitted)
     assert model.embedding_.shape == (30, 2)
@@ -367,3 +368,11 @@ def test_columns_that_start_late_are_learnt_like_the_rest(options):
         X[1050, 0] = 9999
     model = stream(wlra(3, lam="auto", **options), X, size=100)
     assert np.sqrt(np.mean((model.reconstruct(X[2000:]) - (signal + 4 * means)[2000:]) ** 2)) < 0.2
+
+
+def test_standard_deviations_follow_all_rows():
+    X = np.random.default_rng(0).permutation(load_digits().data)  # some pixels are rarely on
+    model = stream(wlra(3, lam="auto", scale="std"), X, size=100)
+    varies = X[:200].any(axis=0)
+    assert_allclose(model.scale_[varies], X.std(axis=0)[varies], rtol=0.05)
+    assert np.abs(model.components_).max() < 0.4  # no rare pixel takes a component

@@ -1,0 +1,39 @@
+"""The means and scales of a stream's columns, of which its early rows may have shown little."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skwlra._data.source import Source
+from skwlra._data.standardization import moments_of, standardize
+from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._robust.winsorizing import winsorized_columns
+from skwlra._utils.typing import Array
+
+
+def with_new_columns(
+    model: RidgeModel, batch: Source, is_new: Array, center: str | None, kind: str | None
+) -> RidgeModel:
+    """A column gets its mean and its `kind` of scale from the first batch that has it."""
+    batch = winsorized_columns(batch) if model.loss.is_robust else batch
+    measured, factors = standardize(batch, center and "columns", kind), model.weight_factors
+    scale = measured.scale
+    if kind == "weights":  # all columns have the same scale² / factor
+        factors = np.where(is_new, 1 / measured.mean_weights, factors)
+        scale = model.scale * np.sqrt(factors / model.weight_factors)
+    mean = np.where(is_new, measured.center, model.mean).astype(model.mean.dtype)
+    scale = np.where(is_new, scale, model.scale).astype(model.scale.dtype)
+    return replace(model, mean=mean, scale=scale, weight_factors=factors)
+
+
+def deviation_ratios(
+    model: RidgeModel, batch: Source, weight_unit: float | Array, masses: Array
+) -> Array:
+    """Each column's standard deviation with the batch, over that of earlier rows of those `masses`.
+
+    The model has the latter as its scale.
+    """
+    [moments] = batch.sum(moments_of, model.regression(weight_unit, batch.dtype).scaling)
+    squares, totals = masses + moments[:, 4] * model.unit**2, masses + moments[:, 1]
+    is_known = (squares > 0) & np.isfinite(squares)
+    return np.sqrt(np.divide(squares, totals, np.ones(len(totals)), where=is_known))
