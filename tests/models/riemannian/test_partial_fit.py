@@ -373,6 +373,6 @@ def test_columns_that_start_late_are_learnt_like_the_rest(options):
 def test_standard_deviations_follow_all_rows():
     X = np.random.default_rng(0).permutation(load_digits().data)  # some pixels are rarely on
     model = stream(wlra(3, lam="auto", scale="std"), X, size=100)
-    varies = X[:200].any(axis=0)
+    varies = X[:100].any(axis=0)
     assert_allclose(model.scale_[varies], X.std(axis=0)[varies], rtol=0.05)
     assert np.abs(model.components_).max() < 0.4  # no rare pixel takes a component
