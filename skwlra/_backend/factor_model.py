@@ -81,33 +81,27 @@ class FactorModel(NamedTuple):
 
         A row's prior widens with its scores, as in EM, which is the same as heavier entries. Its
         noise widens with its residuals, or a row that has left the model's plane would be
-        explained by huge scores along directions that it hardly sees. What the usual prior leaves
-        of a large row passes for such noise, so EM may also start from one as wide as the row.
+        explained by huge scores along directions that it hardly sees.
+
+        EM starts from a prior as wide as the row is large if the usual one misses half of the row,
+        since what it leaves would pass for such noise.
         """
-        regression, lengths = self._regression()
-        weights, variances = white.new_weights(), np.sum((regression.design * lengths) ** 2, axis=1)
-        counts = white.row_sums(1.0 * (weights > 0))
+        (regression, lengths), weights = self._regression(), white.new_weights()
+        counts, variances = white.row_sums(1.0 * (weights > 0)), regression.design**2 @ lengths**2
 
-        def solve(widths: Array) -> tuple[Array, Entries]:
+        def solve(widths: Array) -> tuple[Array, Entries, Array]:
             wide = replace(white, weights=weights * white.by_entry(np.maximum(widths, 1.0)))
-            return regression.solve(Block.of(wide)), wide
+            scores = regression.solve(Block.of(wide))
+            return scores, wide, white.values - in_cells(white, scores, regression.design)
 
-        def step(scores: Array) -> tuple[Array, Array]:
-            """The next widths, and minus twice the logarithm of the scores' density."""
-            residuals = white.values - in_cells(white, scores, regression.design)
+        scores, wide, residuals = solve(np.ones(len(counts)))
+        totals, left = (white.row_sums(weights * each**2) for each in (white.values, residuals))
+        if (is_shrunk := left - counts > totals / 2**2).any():
+            sizes = _width(totals - counts, white.row_sums(weights * variances[white.indices]))
+            scores, wide, residuals = solve(np.where(is_shrunk, sizes, 1.0))
+        for _ in range(_ROUNDS):
             noises = _width(white.row_sums(weights * residuals**2), counts)
-            priors = prior_widths(scores / lengths)
-            costs = (_FREEDOM + counts) * np.log(noises) + (_FREEDOM + len(lengths)) * np.log(
-                priors
-            )
-            return priors / noises, costs
-
-        signals = white.row_sums(weights * white.values**2) - counts
-        sizes = _width(signals, white.row_sums(weights * variances[white.indices]))
-        usual, large = step(regression.solve(Block.of(white))), step(solve(sizes)[0])
-        scores, wide = solve(np.where(large[1] < usual[1], large[0], usual[0]))
-        for _ in range(_ROUNDS - 1):
-            scores, wide = solve(step(scores)[0])
+            scores, wide, residuals = solve(prior_widths(scores / lengths) / noises)
         return scores / lengths, wide
 
     def scores(

@@ -129,10 +129,11 @@ class Stream:
         deviations = np.sqrt(variances) * model.scale * model.unit
         return Spread.of_normal(model.mean, deviations * (self.masses[0] > 0))
 
-    def _watched(self, model: RidgeModel, batch: Source, n_rows: int) -> dict[str, Array] | None:
+    def _watched(self, model: RidgeModel, batch: Source) -> dict[str, Array] | None:
         """A robust loss needs no warning of wild values."""
         if not model.loss.is_squared:
             return None
+        n_rows = self.n_rows + batch.shape[0]
         return vars(self._spread(model).watch(batch.without_zeros().entries, n_rows))
 
     def _standardized_for(
@@ -183,7 +184,8 @@ class Stream:
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, *, chooses_lam: bool
     ) -> tuple["Stream", SolvedFactors, Progress]:
         """A few steps, in the metric of all rows so far."""
-        stream, model = self._standardized_for(model, batch, weight_unit)
+        watched = replace(self, spread=self._watched(model, batch))
+        stream, model = watched._standardized_for(model, batch, weight_unit)
         return stream._steps(model, batch, weight_unit, chooses_lam)
 
     def _steps(
@@ -235,7 +237,6 @@ class Stream:
             loads=leverages,
             masses=masses,
             losses=losses,
-            spread=self._watched(model, batch, n_rows),
             early_rows=self.early_rows and self.early_rows.joined(batch.entries, weight_unit),
         )
         chi2 = chi_squared(batch, model, weight_unit, left[-1])
