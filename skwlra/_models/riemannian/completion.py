@@ -43,11 +43,8 @@ class Completion:
 
     def _completed(self, entries: Entries, values: Array, weights: Array) -> _Completed:
         """The filled row is the posterior mean plus the entries' residuals, and is projected."""
-        own, design, rank = (
-            entries.new_weights() * (weights > 0),
-            self.usual.design,
-            len(self.ridge),
-        )
+        design, rank = self.usual.design, len(self.ridge)
+        own = entries.new_weights() * (weights > 0)
         if self.sizes:  # a narrower prior is the same as lighter entries
             own *= entries.by_entry(self.sizes.widths(entries, weights))
         held = Block.of(replace(entries, weights=own))
