@@ -34,6 +34,7 @@ from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import qf
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._selection.search import SETTLED
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -265,7 +266,12 @@ class Stream:
         basis, values, _ = np.linalg.svd(spread, full_matrices=False)
         basis, drift = basis[:, : len(gram)], here.point.V @ mean - (1 - share) * between
         # The optimum's scores have a mean of zero, towards which a weak penalty hardly draws them.
-        centering = basis @ (drift @ basis)
+        # Short rows do not make up for a move of the offsets, so the steps decide on small ones.
+        slack = (
+            min(objective.lam / objective.density, SETTLED) * values[: len(gram)] ** 2 / self.n_rows
+        )
+        along = drift @ basis
+        centering = basis @ (along - np.clip(along, -np.sqrt(slack), np.sqrt(slack)))
         return Start(basis, values[: len(gram)], axes.offsets + centering), drift - centering
 
     def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:
