@@ -12,7 +12,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR, OFFSET
 from skwlra._data.source import Block
 from skwlra._robust.annealing import next_temperatures
-from skwlra._robust.far_rows import are_borne_out
+from skwlra._robust.far_rows import WILD, are_borne_out
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -166,11 +166,15 @@ class ReweightedRegression(Regression):
     def truncated_losses(self, block: Block, scores: Array) -> Array:
         """Squared ones, so that their shares are variances.
 
-        Each residual of the whole fit counts as far as it pulls, so no outlier counts for much.
+        They have the weights of the whole fit, under which no residual counts for more than a wild
+        one. Huber's would still grow with an outlier.
         """
-        working, factors = self.working(block, scores)
-        entries = replace(working.entries, weights=working.entries.new_weights() * factors)
-        return self.plain.truncated_losses(Block.of(entries), scores)
+        entries = block.chosen_entries
+        squares = self.squares(entries, scores)
+        (working, factors), most = self._weighted(entries, squares), (WILD * self.loss.scale) ** 2
+        weights = working.entries.new_weights() / np.maximum(factors * squares / most, 1.0)
+        bounded = replace(entries, weights=np.maximum(weights, np.finfo(entries.dtype).tiny))
+        return self.plain.truncated_losses(Block.of(bounded), scores)
 
     def whole_loss(self, block: Block, scores: Array, truncated: Array) -> float:
         return float(self.loss.values(self.squares(block.chosen_entries, scores)).sum())

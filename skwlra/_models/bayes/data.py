@@ -52,7 +52,7 @@ class Data:
     features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
     rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
-    constant: Any = False  # which columns have only equal values, and so a unit that is a guess
+    constant: Any = False  # which columns have only equal values, and a unit that is unknown
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -152,6 +152,9 @@ def prepare(
     # Limits, the gaps of dropout and features may all tell of a loading.
     constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
     constant &= not one_unit and features[1] is None
+    # Its unit is guessed from the others' sizes. From up to three, a new one has Student's t
+    # distribution with an infinite variance.
+    constant &= np.count_nonzero(measured.sizes) <= 3
     likelihood = None
     if robust or low or source.has_limits:
         likelihood = Likelihood(

@@ -44,7 +44,7 @@ class Predictor:
             part = part.transformed(fences.credible, self.row_model, self.weight_unit)
         if self.reach is None:
             return part
-        return part.transformed(self.reach.within, TrustedRange(**self.row_model.trusted_range))
+        return part.transformed(self.reach.within, self.row_model, self.weight_unit)
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""

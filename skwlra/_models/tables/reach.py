@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -45,18 +46,21 @@ class Reach:
             radii = deviations * np.sqrt(np.maximum(odds * others * squares / fourths, 1.0))
         return cls(centers, radii)
 
-    def within(self, entries: Entries, trusted: TrustedRange) -> Entries:
-        """A value that is not `trusted` is left out, since it would look credible at the radius.
-
-        A limit stays as it is: one that is far out says little.
+    def within(self, entries: Entries, posterior: Any, weight_unit: float | Array) -> Entries:
+        """A value stays if the rest of its row predicts half of its deviation, and so does a limit,
+        which says little if it is far out. One that is not trusted is left out, since it would look
+        credible at the radius.
         """
         centers, radii = self.centers[entries.indices], self.radii[entries.indices]
         deviations = entries.values - centers
-        beyond = np.abs(deviations) > radii
-        if entries.sides is not None:
-            beyond &= entries.sides == 0
-        if not beyond.any():
+        is_exact = np.ones(entries.size, bool) if entries.sides is None else entries.sides == 0
+        if not (beyond := (np.abs(deviations) > radii) & is_exact).any():
             return entries
+        doubted = entries.row_sums(1.0 * beyond) > 0
+        judged = entries.by_entry(doubted) & is_exact
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = posterior.errors_of(weight_unit)(entries.take_rows(np.flatnonzero(doubted)))[0]
+            beyond[judged] &= ~(np.abs(errors) < np.abs(deviations[judged]) / 2)
         values = np.where(beyond, centers + np.copysign(radii, deviations), entries.values)
-        kept = np.flatnonzero(~beyond | trusted.covers(entries))
+        kept = np.flatnonzero(~beyond | TrustedRange(**posterior.trusted_range).covers(entries))
         return replace(entries, values=values.astype(entries.dtype)).at(kept)

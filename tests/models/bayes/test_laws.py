@@ -229,3 +229,11 @@ def test_equal_limits_on_both_sides_still_show_a_loading():
     with pytest.warns(UserWarning, match="holds only limits"):
         found = fitted_matrix(bayesian().fit(X, **limits))
     assert np.corrcoef(found[100:, 0], full[100:, 0])[0, 1] > 0.3
+
+
+def test_columns_of_one_entry_borrow_the_loadings_of_many_like_them():
+    rng = np.random.default_rng(0)
+    full = rng.normal(5 + rng.normal(0, 2, (30, 1)) * rng.normal(1, 0.2, 400), 0.5)
+    X = np.where(rng.random(full.shape) < 0.07, full, np.nan)
+    lone = np.sum(~np.isnan(X), axis=0) == 1
+    assert (bayesian().fit(X).reconstruct(X) - full)[:, lone].std() < full.std() / 2

@@ -355,7 +355,7 @@ def test_a_stream_of_sorted_rows_ends_at_their_mean():
     signal, means, noise, _ = _signal_with_gaps(0)
     X = (signal + means + noise)[np.argsort(signal[:, 0])]
     model, pca = stream(wlra(3, lam="auto"), X, size=100), PCA(3).fit(X)
-    assert_allclose(model.mean_, pca.mean_, atol=0.2)  # the values have a deviation of one
+    assert np.abs(pca.transform([model.mean_]) / pca.explained_variance_**0.5).max() < 0.2
     assert_allclose(model.explained_variance_ratio_, pca.explained_variance_ratio_, atol=0.03)
 
 

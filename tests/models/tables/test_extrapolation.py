@@ -73,3 +73,12 @@ def test_a_sampler_has_the_best_guesses_of_a_plain_imputer():
     X[rng.random(X.shape) < 0.2] = np.nan
     sampler = imputer(sample_posterior=True).fit(X).set_params(sample_posterior=False)
     assert_allclose(sampler.transform(X), imputer().fit_transform(X))
+
+
+def test_a_relation_that_one_row_showed_is_followed_where_a_new_row_bears_it_out():
+    rng = np.random.default_rng(0)
+    sizes = np.r_[100, rng.lognormal(size=99), rng.uniform(300, 600, 50)]
+    full = rng.normal(np.outer(sizes, [1, 2, 3]))
+    new = np.where(np.arange(3) == 0, np.nan, full[100:])
+    filled = WLRAImputer(random_state=0).fit(full[:100]).transform(new)
+    assert filled[:, 0] == pytest.approx(sizes[100:], rel=0.05)

@@ -47,9 +47,10 @@ class FeatureTable:
         patterns, which = np.unique(self.missing, axis=0, return_inverse=True)
         doubts = np.empty((len(patterns), packed_length(coefficients.shape[1])))
         for doubt, pattern in zip(doubts, patterns, strict=True):
+            at = np.flatnonzero(pattern[self.owners])
             own = coefficients[:-1] * pattern[self.owners, None]
-            image = moments @ own
-            doubt[:] = pack((image if is_root else own).T @ image)
+            image = moments[:, at] @ own[at] if is_root else moments[at] @ own
+            doubt[:] = pack((image if is_root else own[at]).T @ image)
         return doubts[which.ravel()]
 
 
