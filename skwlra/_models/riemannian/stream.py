@@ -264,15 +264,13 @@ class Stream:
         apart = math.sqrt(share * self.n_rows) * between
         spread = np.column_stack([axes.basis * axes.singular_values, apart])
         basis, values, _ = np.linalg.svd(spread, full_matrices=False)
-        basis, drift = basis[:, : len(gram)], here.point.V @ mean - (1 - share) * between
+        basis, values = basis[:, : len(gram)], values[: len(gram)]
+        drift = here.point.V @ mean - (1 - share) * between
         # The optimum's scores have a mean of zero, towards which a weak penalty hardly draws them.
         # Short rows do not make up for a move of the offsets, so the steps decide on small ones.
-        slack = (
-            min(objective.lam / objective.density, SETTLED) * values[: len(gram)] ** 2 / self.n_rows
-        )
-        along = drift @ basis
-        centering = basis @ (along - np.clip(along, -np.sqrt(slack), np.sqrt(slack)))
-        return Start(basis, values[: len(gram)], axes.offsets + centering), drift - centering
+        most = values * math.sqrt(min(objective.lam / objective.density, SETTLED) / self.n_rows)
+        centering = basis @ (drift @ basis - np.clip(drift @ basis, -most, most))
+        return Start(basis, values, axes.offsets + centering), drift - centering
 
     def refit(self, batch: Source, settings: Settings, seed: Seed) -> Fit | None:
         """A full fit of the early rows, if the latest `batch` has made one due."""
