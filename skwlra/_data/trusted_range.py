@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,40 @@ _MARGIN = 0.25
 
 # Each entry less its prediction from the rest of its row.
 LeftOutErrors = Callable[[Entries], Array]
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """How each column's training entries deviate from its centre."""
+
+    source: Source
+    centers: Array
+    greatest: Array
+
+    @classmethod
+    def of(cls, source: Source, centers: Array) -> Self:
+        return cls(source, centers, reduce(np.maximum, source.map(_greatest_deviations, centers)))
+
+    def sums(self, power: int) -> Array:
+        """Of an even power of the deviations, in units of the greatest."""
+        units = np.where(self.greatest > 0, self.greatest, 1.0)
+        return np.maximum(self.source.sum(_power_sums, self.centers, units, power)[0], 1.0)
+
+    @cached_property
+    def squares(self) -> Array:
+        return self.sums(2)
+
+    @property
+    def shares_of_others(self) -> Array:
+        """What is left of the squares without the farthest entry, which a model can fit by chance.
+
+        Without one of n entries the mean moves too, so the squares fall by n/(n − 1) of its own.
+        """
+        lost = 1 + 1 / np.maximum(self.source.column_counts - 1, 1)
+        return np.maximum(1 - lost / self.squares, 0.0)
+
+    def radii(self, scales: Array) -> Array:
+        return FARTHEST * np.maximum(self.greatest, scales) * (self.source.column_counts > 0)
 
 
 @dataclass(frozen=True)
@@ -40,19 +74,17 @@ class TrustedRange:
         What a model explains of such a column comes from its prior, and it can explain any single
         entry by chance. So neither counts in the explained shares.
         """
-        deviations, radii, sums = _spreads(source, centers, scales)
-        # Without one of n entries the mean moves too, so the squares fall by n/(n − 1) of its own.
-        others = np.maximum(source.column_counts - 1, 1)
-        single = (deviations / scales) ** 2 * (1 + 1 / others) / np.maximum(sums, 1.0)
-        single = np.minimum(single, 1.0)
-        return cls(centers, radii, explained_shares * (deviations > scales) * (1 - single))
+        spreads = Spreads.of(source, centers)
+        shares = explained_shares * (spreads.greatest > scales) * spreads.shares_of_others
+        return cls(centers, spreads.radii(scales), shares)
 
     @classmethod
     def of_components(cls, source: Source, centers: Array, scales: Array, variances: Array) -> Self:
         """For a model that explains those `variances` of the scaled columns."""
-        _, radii, sums = _spreads(source, centers, scales)
+        spreads = Spreads.of(source, centers)
+        sums = spreads.squares * (spreads.greatest / scales) ** 2
         explained = np.minimum(variances * source.column_counts, sums)
-        return cls(centers, radii, explained / np.where(sums > 0, sums, 1.0))
+        return cls(centers, spreads.radii(scales), explained / np.where(sums > 0, sums, 1.0))
 
     @classmethod
     def of_short_columns(cls, source: Source, centers: Array, t_ratios: Array) -> Self | None:
@@ -64,8 +96,7 @@ class TrustedRange:
         """
         if not (is_short := source.column_counts - 1 <= 2).any():
             return None
-        deviations = reduce(np.maximum, source.map(greatest_deviations, centers))
-        deviations *= t_ratios.clip(1)
+        deviations = Spreads.of(source, centers).greatest * t_ratios.clip(1)
         radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)
         return cls(centers, radii, np.zeros_like(radii))
 
@@ -87,15 +118,16 @@ class TrustedRange:
     def _hang_together(self, entries: Entries, left_out: LeftOutErrors) -> Array:
         """The rows in which the others predict half of each entry's distance, or miss it by less
         than a training value's. A strong source takes only its own columns out of range.
+
+        A near entry in a column of noise is no witness, since its loadings are chance.
         """
         entries = entries.at(np.flatnonzero(self.radii[entries.indices]))
-        columns = entries.indices
+        columns, radii = entries.indices, self.radii[entries.indices]
         distances = np.abs(entries.values - self.centers[columns])
         with np.errstate(over="ignore", invalid="ignore"):
-            fits = abs(left_out(entries)) < np.maximum(
-                distances / 2, self.radii[columns] / FARTHEST
-            )
-        return entries.row_sums(1.0 - fits) == 0
+            fits = np.abs(left_out(entries)) < np.maximum(distances / 2, radii / FARTHEST)
+        is_witness = (distances >= radii) | (self.explained_shares[columns] > _MARGIN)
+        return entries.row_sums(1.0 * (is_witness & ~fits)) == 0
 
     def within(self, entries: Entries, left_out: LeftOutErrors | None = None) -> Entries:
         """The entries that count. A limit far out on the safe side says little, and may stay."""
@@ -104,19 +136,11 @@ class TrustedRange:
         return entries if covered.all() else entries.at(np.flatnonzero(covered))
 
 
-def _spreads(source: Source, centers: Array, scales: Array) -> tuple[Array, Array, Array]:
-    """Each column's greatest deviation, its radius, and its scaled sum of squares."""
-    deviations = reduce(np.maximum, source.map(greatest_deviations, centers))
-    radii = FARTHEST * np.maximum(deviations, scales) * (source.column_counts > 0)
-    return deviations, radii, source.sum(_square_sums, centers, scales)[0]
-
-
-def greatest_deviations(block: Block, centers: Array) -> Array:
+def _greatest_deviations(block: Block, centers: Array) -> Array:
     entries = block.own_entries
     return entries.column_maxima(np.abs(entries.values - centers[entries.indices]))
 
 
-def _square_sums(block: Block, centers: Array, scales: Array) -> tuple[Array]:
+def _power_sums(block: Block, centers: Array, units: Array, power: int) -> tuple[Array]:
     entries, columns = block.own_entries, block.own_entries.indices
-    squares = ((entries.values - centers[columns]) / scales[columns]) ** 2
-    return (np.bincount(columns, squares, len(scales)),)
+    return (entries.column_sums(((entries.values - centers[columns]) / units[columns]) ** power),)

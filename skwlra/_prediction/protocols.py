@@ -49,7 +49,7 @@ class PosteriorModel(RowModel, Protocol):
         """Of new observations with these weights, or with the usual ones, for the scaled data."""
 
     def explained_shares(self) -> Array:
-        """The share of each column's variance that it has in common with the rest of its row."""
+        """The share of each column's variance that the rest of a complete row predicts."""
 
     def t_ratios(self) -> Array:
         """The size of each column's loadings, over that of their standard errors."""

@@ -308,10 +308,16 @@ class Posterior:
         return loadings * np.sqrt(self.row_variances), own
 
     def explained_shares(self) -> Array:
-        """The share of each column's variance that it has in common with the rest of its row."""
+        """The share of each column's variance that the rest of a complete row predicts.
+
+        That of the signal would not do, since a column of noise may have a component to itself.
+        """
         loadings, own = self.prior_loadings()
-        common = np.sum(loadings**2, axis=1)
-        return common / (common + own)
+        white = loadings / np.sqrt(own)[:, None]
+        # The last rows are the prior. The leverages are then the diagonal of the smoother.
+        axes = np.linalg.qr(np.vstack([white, np.eye(white.shape[1])]))[0][: len(own)]
+        left = np.maximum(1 - np.sum(axes**2, axis=1), np.finfo(float).eps)
+        return np.maximum(1 - 1 / (left * (1 + np.sum(white**2, axis=1))), 0.0)
 
     def t_ratios(self) -> Array:
         """The size of each column's loadings, over that of their standard errors."""

@@ -15,7 +15,6 @@ from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._models.tables.encoding import Encoding
 from skwlra._prediction.protocols import PosteriorModel
-from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 # A fence starts from the distance from the median that this share of a column is within. So a
@@ -32,6 +31,8 @@ def _radii(distances: Array) -> tuple[Array, Array]:
 
     The tail is taken to go on as a power law, which leaves out at most 2% of any ordinary column.
     Ties at the median are passed over, so a column that is mostly zero is judged by the rest.
+    If that is one value, nothing vouches for its size. Leaving it out then costs nothing: a mean
+    that rests on one value errs by as much as it is worth.
     """
     ordered = np.sort(np.where(distances > 0, distances, np.inf), axis=0)
     counts = np.sum(distances > 0, axis=0)
@@ -42,7 +43,8 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     widening = stdtrit(np.maximum(n_values - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
     with np.errstate(over="ignore", invalid="ignore"):
         radii = (bulk + step) * np.maximum(bulk / middle, _NORMAL_RATIO) * widening
-    return np.where(counts > 1, radii, np.inf), counts
+    is_lone = (counts == 1) & (n_values >= round(1 / (1 - _BULK)))
+    return np.select([counts > 1, is_lone], [radii, step / 2], np.inf), counts
 
 
 @dataclass(frozen=True)
@@ -127,29 +129,3 @@ class Fences:
         np.minimum.at(lows, columns[genuine], entries.values[genuine])
         np.maximum.at(highs, columns[genuine], entries.values[genuine])
         return Fences(self.medians, lows, highs)
-
-    def credible(
-        self, entries: Entries, posterior: PosteriorModel, weight_unit: float | Array
-    ) -> Entries:
-        """The entries that may inform their rows.
-
-        One beyond its fence may if its row predicts half of its distance. It also may if its row
-        does not speak against it, and most of its column's variance is shared with the others:
-        that is how an exact relation extrapolates from a single value. Silence is no proof, so that
-        goes only as far as any loadings are trusted.
-        """
-        at = np.flatnonzero(self.outside(entries))
-        if not len(at):
-            return entries
-        errors_of, columns = posterior.errors_of(weight_unit), entries.indices[at]
-        judged = entries.take_rows(np.unique(entries.row_indices()[at]))
-        alone = replace(entries.at(at), indptr=np.arange(len(at) + 1))
-        radii = posterior.trusted_radii
-        with np.errstate(over="ignore", invalid="ignore"):
-            errors, deviations = (each[self.outside(judged.exact())] for each in errors_of(judged))
-            predicted = errors / (entries.values[at] - self.medians[columns]) < 0.5
-            # The difference is twice the log Bayes factor for its being unrelated to its row.
-            plausible = (errors / deviations) ** 2 < np.divide(*errors_of(alone)) ** 2 + CLEAR**2
-            plausible &= np.abs(entries.values[at] - posterior.center[columns]) < radii[columns]
-        wild = ~(predicted | plausible & (posterior.explained_shares()[columns] > 0.5))
-        return entries.at(np.delete(np.arange(entries.size), at[wild]))

@@ -14,6 +14,7 @@ from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.tables.encoding import MOST_INDICATORS, Encoding
 from skwlra._models.tables.ensemble import Ensemble
+from skwlra._models.tables.far_values import Reach
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.layout import Layout
 from skwlra._models.tables.linear import INDICATOR_TOL, fit_model
@@ -21,7 +22,6 @@ from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.prediction import Predictor
 from skwlra._models.tables.ranges import Ranges
-from skwlra._models.tables.reach import Reach
 from skwlra._models.tables.replicates import with_replicates
 from skwlra._models.tables.sample import TableSample
 from skwlra._models.tables.screening import Screened, screened
@@ -92,7 +92,7 @@ def fit_models(
         "ensemble": ensemble and ensemble.stored,
     }
     if blends:
-        state["reach"] = vars(Reach.of(expanded, posterior))
+        state["reaches"] = np.array(Reach.of(expanded, posterior))
     weights = np.minimum(ensemble.weights, 1.0) if ensemble else np.zeros(len(encoding.owners))
     if logistic:
         state["logistic"], own = logistic.stored, logistic.two_valued.columns
@@ -112,7 +112,7 @@ def stored_predictor(
         state["trusted_range"] and TrustedRange(**state["trusted_range"]),
         state["logarithms"] and Logarithms(**state["logarithms"]),
         state["fences"] and Fences(**state["fences"]),
-        Reach(**state["reach"]) if "reach" in state else None,
+        Reach(*state.get("reaches", np.outer([np.inf, 1.0], np.ones(len(encoding.owners))))),
         state["ensemble"] and _restored(model, state["ensemble"], source),
         Logistic.of(state["logistic"], learner) if "logistic" in state else None,
     )

@@ -11,22 +11,22 @@ from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.tables.draws import OneHotGroup, draw, draw_about, draw_by_effects
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.ensemble import Ensemble
+from skwlra._models.tables.far_values import Reach, credible
 from skwlra._models.tables.fences import Fences
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.logistic import Logistic
-from skwlra._models.tables.reach import Reach
 from skwlra._utils.typing import Array
 
 
 @dataclass(frozen=True)
 class Predictor:
     encoding: Encoding
-    row_model: Any  # the linear model's, and a `PosteriorModel` if any of the last five is there
+    row_model: Any  # the linear model's, and a `PosteriorModel` if there are fences
     weight_unit: float | Array
     trusted_range: TrustedRange | None
     logarithms: Logarithms | None
     fences: Fences | None
-    reach: Reach | None
+    reach: Reach
     ensemble: Ensemble | None
     logistic: Logistic | None
 
@@ -39,12 +39,10 @@ class Predictor:
         part = self.modelled(part)
         if self.trusted_range:
             part = part.transformed(self.trusted_range.within)
-        if self.fences:
-            fences = self.fences.take(self.encoding.owners)
-            part = part.transformed(fences.credible, self.row_model, self.weight_unit)
-        if self.reach is None:
+        if self.fences is None:
             return part
-        return part.transformed(self.reach.within, self.row_model, self.weight_unit)
+        fences = self.fences.take(self.encoding.owners)
+        return part.transformed(credible, fences, self.reach, self.row_model, self.weight_unit)
 
     def expected(self, part: Source) -> Array:
         """Each cell's mean, or a category's most likely code."""

@@ -82,3 +82,29 @@ def test_a_relation_that_one_row_showed_is_followed_where_a_new_row_bears_it_out
     new = np.where(np.arange(3) == 0, np.nan, full[100:])
     filled = WLRAImputer(random_state=0).fit(full[:100]).transform(new)
     assert filled[:, 0] == pytest.approx(sizes[100:], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_columns_of_noise_do_not_outvote_a_far_row(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(1.5, (400, 1)) + 0.3 * rng.normal(size=(400, 3))
+    X = np.c_[X, rng.normal(size=(400, 2))][:200]
+    X[rng.random(X.shape) < 0.05] = np.nan
+    filled = imputer().fit(X).transform([[np.nan, 5000, 5000, 0, 0]])
+    assert filled[0, 0] == pytest.approx(5000, rel=0.1)
+
+
+def test_a_trend_that_a_dozen_rows_show_is_followed_far_beyond_them():
+    rng, times, shares = np.random.default_rng(0), np.arange(12.0), []
+    for _ in range(24):
+        X = np.c_[times, rng.normal(times, 1.5)]
+        shares.append(imputer().fit(X).transform([[55.0, np.nan]])[0, 1] / 55)
+    # A slope has a standard error of 0.125, so that of the mean is 0.026.
+    assert np.mean(shares) == pytest.approx(1, abs=0.09)
+
+
+def test_the_only_value_that_is_not_zero_informs_no_fill():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.zeros(40), rng.normal(rng.normal(size=(40, 1)), 0.5, (40, 3))]
+    X[0, 0], X[20:, 0] = 999, np.nan
+    assert_allclose(imputer().fit_transform(X)[:, 0], np.r_[999, np.zeros(39)])
