@@ -49,7 +49,7 @@ def credible(
     posterior: PosteriorModel,
     weight_unit: float | Array,
 ) -> Entries:
-    """The entries that may inform their rows. A limit may, as may one whose row predicts half of it.
+    """The entries that may inform their rows: a limit, and any of which the row predicts a half.
 
     Another one beyond its fence may if its row does not speak against it, and most of its column's
     variance is shared with the others: that is how an exact relation extrapolates from a single

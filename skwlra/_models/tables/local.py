@@ -27,9 +27,12 @@ def _source(cells: Cells, noise: Array) -> Source:
     return source_of(Entries(indptr, columns, cells.values[seen], weights, len(noise)))
 
 
-def _fit(learner: Learner, cells: Cells, noise: Array) -> PosteriorModel:
-    """Standardised columns share a unit and an origin, whatever the table's were."""
-    return learner.fit(_source(cells, noise), _MOST_RANK, _MAX_ITER, _TOL, related=True)
+def _fit(learner: Learner, cells: Cells, noise: Array, related: bool = True) -> PosteriorModel:
+    """Standardised columns share a unit and an origin, whatever the table's were.
+
+    They do by construction, so a model that takes them as `related` is too sure of both to draw.
+    """
+    return learner.fit(_source(cells, noise), _MOST_RANK, _MAX_ITER, _TOL, related=related)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,10 @@ class LocalModels:
     parts: list[PosteriorModel | None]
 
     @classmethod
-    def single(cls, learner: Learner, cells: Cells, noise: Array) -> "LocalModels":
-        return cls(learner, noise, _fit(learner, cells, noise), np.empty(0), [])
+    def single(
+        cls, learner: Learner, cells: Cells, noise: Array, related: bool = True
+    ) -> "LocalModels":
+        return cls(learner, noise, _fit(learner, cells, noise, related), np.empty(0), [])
 
     @classmethod
     def of(cls, stored: dict[str, Any], learner: Learner) -> "LocalModels":
@@ -56,6 +61,10 @@ class LocalModels:
     def stored(self) -> dict[str, Any]:
         models = {"whole": vars(self.whole), "parts": [part and vars(part) for part in self.parts]}
         return {"noise": self.noise, "centers": self.centers} | models
+
+    @property
+    def is_single(self) -> bool:
+        return not self.parts
 
     def _places(self, cells: Cells) -> Array:
         return self.whole.coordinates(_source(cells, self.noise), 1.0)

@@ -78,6 +78,10 @@ class Mixture(Clusters):
         start = cls(np.ones(1), np.zeros((1, width)), np.eye(width)[None], is_level)
         return start.refined(cells, _STEPS if width > _MANY_COLUMNS else 3 * _STEPS)
 
+    @property
+    def is_single(self) -> bool:
+        return len(self.shares) == 1
+
     def filled(self, cells: Cells) -> Array:
         """The exact values, and the expected ones of the other cells."""
         exact, filled = cells.sites == np.inf, cells.values.copy()
@@ -155,7 +159,7 @@ class Mixture(Clusters):
         ends = np.max(seen[:, order] * np.arange(1, width + 1), axis=1)
         # Two maps from a one and a row to a one and white noise: the present one, and the drawn.
         maps, moments = np.tile(np.eye(width + 1), (2, 1, 1)), np.zeros((width + 1, width + 1))
-        if len(self.shares) == 1:
+        if self.is_single:
             white = np.linalg.inv(np.linalg.cholesky(self.covariances[0, order][:, order]))
             maps[:, 1:] = np.column_stack([-white @ self.means[0, order], white])
         for at in range(width, 0, -1):
@@ -163,7 +167,7 @@ class Mixture(Clusters):
             moments = moments[: at + 1, : at + 1] + own.T @ own
             if moments[0, 0] > 1:
                 estimate, maps[1, at, : at + 1] = _regression(moments, rng)
-                if len(self.shares) > 1:
+                if not self.is_single:
                     maps[0, at, : at + 1] = estimate
         places = 1 + np.argsort(order)
         move = np.linalg.solve(maps[1], maps[0])[places]

@@ -10,7 +10,6 @@ from scipy.special import ndtr
 from skwlra._backend.clusters import Cells
 from skwlra._models.tables.effects import Effects
 from skwlra._models.tables.ensemble import Ensemble, Member, Replicate, WeightedMember
-from skwlra._models.tables.mixture import Mixture
 from skwlra._models.tables.normal_scores import with_tails
 from skwlra._models.tables.ranges import PILE
 from skwlra._models.tables.sample import TableSample
@@ -111,13 +110,13 @@ def _drawing_models(ensemble: Ensemble, sample: TableSample) -> list[WeightedMem
     models = [
         each._replace(weight=each.weight / rests)
         for each in ensemble.members
-        if not (isinstance(each.member, Mixture) and len(each.member.shares) == 1)
+        if not each.member.is_single
     ]
     left = np.maximum(1 - sum(each.weight for each in models), np.zeros(sample.width))
-    single = sample.single(sample.cells)
-    if not (sample.is_narrow and sample.normal_scores.knots):
+    single = sample.single(sample.cells, draws=True)
+    if not sample.normal_scores.knots:
         return [*models, WeightedMember(left, False, single)]
-    of_scores = sample.single(sample.views[1])
+    of_scores = sample.single(sample.views[1], draws=True)
     share = left * _chances_of_scores([single, of_scores], sample)
     return [
         *models,

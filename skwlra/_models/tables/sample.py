@@ -98,11 +98,11 @@ class TableSample:
     def logistic(self) -> Logistic:
         return Logistic.fit(self.two_valued, self._expanded, self.learner, self.posterior)
 
-    def single(self, cells: Cells) -> Member:
+    def single(self, cells: Cells, *, draws: bool = False) -> Member:
         """A model with one cluster."""
         if self.is_narrow:
             return Mixture.single(cells, self._is_level)
-        return LocalModels.single(self.learner, cells, self.units.noise)
+        return LocalModels.single(self.learner, cells, self.units.noise, related=not draws)
 
     @cached_property
     def _all_rows(self) -> tuple[Cells, Array]:
