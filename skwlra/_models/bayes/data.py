@@ -12,14 +12,14 @@ import numpy as np
 from skwlra._data.entries import Entries
 from skwlra._data.limit_counts import limit_counts
 from skwlra._data.scaling import WEIGHT, make_scaling
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, moments_of, standardize
 from skwlra._data.transposition import transposed_source
 from skwlra._models.bayes.likelihood import Likelihood
 from skwlra._models.bayes.likelihood.dropout import Dropout, with_gaps, without_gaps
 from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
-from skwlra._models.bayes.pooling import borrowing, effective_counts
+from skwlra._models.bayes.pooling import borrowing, effective_counts, log_weight_sum
 from skwlra._models.bayes.side.features import Features, pattern_features
 from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
@@ -106,10 +106,6 @@ def _with_all_gaps(source: Source, robust: bool) -> Source:
     return source.transformed(with_gaps, centers, measured.mean_weights / source.weight_unit)
 
 
-def _log_weights(block: Block) -> tuple[float]:
-    return (np.log(block.own_entries.new_weights()).sum(dtype=np.float64),)
-
-
 def prepare(
     source: Source,
     center: str | None,
@@ -171,8 +167,7 @@ def prepare(
         masses=np.stack(level.sum(moments_of, scaling)[0].T[1:3]),
     )
     trend = np.log(scaling[:, WEIGHT]) - 2 * np.log(scale)
-    log_weights = rows.sum(_log_weights)[0] if rows.is_weighted else 0.0
-    log_densities = log_weights + counts @ (trend - 2 * np.log(unit) - np.log(2 * np.pi))
+    log_densities = log_weight_sum(rows) + counts @ (trend - 2 * np.log(unit) - np.log(2 * np.pi))
     return Data(
         rows=rows,
         level_rows=level,

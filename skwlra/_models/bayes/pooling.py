@@ -50,6 +50,14 @@ def _weights(block: Block) -> tuple[Array, Array]:
     return entries.column_sums(weights), greatest
 
 
+def log_weight_sum(source: Source) -> float:
+    return source.sum(_log_weights)[0] if source.is_weighted else 0.0
+
+
+def _log_weights(block: Block) -> tuple[float]:
+    return (np.log(block.own_entries.new_weights()).sum(dtype=np.float64),)
+
+
 def borrowing(
     source: Source,
     measured: Measured,
@@ -72,7 +80,7 @@ def borrowing(
     size_variances = np.zeros(len(counts))
     if not (one_unit or truncated):
         measured, size_variances = _unrestricted(source, measured, centered)
-    scale = measured.scale if one_unit else _sizes(measured, centered, needs, related)
+    scale = measured.scale if one_unit else _sizes(source, measured, centered, needs, related)
     if truncated:
         logs = np.log(scale / np.median(scale))
         scale = scale * np.exp(-logs * _garrote(logs, np.log(_TRUNCATION) ** 2))
@@ -112,7 +120,9 @@ def _unrestricted(source: Source, measured: Measured, centered: bool) -> tuple[M
     return uncensored(source, measured) if centered and source.has_limits else measured, variances
 
 
-def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> Array:
+def _sizes(
+    source: Source, measured: Measured, centered: bool, needs: Array, related: bool
+) -> Array:
     """Each column's own, shrunk towards the others' under a Gamma prior that they teach."""
     dof = np.maximum(measured.counts - centered, 0)
     sizes = np.maximum(measured.sizes / measured.unit, 1e-120)
@@ -126,9 +136,7 @@ def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> A
     sizes = sizes * (shrunk / sizes) ** needs
     if usable.all():
         return sizes
-    # A constant column's error bars tell its unit, as far as the others' sizes follow theirs.
-    trend = np.log(np.median(measured.mean_weights) / measured.mean_weights)
-    units = np.exp(trend / 2 * (trend.any() and column_noise(*known, trend, None).parameters[2]))
+    units = _units_by_weights(source, measured, known)
     # Where the others' sizes s differ, E[1/s] / E[1/s²] is the guess with the least relative error,
     # and swamps no small column. A lone entry among related columns shows no sign of being small.
     others = (sizes / units)[usable]
@@ -136,3 +144,17 @@ def _sizes(measured: Measured, centered: bool, needs: Array, related: bool) -> A
     usual = units * np.where(related & (dof == 0), np.median(others), cautious)
     # It gets the mean deviation that one more entry of the usual size would give.
     return np.where(usable, sizes, usual / (1 + dof))
+
+
+def _units_by_weights(source: Source, measured: Measured, known: tuple[Array, Array]) -> Array:
+    """A column's error bars tell its unit, as far as the `known` columns' sizes follow theirs.
+
+    Where weights vary within columns, a few tell it roughly. Their logarithms are taken as normal,
+    so that their variance is twice the gap between the logarithm of their mean and their own mean.
+    The guess is then the one with the least relative error, as for the sizes.
+    """
+    counts, logs = source.column_counts, np.log(measured.mean_weights / source.weight_unit)
+    trend = np.median(logs) - logs
+    power = trend.any() and column_noise(*known, trend, None).parameters[2] / 2
+    gap = (counts @ logs - log_weight_sum(source)) / np.sum(counts - 1)
+    return np.exp(power * (trend - (known[0] == 0) * (1 + 3 * power) * gap / counts))

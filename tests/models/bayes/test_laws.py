@@ -204,6 +204,17 @@ def test_a_lone_entry_takes_its_unit_from_its_weight():
     assert rms(found[:, 0] / units[0] - full[:, 0]) < 3 * full[:, 0].std()
 
 
+def test_a_lone_entry_that_is_light_by_chance_does_not_enlarge_its_unit():
+    rng, units = np.random.default_rng(0), np.r_[np.ones(15), 1000]
+    full = rng.normal(size=(60, 1)) * rng.normal(1, 0.2, 16)
+    weights = rng.lognormal(5, 2, full.shape)
+    weights[0, 0] = np.exp(5 - 2 * 2)
+    X = rng.normal(full, weights**-0.5) * units
+    X[1:, 0] = np.nan
+    found = fitted_matrix(bayesian().fit(X, weights=weights / units**2))
+    assert rms(found[:, 0] - full[:, 0]) < 2 * rms(X[0, 0] - full[:, 0])  # twice the plain error
+
+
 def test_a_short_constant_column_stays_put_among_mixed_units():
     full, _ = table((40, 8))
     X = full * [0.01, 0.01, 0.01, 1, 1, 10, 10, 10]
