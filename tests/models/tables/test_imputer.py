@@ -27,7 +27,7 @@ from tests.helpers import (
     wlra,
 )
 from tests.inputs import BAD_INPUTS, DEGENERATE, FORMS
-from verification.claims.laws import ignorance, wild
+from verification.claims.laws import error_bars, ignorance, wild
 from verification.claims.laws._survey import judge
 
 X, W = planted()
@@ -335,4 +335,10 @@ def test_a_column_of_a_few_close_entries_cannot_vouch_for_a_far_new_value(seed):
 
 def test_a_skewed_columns_wide_fence_does_not_widen_the_range_of_its_loadings():
     [result] = judge({"law-wild": wild.check}, 130402, "WLRAImputer")
+    assert result.faults == []
+
+
+@pytest.mark.parametrize("seed", [210127, pytest.param(210214, marks=pytest.mark.thorough)])
+def test_draws_are_wide_enough_where_rows_are_few_for_the_columns(seed):
+    [result] = judge({"law-error-bars": error_bars.check}, seed, "WLRAImputer")
     assert result.faults == []
