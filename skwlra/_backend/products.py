@@ -9,8 +9,8 @@ from skwlra._backend.kernels.simd import VECTOR_BYTES, padded
 from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
-# From this share of the cells on, a matrix product counts pairs faster than visiting them.
-_DENSE = 0.1
+# From this share of the cells on, a dense product is faster than visiting the entries.
+DENSE = 0.1
 
 
 def _read_only(array: Array, dtype: np.dtype | type) -> Array:
@@ -40,7 +40,7 @@ def sparse_times(matrix: csr_array, dense: Array) -> Array:
 def pair_counts(ones: csr_array) -> Array:
     """How many rows have both of two columns, in float32. Above the diagonal are zeros."""
     counts = np.zeros((ones.shape[1],) * 2, np.float32)
-    if np.mean(np.diff(ones.indptr) ** 2.0) < (_DENSE * len(counts)) ** 2:
+    if np.mean(np.diff(ones.indptr) ** 2.0) < (DENSE * len(counts)) ** 2:
         passed = np.zeros(ones.shape[0], np.int64)
         count_pairs(_pattern(ones.sorted_indices()), _pattern(ones.tocsc()), passed, counts)
         return counts

@@ -10,7 +10,7 @@ from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import fit_prior
 from skwlra._models.bayes.side.features import pattern_features
 from skwlra._models.bayes.side.prior import Side, Term
-from skwlra._models.bayes.side.table import EM_STEPS, FeatureTable, complete_covariance
+from skwlra._models.bayes.side.table import FeatureTable, complete_covariance, converged
 from skwlra._utils.typing import Array
 
 # Features that raise the bound by less than this may have done so by chance.
@@ -33,8 +33,10 @@ def cold_prior(side: Side, lines: Gaussians, table: FeatureTable) -> tuple[Linea
     """Of a line that has the user's features and no entry, and so no pattern."""
     deviations, covariance_sum = lines.means, lines.covariances.sum(axis=0)
     alone = replace(side, terms=side.terms[:1])
-    for _ in range(EM_STEPS if len(side.terms) > 1 else 0):
-        alone = alone.refitted(deviations, covariance_sum, 0.0)[0]
+    if len(side.terms) > 1:
+        alone = converged(
+            lambda fit: fit.refitted(deviations, covariance_sum, 0.0), alone, len(deviations)
+        )
     [term] = alone.terms
     plain = fit_prior(
         len(deviations), np.zeros(deviations.shape[1]), deviations, covariance_sum, 0.0

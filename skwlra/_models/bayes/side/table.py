@@ -4,19 +4,26 @@ A missing feature is zero in the design. That misses the line's prior mean by A�
 features f and their coefficients A, which adds Aᵀ·E[f·fᵀ]·A to the covariance.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array, eye_array, hstack
 
-from skwlra._backend.gaussians import Gaussians, pack, packed_length, spans, triangle, unpack
+from skwlra._backend.gaussians import Gaussians, pack, spans, triangle, unpack
+from skwlra._backend.products import DENSE
 from skwlra._backend.uncertain_regression import inverted
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.side.prior import Side
+from skwlra._optim.monitor import Monitor
+from skwlra._selection.search import SETTLED
 from skwlra._utils.typing import Array
 
-EM_STEPS = 30  # for a prior that is refitted to settled posteriors
+Fit = TypeVar("Fit")
+
+# In nats a line: the KL divergence of a Gaussian whose variance is off by the share `SETTLED`.
+_TOL = SETTLED**2 / 4
 
 
 @dataclass(frozen=True)
@@ -29,29 +36,35 @@ class FeatureTable:
     def take(self, lines: Array) -> "FeatureTable":
         return replace(self, matrix=self.matrix[lines], missing=self.missing[lines])
 
-    def second_moments(self) -> Any:
-        """E[f·fᵀ] as the arrays of a CSR matrix. Dense features may be many, and get a root."""
+    def second_moments(self) -> tuple[tuple[Array, ...], tuple[int, int]]:
+        """The CSR arrays and shape of [L, R], where E[f·fᵀ] = L·Rᵀ with the fewest columns."""
         counts = np.maximum(np.sum(~self.missing, axis=0), 1)
-        scaled = self.matrix[:, :-1] * counts[self.owners] ** -0.5
-        if not issparse(scaled):
-            return np.linalg.qr(scaled, mode="r")
-        gram = csr_array(scaled.T @ scaled)
-        return gram.data, gram.indices, gram.indptr
+        root = (self.matrix[:, :-1] * counts[self.owners] ** -0.5).T
+        width, n_lines = root.shape
+        halves = (root, root) if n_lines < width else (eye_array(width), root @ root.T)
+        joined = hstack([csr_array(half) for half in halves], format="csr")
+        return (joined.data, joined.indices, joined.indptr), joined.shape
 
     def doubts(self, coefficients: Array) -> Array | None:
         """The packed covariance that each line gains, if any does."""
         if self.moments is None or not self.missing.any():
             return None
-        is_root = not isinstance(self.moments, tuple)
-        moments = self.moments if is_root else csr_array(self.moments, (len(self.owners),) * 2)
+        moments, half = csr_array(*self.moments), self.moments[1][1] // 2
+        moments = moments.toarray() if moments.nnz > DENSE * np.prod(moments.shape) else moments
         patterns, which = np.unique(self.missing, axis=0, return_inverse=True)
-        doubts = np.empty((len(patterns), packed_length(coefficients.shape[1])))
-        for doubt, pattern in zip(doubts, patterns, strict=True):
-            at = np.flatnonzero(pattern[self.owners])
-            own = coefficients[:-1] * pattern[self.owners, None]
-            image = moments[:, at] @ own[at] if is_root else moments[at] @ own
-            doubt[:] = pack((image if is_root else own[at]).T @ image)
-        return doubts[which.ravel()]
+        lacked = (np.flatnonzero(pattern[self.owners]) for pattern in patterns)
+        images = (moments[at].T @ coefficients[at] for at in lacked)
+        return np.array([pack(image[:half].T @ image[half:]) for image in images])[which.ravel()]
+
+
+def converged(step: Callable[[Fit], tuple[Fit, float]], fit: Fit, n_lines: int) -> Fit:
+    """Repeat a `step` of EM, which gives a better prior for `n_lines` and a cost in nats."""
+    monitor = Monitor(round(1 / _TOL), _TOL)
+    while monitor.running:
+        fit, cost = step(fit)
+        monitor.log(cost)
+        monitor.stop_if_below(monitor.extrapolated_gain(), n_lines)
+    return fit
 
 
 def complete_covariance(side: Side, lines: Gaussians, table: FeatureTable) -> Array:
@@ -69,13 +82,17 @@ def complete_covariance(side: Side, lines: Gaussians, table: FeatureTable) -> Ar
     squares = misses.covariances + misses.means[:, first] * misses.means[:, second]
     settled = unpack(squares[~lacking].sum(axis=0), size)
     settled += sum(term.ridge * term.coefficients.T @ term.coefficients for term in terms)
-    covariance, squares = np.eye(size), squares[lacking]
-    for _ in range(EM_STEPS):
-        total = settled.copy()
+    squares = squares[lacking]
+
+    def step(covariance: Array) -> tuple[Array, float]:
+        total, cost = settled.copy(), np.sum(~lacking) * np.linalg.slogdet(covariance)[1]
+        cost += np.trace(np.linalg.solve(covariance, settled))
         for span in spans(len(doubts), size**2):
-            gains = covariance @ inverted(pack(covariance) + doubts[span], size)
-            own = gains @ (unpack(squares[span], size) @ gains.mT + unpack(doubts[span], size))
-            total += own.sum(axis=0)
-        covariance = (total + total.T) / (2 * len(lacking))
+            precisions = inverted(pack(covariance) + doubts[span], size)
+            gains, own = covariance @ precisions, unpack(squares[span], size)
+            total += np.sum(gains @ (own @ gains.mT + unpack(doubts[span], size)), axis=0)
+            cost += np.vdot(precisions, own) - np.linalg.slogdet(precisions)[1].sum()
+        return (total + total.T) / (2 * len(lacking)), cost / 2
+
     root = np.linalg.inv(whitening)
-    return root @ covariance @ root.T
+    return root @ converged(step, np.eye(size), len(lacking)) @ root.T
