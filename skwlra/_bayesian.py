@@ -18,6 +18,7 @@ from skwlra._base.ranking import RankingMixin
 from skwlra._base.reading import training_data
 from skwlra._base.residuals import ResidualsMixin
 from skwlra._base.warnings import usual_limits, warn_if_only_limits, warn_unless_converged
+from skwlra._data.copies import without_copies
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
@@ -135,8 +136,9 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     row_noise_ : ndarray of shape (n_samples,)
         The factor on that variance in each training row. It is one unless ``loss="student"``.
     elbo_ : float
-        The evidence lower bound, a bound on the log density of the data. With limits,
-        ``missingness="low"``, "poisson" or "logistic", it is an estimate, and no strict bound.
+        The evidence lower bound, a bound on the log density of the data, without any copies of
+        rows. With limits, ``missingness="low"``, "poisson" or "logistic", it is an estimate, and
+        no strict bound.
     objective_ : float
         Minus `elbo_`, over the number of entries.
     chi2_ : float
@@ -173,7 +175,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
 
     # The imputer turns these off during its fit, if it needs no error bar, and if some columns are
     # indicators, which have no unit in common with the others.
-    _calibrates = _has_related_columns = True
+    _calibrates = _has_related_columns = _drops_copies = True
     _fit_only = ("column_features",)
 
     def __init__(
@@ -262,16 +264,17 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
-            fitted = source
+            # Under dropout, an entry that is left out would pass for a low one.
+            fitted = without_copies(source) if self._drops_copies and not low else source
             if loss in LINKED:
-                data = prepare_linked(source, loss, center, noise, (of_rows, of_columns))
+                data = prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))
             else:
                 related = self._has_related_columns
                 prepared = partial(
                     prepare, center=center, noise=noise, robust=robust, related=related
                 )
-                if robust and not low:  # where an entry that is left out would pass for a low one
-                    fitted = without_untrusted(source, prepared, bound, max_iter)
+                if robust and not low:
+                    fitted = without_untrusted(fitted, prepared, bound, max_iter)
                 data = prepared(fitted, low=low, features=(of_rows, of_columns))
             bar.begin("fitting", max_iter)
             monitor = Monitor(max_iter, tol)

@@ -262,6 +262,10 @@ class Source(ABC):
             RowBatch.shuffled(self.shape[0], np.random.default_rng(0)).split(most)[0]
         )
 
+    def indptr(self) -> Array:
+        """The position at which each row begins, and then the `size`."""
+        return np.append(0, np.cumsum(np.concatenate(list(self.map(_lengths)))))
+
     @cached_property
     def column_counts(self) -> Array:
         """Each column's number of entries."""
@@ -295,6 +299,10 @@ def _other_items(block: Block, function: Callable[..., tuple], *arguments: Any) 
 
 def _column_counts(block: Block) -> tuple[Array]:
     return (np.bincount(block.own_entries.indices, minlength=block.entries.n_columns),)
+
+
+def _lengths(block: Block) -> Array:
+    return block.lengths
 
 
 def _filled_rows(block: Block) -> tuple[int]:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from skwlra._data.copies import Copies
 from skwlra._data.entries import Entries, row_positions
-from skwlra._data.source import Block, RowBatch, Source
+from skwlra._data.source import RowBatch, Source
 from skwlra._selection.gap_shapes import borrowed_positions, gaps_have_shape
 from skwlra._utils.typing import Array
 
@@ -25,15 +26,18 @@ def folds(source: Source, rng: np.random.Generator, count: int | None = None) ->
     """`count` folds of a tenth of the entries each, drawn as they are needed.
 
     By default there are ten, or as many as could still sharpen a choice. They are shaped like the
-    gaps wherever those have a shape, and scattered otherwise.
+    gaps wherever those have a shape, and scattered otherwise. The copies of a row all hide the
+    same cells, or each would give away those of the others.
     """
     size = min(_size(source, SHARE), _MOST_HIDDEN)
     count = count or min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
     rng = np.random.default_rng(rng.integers(2**63))  # so that later draws do not hang on ours
     lender = _DonorRows(source) if source.size < math.prod(source.shape) else None
     if lender is None or not gaps_have_shape(lender.entries):
-        return _spared(source, _scattered(source, size, rng, count, SHARE))
-    return _spared(source, (lender.fold(size, rng) for _ in range(count)))
+        drawn = _scattered(source, size, rng, count, SHARE)
+    else:
+        drawn = (lender.fold(size, rng) for _ in range(count))
+    return _spared(source, map(Copies.of(source).following, drawn))
 
 
 def scattered_folds(
@@ -87,10 +91,6 @@ def _scattered(
         yield from np.array_split(drawn, parts)
 
 
-def _lengths(block: Block) -> Array:
-    return block.lengths
-
-
 class _DonorRows:
     """Rows in memory, among which gaps are lent: all, or enough for the largest fold."""
 
@@ -112,5 +112,4 @@ class _DonorRows:
             )
         if self._rows is None:
             return own
-        indptr = np.append(0, np.cumsum(np.concatenate(list(self._source.map(_lengths)))))
-        return row_positions(indptr, self._rows.rows())[0][own]
+        return row_positions(self._source.indptr(), self._rows.rows())[0][own]

@@ -19,7 +19,7 @@ def refit(
     """The sample's entries carry their own limits, and the features are among the `arguments`."""
     rank = max(model.n_active_components_, 1)
     other = clone(model).set_params(n_components=rank, verbose=0, random_state=rng)
-    other._calibrates = False
+    other._calibrates = other._drops_copies = False  # a row that is drawn twice counts twice
     if (features := arguments.get("row_features")) is not None:
         features = _safe_indexing(features.tocsr() if issparse(features) else features, rows)
         sample = sample.transformed(

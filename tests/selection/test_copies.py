@@ -1,0 +1,53 @@
+"""Copies of a row are no further evidence, but rows that are equal by chance are."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+
+from skwlra import BayesianWLRA, RiemannianWLRACV
+from skwlra._data.copies import Copies
+from skwlra._data.opening import open_source
+from tests.data.dask.arrays import lazy
+
+
+def table(n_rows=60, n_columns=16):
+    rng = np.random.default_rng(0)
+    whole = rng.normal(rng.normal(size=(n_rows, 2)) @ rng.normal(size=(2, n_columns)))
+    return np.where(rng.random(whole.shape) < 0.2, np.nan, whole)
+
+
+def test_copies_do_not_raise_the_chosen_rank():
+    assert RiemannianWLRACV(random_state=0).fit(np.tile(table(), (4, 1))).n_components_ == 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: lazy(X, (50, -1))])
+def test_copies_do_not_change_the_posterior(form):
+    X = table()
+    rows = np.repeat(np.arange(len(X)), 1 + np.arange(len(X)) % 5)
+    once, often = (BayesianWLRA(random_state=0).fit(each) for each in (X, form(X[rows])))
+    assert_allclose(*(m.reconstruct(X, return_std=True) for m in (once, often)), atol=0.01)
+    assert often.embedding_.shape[0] == len(rows)
+
+
+def test_absent_zeros_have_the_same_copies_as_stored_ones():
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.poisson(0.1, (400, 300)) * (np.arange(400) > 2)[:, None], (2, 1))
+    for data in (X, csr_array(X)):
+        with open_source(data, None, 1, usual_weight=None, estimator=None, absent="zero") as source:
+            copies = Copies.of(source)
+        assert_array_equal(copies.originals, np.arange(3 * 300, 400 * 300))
+        assert_array_equal(copies.positions, copies.originals + 400 * 300)
+
+
+@pytest.mark.parametrize("kind", ["votes", "one-hot", "clusters"])
+def test_rows_that_are_equal_by_chance_all_count(kind):
+    rng = np.random.default_rng(0)
+    groups = rng.choice(3, 400, p=[0.8, 0.15, 0.05])
+    X = {
+        "votes": 1.0 * (rng.random((400, 8)) < np.array([0.95, 0.05, 0.5])[groups, None]),
+        "one-hot": np.eye(30)[np.minimum(rng.geometric(0.15, 400), 29)],
+        "clusters": rng.normal(size=(3, 8))[groups],
+    }[kind]
+    typical = BayesianWLRA(random_state=0).fit(X).reconstruct(np.full_like(X[:1], np.nan))
+    assert_allclose(typical[0], X.mean(axis=0), atol=0.03)
