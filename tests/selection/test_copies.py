@@ -11,14 +11,15 @@ from skwlra._data.opening import open_source
 from tests.data.dask.arrays import lazy
 
 
-def table(n_rows=60, n_columns=16):
+def table():
     rng = np.random.default_rng(0)
-    whole = rng.normal(rng.normal(size=(n_rows, 2)) @ rng.normal(size=(2, n_columns)))
-    return np.where(rng.random(whole.shape) < 0.2, np.nan, whole)
+    whole = rng.normal(rng.normal(size=(30, 2)) @ rng.normal(size=(2, 20)))
+    return np.where(rng.random(whole.shape) < 0.3, np.nan, whole)
 
 
 def test_copies_do_not_raise_the_chosen_rank():
-    assert RiemannianWLRACV(random_state=0).fit(np.tile(table(), (4, 1))).n_components_ == 2
+    search = RiemannianWLRACV(n_components=[1, 2, 4, 8], random_state=0)
+    assert search.fit(np.tile(table(), (5, 1))).n_components_ == 2
 
 
 @pytest.mark.parametrize("form", [np.asarray, lambda X: lazy(X, (50, -1))])
