@@ -134,7 +134,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         Under ``loss="poisson"`` it is the φ_j for which a count at the rate μ has the variance
         μ + φ_j·μ². Under "logistic" it is zero.
     row_noise_ : ndarray of shape (n_samples,)
-        The factor on that variance in each training row. It is one unless ``loss="student"``.
+        The factor on that variance in each training row. Under the squared loss it is one, unless
+        the row's residuals are clearly too large.
     elbo_ : float
         The evidence lower bound, a bound on the log density of the data, without any copies of
         rows. With limits, ``missingness="low"``, "poisson" or "logistic", it is an estimate, and
@@ -283,8 +284,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             related_rank, (state, is_sure) = state.rank, with_forms_apart(data, state, bound)
             if not is_sure:
                 warn_if_unconnected(source, related_rank)
-            found = summarize(source, fitted, data, state, rank or max(state.rank, 1))
-            posterior = replace(found.posterior, calibration=tuple(calibration))
+            found = summarize(source, fitted, data, state, calibration, rank or max(state.rank, 1))
+            posterior = found.posterior
             limits = usual_limits(source)
             warn_if_only_limits(source)
         common = state.noise.is_common and (loss != "poisson" or noise == "common")

@@ -19,7 +19,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._models.bayes.ascent import ROUGH_TOL, resume
 from skwlra._models.bayes.data import Data
-from skwlra._models.bayes.error_bars import Calibration, prior_variances
+from skwlra._models.bayes.error_bars import Calibration, misfit, prior_variances
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.sweep import State, row_problem
 from skwlra._optim.monitor import Monitor
@@ -66,6 +66,10 @@ def calibrate(data: Data, state: State, max_iter: int) -> Calibration:
     where no interval of discrete values holds exactly 90%."""
     if data.noise == "fixed" or (state.likelihood and state.likelihood.dropout):
         return Calibration()
+    return _factors(data, state, max_iter)._replace(by_row=True)
+
+
+def _factors(data: Data, state: State, max_iter: int) -> Calibration:
     robust, parts = bool(state.likelihood and state.likelihood.tails), []
     for part in _hidden_cells(data, state, max_iter):
         parts.append(_without_wild(part) if robust else part)
@@ -141,7 +145,7 @@ def _hidden_errors(
     problem, span = row_problem(data, state, side), slice(piece.top, piece.top + kept.shape[0])
     kept = replace(kept, row_shifts=side.shifts[span] if side else None)
     hidden = hidden.between(span.start, span.stop)
-    values, precisions = standardized(hidden, problem.scaling)
+    (values, precisions), sides = standardized(hidden, problem.scaling), kept.sides
     if state.likelihood:
         local = state.likelihood.settled(problem, kept)
         kept, precisions = (
@@ -149,6 +153,8 @@ def _hidden_errors(
             precisions * hidden.by_entry(local.row_precisions),
         )
     rows = problem.solve(source_of(kept, data.rows.threads)).lines
+    usual = data.standardization.weight_factors * state.noise.precisions * data.mean_weights
+    precisions /= hidden.by_entry(misfit(problem, replace(kept, sides=sides).exact(), rows, usual))
     means, of_rows, of_columns = problem.cell_moments(hidden, rows)
     signals, noises = of_rows + of_columns, 1 / precisions.astype(np.float64)
     if hidden.sides is not None:

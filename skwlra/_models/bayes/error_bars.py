@@ -1,12 +1,15 @@
-"""The correction that hidden entries make to the posterior's variances."""
+"""The corrections that hidden entries, and a row's own, make to the posterior's variances."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from skwlra._backend.gaussians import Gaussians, pack
-from skwlra._backend.uncertain_regression import variance_terms
+from skwlra._backend.cells import standardized
+from skwlra._backend.gaussians import Gaussians, pack, spans
+from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
+from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import Prior
+from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 
@@ -15,6 +18,7 @@ class Calibration(NamedTuple):
 
     signal: float = 1.0
     noise: float = 1.0
+    by_row: bool = False  # whether each row's `misfit` multiplies its noise too
 
     def of_signal(self, variances: Array, ceilings: Array) -> Array:
         """As if the entries were worth 1 / `signal` as much: a cell at its prior stays there."""
@@ -27,3 +31,25 @@ def prior_variances(prior: Prior, columns: Gaussians, rank: int) -> Array:
     row = Gaussians(prior.mean[None], pack(prior.covariance)[None])
     of_row, of_columns = (right @ left[0] for left, right in variance_terms(row, columns, rank))
     return of_row + of_columns
+
+
+def misfit(problem: UncertainRegression, entries: Entries, rows: Gaussians, usual: Array) -> Array:
+    """How many times the noise's variance each row's residuals have, where that is clearly more.
+
+    A new row may hold components that few training rows could not show, and its gaps then miss as
+    its entries do. This is one step of Fisher scoring from a factor of one, less what chance could
+    give. A very precise entry is measured against the noise at its column's `usual` precision.
+    """
+    (n_rows, n_columns), factors = entries.shape, np.ones(entries.shape[0])
+    for span in spans(n_rows, rows.covariances.shape[1], least=n_columns):
+        part = entries.between(span.start, span.stop)
+        values, precisions = standardized(part, problem.scaling)
+        means, _, of_columns = problem.cell_moments(part, rows.take(span))
+        noise_shares = 1 / (1 + precisions * of_columns)
+        squares = noise_shares * precisions * (values - means) ** 2
+        slopes = noise_shares * np.maximum(precisions / usual[part.indices], precisions > 0)
+        scores, information = part.row_sums(slopes * (squares - 1)), part.row_sums(slopes**2)
+        chances = CLEAR**2 * 2 * information  # each of the `squares` has a variance of two
+        at = scores > np.sqrt(chances)
+        factors[span][at] += (scores[at] - chances[at] / scores[at]) / information[at]
+    return factors

@@ -1,10 +1,13 @@
 """What a fitted posterior has found out about some rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.uncertain_regression import UncertainRegression
+from skwlra._data.entries import Entries
 from skwlra._data.scaling import CENTER, FACTOR
 from skwlra._data.source import Source
 from skwlra._models.bayes.likelihood import EntryPosteriors
@@ -22,13 +25,18 @@ class LimitedCells(NamedTuple):
 
 class Inferred(NamedTuple):
     rows: Gaussians
+    problem: UncertainRegression
     working: Source  # the Gaussian entries that the rows follow from
     step: EntryPosteriors | None  # None if those are the data's own
 
-    def row_noise(self) -> Array:
-        """Each row's factor on the variance of the noise."""
-        step = self.step
-        return np.ones(len(self.rows.means)) if step is None else 1 / step.local.row_precisions
+    def exact(self) -> Entries:
+        """The working entries that stand for values, and not for limits."""
+        entries = self.working.entries
+        return (
+            entries
+            if self.step is None
+            else replace(entries, sides=self.step.entries.sides).exact()
+        )
 
     def limited_cells(self) -> LimitedCells:
         step = self.step

@@ -14,7 +14,7 @@ from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.bayes.draws import within_bounds
-from skwlra._models.bayes.error_bars import Calibration, prior_variances
+from skwlra._models.bayes.error_bars import Calibration, misfit, prior_variances
 from skwlra._models.bayes.inferred import Inferred, LimitedCells
 from skwlra._models.bayes.likelihood import EntryPosteriors, Likelihood
 from skwlra._models.bayes.likelihood.dropout import with_gaps
@@ -50,7 +50,7 @@ class Posterior:
     trusted_range: dict[str, Array] | None = None  # the fields of a `TrustedRange`
     likelihood: dict[str, Any] | None = None  # what `Likelihood.stored` is
     side: dict[str, Any] | None = None  # the fields of a `RowSide`
-    calibration: tuple[float, ...] = (1.0, 1.0)  # the fields of a `Calibration`
+    calibration: tuple[Any, ...] = (1.0, 1.0)  # the fields of a `Calibration`
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
     symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
@@ -152,7 +152,16 @@ class Posterior:
             side.mend_empty(rows, part.entries, self.row_variances)
         if not np.isfinite(rows.means).all():
             raise ValueError(TOO_LARGE)
-        return Inferred(rows, source, step)
+        return Inferred(rows, problem, source, step)
+
+    def row_noise(self, inferred: Inferred) -> Array:
+        """Each row's factor on the variance of the noise."""
+        rows, step = inferred.rows, inferred.step
+        factors = np.ones(len(rows.means)) if step is None else 1 / step.local.row_precisions
+        if Calibration(*self.calibration).by_row:
+            usual = self.weight_factors * self.usual_weights
+            factors *= misfit(inferred.problem, inferred.exact(), rows, usual)
+        return factors
 
     def working(self, part: Source, weight_unit: float | Array) -> Source:
         """The Gaussian entries that stand for the rows."""
@@ -217,7 +226,7 @@ class Posterior:
         if not with_variances:
             return means
         variances = self.variances(inferred.rows)
-        factors = np.repeat(inferred.row_noise()[:, None], part.shape[1], axis=1)
+        factors = np.repeat(self.row_noise(inferred)[:, None], part.shape[1], axis=1)
         variances.flat[keys], factors.flat[keys] = self.given_limits(
             limited, variances.flat[keys], factors.flat[keys]
         )
@@ -243,7 +252,7 @@ class Posterior:
     ) -> Array:
         """A new observation of every cell, within any `bounds` and any limit of its own."""
         inferred = self.infer(part, weight_unit)
-        draws = self.sample(inferred.rows, rng, inferred.row_noise()[:, None])
+        draws = self.sample(inferred.rows, rng, self.row_noise(inferred)[:, None])
         return draws if bounds is None else within_bounds(self, inferred, part, draws, bounds)
 
     def given_limits(

@@ -14,6 +14,7 @@ from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._models.bayes.components import keep_components, without_guessed_loadings
 from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
 from skwlra._models.bayes.linked.posterior import LinkedPosterior
 from skwlra._models.bayes.outlying import are_outlying, moments, ordinary_prior
@@ -102,7 +103,8 @@ def _ordinary_moments(part: Source, posterior: Posterior, n_rows: int) -> tuple:
 
 def _joined_rows(part: Source, posterior: Posterior) -> Array:
     inferred = posterior.infer(part, part.weight_unit)
-    return np.column_stack([inferred.rows.means, inferred.rows.covariances, inferred.row_noise()])
+    rows = inferred.rows
+    return np.column_stack([rows.means, rows.covariances, posterior.row_noise(inferred)])
 
 
 def _all_limited(heights: list[int], parts: list[LimitedCells], n_columns: int) -> LimitedCells:
@@ -224,9 +226,11 @@ class FitSummary(NamedTuple):
     limited: LimitedCells
 
 
-def summarize(source: Source, fitted: Source, data: Data, state: State, width: int) -> FitSummary:
+def summarize(
+    source: Source, fitted: Source, data: Data, state: State, calibration: Calibration, width: int
+) -> FitSummary:
     """With `width` components, for all of X, of which some entries may not have been `fitted`."""
-    posterior = posterior_of(data, state).trusting(fitted)
+    posterior = replace(posterior_of(data, state).trusting(fitted), calibration=tuple(calibration))
     dtype, unit = source.dtype, data.standardization.unit
     if data.features[0] is not None:
         source = posterior.with_features(source, data.features[0])

@@ -84,7 +84,7 @@ def fit_models(
         trusted = TrustedRange.of_short_columns(expanded, posterior.center, t_ratios)
     else:
         trusted = model._trusted_range(expanded)
-    state = {
+    state: dict[str, Any] = {
         "layout": layout.stored,
         "trusted_range": trusted and vars(trusted),
         "logarithms": data.logarithms and vars(data.logarithms),

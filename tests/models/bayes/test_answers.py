@@ -217,7 +217,9 @@ def test_the_score_leaves_each_entry_out(center, heaviest):
 @pytest.mark.parametrize("heaviest", [1, 1e6])
 def test_a_residual_has_the_error_bar_of_its_row_without_it(heaviest):
     X, W = planted((30, 12))
-    model = bayesian(noise="columns").fit(X[5:], weights=W[5:])
+    model = bayesian(noise="columns")
+    model._calibrates = False  # a residual omits its row's own level, so that a noisy row shows
+    model.fit(X[5:], weights=W[5:])
     X, W = X[:5] * np.where(np.eye(5, 12), 3, 1), W[:5] * np.where(np.eye(5, 12), heaviest, 1)
     X[3:, 5:] = np.nan
     rows, columns = np.nonzero(~np.isnan(X))

@@ -98,6 +98,25 @@ def test_intervals_hold_in_runs_and_an_empty_row_keeps_its_prior():
     assert_allclose(*(each.reconstruct(empty, return_std=True) for each in (model, raw)))
 
 
+@pytest.mark.parametrize("loss", ["squared", "student"])
+def test_intervals_hold_in_new_rows_with_components_that_the_training_rows_lack(loss):
+    full, rng = table((108, 400), rank=12, noise=0.5)
+    model, new = bayesian(loss=loss).fit(full[:8]), full[8:]
+    gaps = rng.random(new.shape) < 0.3
+    values, std = model.reconstruct(np.where(gaps, np.nan, new), return_std=True)
+    assert 0.85 < np.mean((np.abs(values - new) < 1.645 * std)[gaps]) < 0.95
+
+
+def test_only_a_noisy_row_gets_wider_error_bars_and_by_as_much_as_it_is_noisier():
+    full, rng = table((300, 400))
+    full[0] += rng.normal(size=400) * 0.2 * np.sqrt(8)
+    model = bayesian(n_components=2).fit(full)  # a spare component would take the noise
+    assert model.row_noise_[0] == pytest.approx(9, rel=0.3)
+    assert np.mean(model.row_noise_[1:] == 1) > 0.9
+    kept = model.predict_entries(np.zeros(400, int), np.arange(400), return_std=True)[1]
+    assert_allclose(kept, model.reconstruct(full[:1], return_std=True)[1][0])
+
+
 def test_error_bars_are_scaled_alike_on_dask():
     full, gaps = curves_with_runs(100)
     X = np.where(gaps, np.nan, full)
