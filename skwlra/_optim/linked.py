@@ -11,7 +11,7 @@ from skwlra._backend.gaussians import pack, packed_places
 from skwlra._backend.linked_regression import LinkedRegression
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_regression import inverted
-from skwlra._data.scaling import CENTER, OFFSET, WEIGHT, make_scaling
+from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
 from skwlra._optim.losses import Likelihood
@@ -105,51 +105,12 @@ def _event(source: Source, loss: Likelihood) -> float:
     return min(float(total / mass), 1.0) if mass else 1.0
 
 
-def _row_moments(block: Block, loss: Likelihood, scaling: Array) -> tuple[Array, Array, float]:
-    """For the residuals r from the columns' means and their working weights h: the sums of the
-    squares and of the products of two in one row, and then Σ h."""
-    entries = block.own_entries
-    means, variances = (each[entries.indices] for each in loss.moments(scaling[:, CENTER])[1:])
-    weights = entries.new_weights() * scaling[entries.indices, WEIGHT]
-    terms = weights * (entries.values - means), weights * variances
-    squares = np.array([each @ each for each in terms])
-    totals = np.array([np.sum(entries.row_sums(each) ** 2) for each in terms])
-    return squares, totals - squares, terms[1].sum()
-
-
-def _row_prior(source: Source, loss: Likelihood, scaling: Array) -> tuple[float, float]:
-    """The dispersion of the values about their rows' offsets, and the variance of those.
-
-    They are estimated by moments: only the offset is common to two entries of a row.
-    """
-    squares, products, mass = source.sum(_row_moments, loss, scaling)
-    variance = max(products[0] / products[1], 0.0) if products[1] > 0 else 0.0
-    return float((squares[0] - variance * squares[1]) / mass), float(variance)
-
-
 @dataclass(frozen=True)
 class LinkedObjective(Objective):
     """A column's working weights follow the rows' scores, so it gets a curvature of its own."""
 
     standardization: LinkedMeasured
     event: float = 1.0  # the weight of one trial, and the unit of deviance. See `_event`.
-    row_prior: tuple[float, float] | None = None  # with row offsets. See `_row_prior`.
-
-    def __post_init__(self) -> None:
-        """The row offsets' ridge is the dispersion over their variance, as under squared errors.
-
-        Only the share of the dispersion counts that lam keeps the components from explaining. And
-        the ridge is at most that of a component, which would otherwise take the offsets over.
-        """
-        if self.row_prior is None:
-            return
-        (dispersion, variance), (m, n) = self.row_prior, self.source.shape
-        variance = max(variance, float(np.finfo(np.float32).eps))  # so that it can divide
-        most = self.penalty_type(self.lam).ridge(np.sqrt([variance * m * n]))[0]
-        left = dispersion * most / (most + self.mean_weight)
-        # A row offset acts through o_j² = 1/n.
-        ridge = max(min(left / variance / n, most), self.offsets.column_ridge / n)
-        object.__setattr__(self, "offsets", replace(self.offsets, row_ridge=float(ridge)))
 
     @classmethod
     def of(
@@ -174,11 +135,10 @@ class LinkedObjective(Objective):
         measured = LinkedMeasured(**known | changes, is_even=plain.equal_weights)
         ridge = _OFFSET_RIDGE * event
         offsets = LinkedOffsets(center is not None, column_ridge=ridge, loss=loss)
-        row_prior = None
-        if center == "both":
-            offsets = replace(offsets, direction=offset_direction(ones)[0])
-            row_prior = _row_prior(source, loss, measured.scaling)
-        return cls(source, measured, loss, offsets, penalty, 0.0, event, row_prior)
+        if center == "both":  # a row offset acts through o_j² = 1/n
+            direction = offset_direction(ones)[0]
+            offsets = replace(offsets, direction=direction, row_ridge=ridge / len(ones))
+        return cls(source, measured, loss, offsets, penalty, 0.0, event)
 
     @property
     def rounding_floor(self) -> float:

@@ -77,9 +77,6 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))
         noise = max(offset_noise, noise * isinstance(model.loss, Poisson))
-        if model.row_ridge and stream.column_ridge:  # their prior is no wider than the columns'
-            offset_noise *= model.row_ridge * len(model.mean) / stream.column_ridge
-            offset_noise = min(noise, offset_noise)
     # A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
     # component that the nuclear penalty removed may have been as large as lam / density.
     density = stream.masses[0].sum() / stream.n_rows / len(model.mean)

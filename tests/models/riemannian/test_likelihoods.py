@@ -345,15 +345,3 @@ def test_spare_components_do_not_stop_the_search_on_large_complete_counts(seed):
     counts = rng.poisson(rates[:150]).astype(float)
     fitted = RiemannianWLRA(4, loss="poisson", random_state=0).fit(counts).reconstruct(counts)
     assert np.std(np.log(fitted / rates[:150])) < np.std(np.log((counts + 0.5) / rates[:150]))
-
-
-@pytest.mark.parametrize("penalty", ["frobenius", "nuclear"])
-def test_row_offsets_do_not_follow_the_noise_of_dispersed_counts(penalty):
-    rng = np.random.default_rng(0)
-    counts = rng.negative_binomial(1, 1 / (1 + rng.lognormal(3, 1, 10)), (300, 10))
-    gaps = rng.random(counts.shape) < 0.25
-    X, (rows, columns) = np.where(gaps, np.nan, counts), np.nonzero(gaps)
-    model = RiemannianWLRA(2, loss="poisson", center="both", penalty=penalty, random_state=0).fit(X)
-    fills, means = model.predict_entries(rows, columns), np.nanmean(X, axis=0)[columns]
-    ours, plain = (deviances("poisson", counts[gaps], each).sum() for each in (fills, means))
-    assert np.sqrt(ours / plain) < 1.02

@@ -53,18 +53,6 @@ def _formulas(context: Context) -> Finding:
     return worst_case("relative error", cases, 1e-8)
 
 
-def _row_ridge(model: RiemannianWLRA, weights: Array, values: Array, typical: Array) -> float:
-    """As docs/counts.md defines it."""
-    r = weights * (values - typical)
-    h = weights * (typical if model.loss == "poisson" else typical * (1 - typical))
-    pairs = 1 - np.eye(len(typical))
-    variance = max(np.sum(r @ pairs * r) / np.sum(h @ pairs * h), float(np.finfo(np.float32).eps))
-    dispersion = (np.sum(r**2) - variance * np.sum(h**2)) / h.sum()
-    own = model.lam_ / (1.0 if model.penalty == "frobenius" else np.sqrt(variance * r.size))
-    left = dispersion * own / (own + h.mean())
-    return float(max(min(left / variance, own * len(typical)), _OFFSET_RIDGE))
-
-
 def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> float:
     """The error of `objective_`, or the greatest central difference, both relative."""
     (m, n), seen, loss = X.shape, ~np.isnan(X), model.loss
@@ -72,14 +60,13 @@ def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> floa
     overall = (np.sum(weights * values) + 1 / 2) / (weights.sum() + 1)
     typical = (np.sum(weights * values, axis=0) + overall) / (weights.sum(axis=0) + 1)
     centers = np.log(typical if loss == "poisson" else typical / (1 - typical))
-    row_ridge = _row_ridge(model, weights, values, typical)
 
     def value(flat: Array) -> float:
         Z, V, mean, of_rows = np.split(flat, np.cumsum([_RANK * m, _RANK * n, n]))
         P, of_rows = Z.reshape(m, _RANK) @ V.reshape(_RANK, n), of_rows * (model.center == "both")
         sizes = np.linalg.svd(P, compute_uv=False)[:_RANK]
         penalty = model.lam_ * (sizes @ sizes if model.penalty == "frobenius" else 2 * sizes.sum())
-        penalty += _OFFSET_RIDGE * np.sum((mean - centers) ** 2) + row_ridge * of_rows @ of_rows
+        penalty += _OFFSET_RIDGE * (np.sum((mean - centers) ** 2) + of_rows @ of_rows)
         means = _MEANS[loss](mean + of_rows[:, None] + P)
         return float(np.sum(weights * _deviances(loss, values, means)) + penalty)
 
