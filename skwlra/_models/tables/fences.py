@@ -26,13 +26,13 @@ _NORMAL_RATIO = float(ndtri((1 + _BULK) / 2) / ndtri(0.75))
 _NORMAL_FENCE = _NORMAL_RATIO * float(ndtri((1 + _BULK) / 2))
 
 
-def _radii(distances: Array) -> tuple[Array, Array]:
+def _radii(distances: Array, *, of_all_rows: bool = False) -> tuple[Array, Array]:
     """How far each column's fence is, by the positive `distances`, and how many those are.
 
     The tail is taken to go on as a power law, which leaves out at most 2% of any ordinary column.
     Ties at the median are passed over, so a column that is mostly zero is judged by the rest.
-    If that is one value, nothing vouches for its size. Leaving it out then costs nothing: a mean
-    that rests on one value errs by as much as it is worth.
+    If that is one value `of_all_rows`, nothing vouches for its size. Leaving it out then costs
+    nothing: a mean that rests on one value errs by as much as it is worth.
     """
     ordered = np.sort(np.where(distances > 0, distances, np.inf), axis=0)
     counts = np.sum(distances > 0, axis=0)
@@ -43,7 +43,7 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     widening = stdtrit(np.maximum(n_values - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
     with np.errstate(over="ignore", invalid="ignore"):
         radii = (bulk + step) * np.maximum(bulk / middle, _NORMAL_RATIO) * widening
-    is_lone = (counts == 1) & (n_values >= round(1 / (1 - _BULK)))
+    is_lone = of_all_rows & (counts == 1) & (n_values >= round(1 / (1 - _BULK)))
     return np.select([counts > 1, is_lone], [radii, step / 2], np.inf), counts
 
 
@@ -56,12 +56,13 @@ class Fences:
     highs: Array
 
     @classmethod
-    def of(cls, entries: Entries, encoding: Encoding) -> "Fences":
+    def of(cls, entries: Entries, encoding: Encoding, *, of_all_rows: bool) -> "Fences":
         """From each column's own values. A skewed column's long side has the farther fence."""
         values = as_dense(entries, entries.values.astype(np.float64), np.nan)
         middles = np.maximum(np.sum(values == values, axis=0) - 1, 0) // 2
         medians = np.nan_to_num(np.sort(values, axis=0)[middles, np.arange(len(middles))])
-        both = np.where(encoding.is_coded, np.inf, _radii(np.abs(values - medians))[0])
+        both = _radii(np.abs(values - medians), of_all_rows=of_all_rows)[0]
+        both[encoding.is_coded] = np.inf
         ends = []
         for side in (-1, 1):
             radii, counts = _radii(side * (values - medians))

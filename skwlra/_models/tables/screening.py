@@ -29,7 +29,8 @@ def screened(source: Source, encoding: Encoding, learner: Learner) -> Screened:
     entries = (source if encoding.is_nominal.any() else source.some_rows(most)).entries
     if logarithms := Logarithms.of(entries, ~encoding.is_coded):
         entries = logarithms.forward(entries)
-    fences = Fences.of(entries, encoding).widened(entries, encoding, partial(pilot, learner), most)
+    fences = Fences.of(entries, encoding, of_all_rows=entries.shape == source.shape)
+    fences = fences.widened(entries, encoding, partial(pilot, learner), most)
     if logarithms is None:
         values = source.transformed(fences.within)
         return Screened(values, values, None, fences)

@@ -108,3 +108,16 @@ def test_the_only_value_that_is_not_zero_informs_no_fill():
     X = np.c_[np.zeros(40), rng.normal(rng.normal(size=(40, 1)), 0.5, (40, 3))]
     X[0, 0], X[20:, 0] = 999, np.nan
     assert_allclose(imputer().fit_transform(X)[:, 0], np.r_[999, np.zeros(39)])
+
+
+def test_a_far_value_in_a_loosely_related_column_still_informs_its_row():
+    X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.65], [0.65, 1]], 2000)
+    assert imputer().fit(X).transform([[5.0, np.nan]])[0, 1] == pytest.approx(5 * 0.65, rel=0.2)
+
+
+def test_a_value_is_not_the_only_one_because_a_sample_has_no_other(monkeypatch):
+    monkeypatch.setattr("skwlra._models.tables.screening.sample_size", lambda _: 50)
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((2000, 8)) < 0.02, rng.normal(size=(2000, 2))]
+    typical = imputer().fit(X).estimator_.mean_
+    assert typical[:8] == pytest.approx(X[:, :8].mean(axis=0), rel=0.1)
