@@ -176,7 +176,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
 
     # The imputer turns these off during its fit, if it needs no error bar, and if some columns are
     # indicators, which have no unit in common with the others.
-    _calibrates = _has_related_columns = _drops_copies = True
+    _calibrates = _has_related_columns = True
+    _drops_copies = True  # but not in a refit to resampled rows
     _fit_only = ("column_features",)
 
     def __init__(
@@ -265,8 +266,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
-            # Under dropout, an entry that is left out would pass for a low one.
-            fitted = without_copies(source) if self._drops_copies and not low else source
+            fitted = self._evidence(source, row_features)
             if loss in LINKED:
                 data = prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))
             else:
@@ -274,7 +274,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 prepared = partial(
                     prepare, center=center, noise=noise, robust=robust, related=related
                 )
-                if robust and not low:
+                if robust and not low:  # where an entry that is left out would pass for a low one
                     fitted = without_untrusted(fitted, prepared, bound, max_iter)
                 data = prepared(fitted, low=low, features=(of_rows, of_columns))
             bar.begin("fitting", max_iter)
@@ -316,6 +316,11 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         warn_unless_converged(self, monitor)
         return self
 
+    def _evidence(self, source: Source, row_features: Any) -> Source:
+        """Features may tell equal rows apart, and under dropout an empty row passes for low."""
+        drops = self._drops_copies and row_features is None and self.missingness != "low"
+        return without_copies(source) if drops else source
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_state" in state and (rows := self._state["rows"]) and is_lazy(rows["means"]):
@@ -356,6 +361,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
     ) -> Bootstrap:
         axes = Axes(self.components_, self.singular_values_)
+        source = self._evidence(source, arguments.get("row_features"))
         return AxesRefitter(axes, partial(refit, self, arguments)).bootstrap(source, plan)
 
     @contextmanager

@@ -99,6 +99,7 @@ class EntrySplitter:
         A split in which every drawn entry was a last one is left out.
     test_size : float, default=0.1
         The share of the observed entries that each split hides, between 0 and 1.
+        Exact copies of a row all hide the same cells.
     pattern : {"random", "like_missing"}, default="random"
         "random" hides scattered cells. "like_missing" gives the fullest rows the gaps of other
         rows. Use it if gaps come in runs or patches, which are harder to fill than single cells.

@@ -3,7 +3,8 @@
 Discrete rows may be equal by chance, and each of those is evidence. But where chance makes whole
 rows equal, it far more often makes half of their cells equal. So equal rows are copies only if no
 other row shares either half of them. Among K distinct rows, each half then has a probability of
-about 1/K at most, and both together 1/K². That rules out chance in tables of under K² rows.
+about 1/K at most, and both together 1/K². That rules out chance among n < K² rows. If each of
+them occurs c times, the bound reads c² < n. A row that occurs more often is a mode, and counts.
 """
 
 from typing import NamedTuple
@@ -17,10 +18,11 @@ from skwlra._utils.typing import Array
 
 
 class Copies(NamedTuple):
-    """The positions of their entries, and of the same entries in the rows that they repeat."""
+    """Their `rows`, the row that each repeats, and the position at which every row begins."""
 
-    positions: Array
+    rows: Array
     originals: Array
+    indptr: Array
 
     @classmethod
     def of(cls, source: Source) -> "Copies":
@@ -30,21 +32,25 @@ class Copies(NamedTuple):
         factors = in_half * (rng.integers(2**64, size=(n_columns, 1), dtype=np.uint64) | 1)
         hashes = source.map(_hashes, factors, source.size < source.shape[0] * n_columns)
         rows, firsts = _repeats(np.concatenate(list(hashes)))
-        if not len(rows):
-            return cls(rows, firsts)
-        indptr = source.indptr()
-        return cls(row_positions(indptr, rows)[0], row_positions(indptr, firsts)[0])
+        return cls(rows, firsts, source.indptr() if len(rows) else np.zeros(1, np.int64))
 
     def following(self, fold: Array) -> Array:
         """Positions like those of `fold`, but each copy has the same as its original."""
-        own = fold[~np.isin(fold, self.positions)]
-        return np.append(own, self.positions[np.isin(self.originals, own)])
+        if not len(self.rows):
+            return fold
+        fold = np.sort(fold)
+        in_fold = np.searchsorted(fold, self.indptr)
+        taken, ends = row_positions(in_fold, self.originals)
+        shifts = np.repeat(self.indptr[self.rows] - self.indptr[self.originals], np.diff(ends))
+        return np.append(
+            np.delete(fold, row_positions(in_fold, self.rows)[0]), fold[taken] + shifts
+        )
 
 
 def without_copies(source: Source) -> Source:
     """Their rows are left empty."""
-    positions = Copies.of(source).positions
-    return source.without(positions) if len(positions) else source
+    rows, _, indptr = Copies.of(source)
+    return source.without(row_positions(indptr, rows)[0]) if len(rows) else source
 
 
 def _bits(numbers: Array) -> Array:
@@ -72,6 +78,7 @@ def _repeats(halves: Array) -> tuple[Array, Array]:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     _, firsts, which = np.unique(wholes, return_index=True, return_inverse=True)
     is_alone = wholes[firsts] != 0  # a row of nothing repeats no record
+    is_alone &= np.bincount(which) ** 2 < len(filled)
     for half in halves[firsts].T:
         _, groups, sizes = np.unique(half, return_inverse=True, return_counts=True)
         is_alone &= sizes[groups] == 1

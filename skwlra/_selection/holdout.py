@@ -26,18 +26,15 @@ def folds(source: Source, rng: np.random.Generator, count: int | None = None) ->
     """`count` folds of a tenth of the entries each, drawn as they are needed.
 
     By default there are ten, or as many as could still sharpen a choice. They are shaped like the
-    gaps wherever those have a shape, and scattered otherwise. The copies of a row all hide the
-    same cells, or each would give away those of the others.
+    gaps wherever those have a shape, and scattered otherwise.
     """
     size = min(_size(source, SHARE), _MOST_HIDDEN)
     count = count or min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
     rng = np.random.default_rng(rng.integers(2**63))  # so that later draws do not hang on ours
     lender = _DonorRows(source) if source.size < math.prod(source.shape) else None
     if lender is None or not gaps_have_shape(lender.entries):
-        drawn = _scattered(source, size, rng, count, SHARE)
-    else:
-        drawn = (lender.fold(size, rng) for _ in range(count))
-    return _spared(source, map(Copies.of(source).following, drawn))
+        return _spared(source, _scattered(source, size, rng, count, SHARE))
+    return _spared(source, (lender.fold(size, rng) for _ in range(count)))
 
 
 def scattered_folds(
@@ -76,7 +73,11 @@ def _size(source: Source, share: float) -> int:
 
 
 def _spared(source: Source, drawn: Iterator[Array]) -> Iterator[Array]:
-    """Any fold that would be empty is left out."""
+    """The copies of a row all hide the same cells, or each would give away those of the others.
+
+    Any fold that would be empty is left out.
+    """
+    drawn = map(Copies.of(source).following, drawn)
     return filter(len, (spare_last_entries(source, fold) for fold in drawn if len(fold)))
 
 

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from skwlra import BayesianWLRA, RiemannianWLRACV
 from skwlra._data.copies import Copies
 from skwlra._data.opening import open_source
+from skwlra.model_selection import EntrySplitter
 from tests.data.dask.arrays import lazy
 
 
@@ -37,8 +38,43 @@ def test_absent_zeros_have_the_same_copies_as_stored_ones():
     for data in (X, csr_array(X)):
         with open_source(data, None, 1, usual_weight=None, estimator=None, absent="zero") as source:
             copies = Copies.of(source)
-        assert_array_equal(copies.originals, np.arange(3 * 300, 400 * 300))
-        assert_array_equal(copies.positions, copies.originals + 400 * 300)
+        assert_array_equal(copies.originals, np.arange(3, 400))
+        assert_array_equal(copies.rows, copies.originals + 400)
+
+
+@pytest.mark.parametrize("pattern", ["random", "like_missing"])
+def test_copies_hide_the_same_cells(pattern):
+    X = np.tile(table(), (3, 1))
+    for split in EntrySplitter(3, pattern=pattern, random_state=0).split(X):
+        first, *others = np.split(np.isnan(split.X_train) & ~np.isnan(X), 3)
+        assert first.any()
+        assert_array_equal(others, [first, first])
+
+
+def test_the_most_common_row_counts_every_time():
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(size=(200, 8)), np.full((200, 8), 3.0)])
+    typical = BayesianWLRA(random_state=0).fit(X).reconstruct(np.full_like(X[:1], np.nan))
+    assert_allclose(typical[0], X.mean(axis=0), atol=0.05)
+
+
+def test_equal_rows_with_features_of_their_own_all_count():
+    rng, X = np.random.default_rng(0), table()
+    features = rng.normal(size=(2 * len(X), 2))
+    fits = (
+        BayesianWLRA(2, random_state=0).fit(np.vstack([X, X + gap]), row_features=features)
+        for gap in (0.0, 1e-9)
+    )
+    assert_allclose(*(model.reconstruct(X, row_features=features[:30]) for model in fits), atol=1e-3)
+
+
+def test_copies_do_not_narrow_the_bootstrap():
+    def width(X):
+        low, high = BayesianWLRA(2, random_state=0).fit(X).bootstrap(X).interval(0.9)
+        return np.mean(high - low)
+
+    # Five times the evidence would give 0.45.
+    assert width(np.tile(table(), (5, 1))) / width(table()) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("kind", ["votes", "one-hot", "clusters"])

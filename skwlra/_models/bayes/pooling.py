@@ -155,6 +155,6 @@ def _units_by_weights(source: Source, measured: Measured, known: tuple[Array, Ar
     """
     counts, logs = source.column_counts, np.log(measured.mean_weights / source.weight_unit)
     trend = np.median(logs) - logs
-    power = trend.any() and column_noise(*known, trend, None).parameters[2] / 2
+    power = column_noise(*known, trend, None).parameters[2] / 2 if trend.any() else 0.0
     gap = (counts @ logs - log_weight_sum(source)) / np.sum(counts - 1)
     return np.exp(power * (trend - (known[0] == 0) * (1 + 3 * power) * gap / counts))
