@@ -1,8 +1,10 @@
 """The corrections that hidden entries, and a row's own, make to the posterior's variances."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, pack, spans
@@ -11,6 +13,8 @@ from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import Prior
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
+
+_MEDIAN_SQUARE = float(ndtri(0.75) ** 2)  # of a standard normal number
 
 
 class Calibration(NamedTuple):
@@ -39,6 +43,9 @@ def misfit(problem: UncertainRegression, entries: Entries, rows: Gaussians, usua
     A new row may hold components that few training rows could not show, and its gaps then miss as
     its entries do. This is one step of Fisher scoring from a factor of one, less what chance could
     give. A very precise entry is measured against the noise at its column's `usual` precision.
+
+    Such components show in most entries, so the step is at most that of the median entry. And the
+    mean noise rises at most to the columns' whole variance, which is one.
     """
     (n_rows, n_columns), factors = entries.shape, np.ones(entries.shape[0])
     for span in spans(n_rows, rows.covariances.shape[1], least=n_columns):
@@ -51,5 +58,15 @@ def misfit(problem: UncertainRegression, entries: Entries, rows: Gaussians, usua
         scores, information = part.row_sums(slopes * (squares - 1)), part.row_sums(slopes**2)
         chances = CLEAR**2 * 2 * information  # each of the `squares` has a variance of two
         at = scores > np.sqrt(chances)
-        factors[span][at] += (scores[at] - chances[at] / scores[at]) / information[at]
-    return factors
+        steps = (scores[at] - chances[at] / scores[at]) / information[at]
+        used = np.flatnonzero(part.by_entry(at) & (slopes > 0))
+        own_steps = (squares[used] / _MEDIAN_SQUARE - 1) / slopes[used]
+        factors[span][at] += np.minimum(steps, _medians(replace(part.at(used), values=own_steps)))
+    return np.clip(factors, 1.0, max(1 / np.mean(1 / usual), 1.0))
+
+
+def _medians(entries: Entries) -> Array:
+    """The lower one of each row that has entries."""
+    ordered = entries.values[np.lexsort((entries.values, entries.row_indices()))]
+    starts, ends = entries.indptr[:-1], entries.indptr[1:]
+    return ordered[((starts + ends - 1) // 2)[starts < ends]]

@@ -117,6 +117,17 @@ def test_only_a_noisy_row_gets_wider_error_bars_and_by_as_much_as_it_is_noisier(
     assert_allclose(kept, model.reconstruct(full[:1], return_std=True)[1][0])
 
 
+@pytest.mark.parametrize("n_columns", [40, 2])
+def test_rounding_a_derived_column_does_not_blow_up_the_other_error_bars(n_columns):
+    full, _ = table((500, n_columns), noise=0.5)
+    X = np.c_[full, 1.8 * full[:, 0] + 32]
+    model, new = bayesian().fit(X[:400]), X[400:] * np.r_[1, np.nan, np.ones(n_columns - 1)]
+    exact, rounded = (model.reconstruct(a, return_std=True)[1][:, 1] for a in (new, new.round(1)))
+    if n_columns > 2:  # or the two columns that disagree are all that the row has
+        assert np.median(rounded / exact) < 1.2
+    assert rounded.max() < 2 * X[:, 1].std()
+
+
 def test_error_bars_are_scaled_alike_on_dask():
     full, gaps = curves_with_runs(100)
     X = np.where(gaps, np.nan, full)
