@@ -266,7 +266,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
-            fitted = self._evidence(source, row_features)
+            fitted = self._evidence(source, of_rows)
             if loss in LINKED:
                 data = prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))
             else:
@@ -316,10 +316,10 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         warn_unless_converged(self, monitor)
         return self
 
-    def _evidence(self, source: Source, row_features: Any) -> Source:
-        """Features may tell equal rows apart, and under dropout an empty row passes for low."""
-        drops = self._drops_copies and row_features is None and self.missingness != "low"
-        return without_copies(source) if drops else source
+    def _evidence(self, source: Source, of_rows: Any) -> Source:
+        """Without copies, except under dropout, where an empty row would pass for a low one."""
+        drops = self._drops_copies and self.missingness != "low"
+        return without_copies(source, of_rows and of_rows.matrix) if drops else source
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -361,7 +361,9 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
     ) -> Bootstrap:
         axes = Axes(self.components_, self.singular_values_)
-        source = self._evidence(source, arguments.get("row_features"))
+        source = self._evidence(
+            source, read_side(arguments.get("row_features"), None, source, 0)[1]
+        )
         return AxesRefitter(axes, partial(refit, self, arguments)).bootstrap(source, plan)
 
     @contextmanager

@@ -7,7 +7,7 @@ about 1/K at most, and both together 1/K². That rules out chance among n < K² 
 them occurs c times, the bound reads c² < n. A row that occurs more often is a mode, and counts.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -47,9 +47,11 @@ class Copies(NamedTuple):
         )
 
 
-def without_copies(source: Source) -> Source:
-    """Their rows are left empty."""
-    rows, _, indptr = Copies.of(source)
+def without_copies(source: Source, features: Any = None) -> Source:
+    """Their rows are left empty, unless a matrix of `features` tells them from their originals."""
+    rows, originals, indptr = Copies.of(source)
+    if features is not None:
+        rows = rows[(features[rows] != features[originals]).sum(axis=1) == 0]
     return source.without(row_positions(indptr, rows)[0]) if len(rows) else source
 
 

@@ -48,6 +48,9 @@ class PosteriorModel(RowModel, Protocol):
     def noise_variances(self, columns: Array, weights: Array | None) -> Array:
         """Of new observations with these weights, or with the usual ones, for the scaled data."""
 
+    def prior_loadings(self) -> tuple[Array, Array]:
+        """The scaled columns' loadings on a row's white unknowns, and their remaining variances."""
+
     def explained_shares(self) -> Array:
         """The share of each column's variance that the rest of a complete row predicts."""
 

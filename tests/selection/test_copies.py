@@ -65,7 +65,23 @@ def test_equal_rows_with_features_of_their_own_all_count():
         BayesianWLRA(2, random_state=0).fit(np.vstack([X, X + gap]), row_features=features)
         for gap in (0.0, 1e-9)
     )
-    assert_allclose(*(model.reconstruct(X, row_features=features[:30]) for model in fits), atol=1e-3)
+    assert_allclose(
+        *(model.reconstruct(X, row_features=features[:30]) for model in fits), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_copies_with_copied_features_count_once(form):
+    X, features = table(), np.random.default_rng(0).normal(size=(30, 2))
+    fits = (
+        BayesianWLRA(random_state=0).fit(
+            np.tile(X, (n, 1)), row_features=form(np.tile(features, (n, 1)))
+        )
+        for n in (1, 5)
+    )
+    assert_allclose(
+        *(model.reconstruct(X, row_features=form(features)) for model in fits), atol=0.02
+    )
 
 
 def test_copies_do_not_narrow_the_bootstrap():

@@ -42,6 +42,15 @@ class Reach(NamedTuple):
         return (deviations - np.clip(deviations, -radii, radii)) * (1 - self.shrinkages[columns])
 
 
+def _are_shared(posterior: PosteriorModel) -> Array:
+    """The columns that are mostly signal, and whose correlation with the others is over a half.
+
+    The first may hold of noise that has a component to itself.
+    """
+    loadings, own = posterior.prior_loadings()
+    return (np.sum(loadings**2, axis=1) > own) & (posterior.explained_shares() > 0.5**2)
+
+
 def credible(
     entries: Entries,
     fences: Fences,
@@ -51,8 +60,8 @@ def credible(
 ) -> Entries:
     """The entries that may inform their rows: a limit, and any of which the row predicts a half.
 
-    Another one beyond its fence may if its row does not speak against it, and its column's
-    correlation with the others is over a half: that is how a relation extrapolates from a single
+    Another one beyond its fence may if its row does not speak against it, and most of its column's
+    variance is shared with the others: that is how a relation extrapolates from a single
     value. Silence is no proof, so that goes only as far as any loadings are trusted, and as the
     column's `reach` allows.
     """
@@ -71,7 +80,7 @@ def credible(
         # The difference is twice the log Bayes factor for its being unrelated to its row.
         plausible = (errors / stds) ** 2 < np.divide(*errors_of(alone)) ** 2 + CLEAR**2
         predicted = errors / deviations < 0.5
-    plausible = ~outside[at] | plausible & (posterior.explained_shares()[columns] > 0.5**2)
+    plausible = ~outside[at] | plausible & _are_shared(posterior)[columns]
     plausible &= np.abs(deviations) < posterior.trusted_radii[columns]
     values[at] -= (plausible & ~predicted) * reach.excesses(deviations, columns)
     kept = np.delete(np.arange(entries.size), at[~(predicted | plausible)])

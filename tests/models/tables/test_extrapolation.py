@@ -121,3 +121,9 @@ def test_a_value_is_not_the_only_one_because_a_sample_has_no_other(monkeypatch):
     X = np.c_[rng.random((2000, 8)) < 0.02, rng.normal(size=(2000, 2))]
     typical = imputer().fit(X).estimator_.mean_
     assert typical[:8] == pytest.approx(X[:, :8].mean(axis=0), rel=0.1)
+
+
+def test_a_wild_value_alone_in_its_row_is_not_followed_where_columns_are_mostly_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(np.sqrt(0.4) * rng.normal(size=(2000, 1)), np.sqrt(0.6), (2000, 6))
+    assert_allclose(imputer().fit(X).transform([[30.0] + 5 * [np.nan]])[0, 1:], 0, atol=0.2)
