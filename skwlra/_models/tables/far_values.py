@@ -58,12 +58,12 @@ def credible(
     posterior: PosteriorModel,
     weight_unit: float | Array,
 ) -> Entries:
-    """The entries that may inform their rows: a limit, and any of which the row predicts a half.
+    """The entries that may inform their rows: a limit, and any that the row predicts to a half.
 
-    Another one beyond its fence may if its row does not speak against it, and most of its column's
-    variance is shared with the others: that is how a relation extrapolates from a single
-    value. Silence is no proof, so that goes only as far as any loadings are trusted, and as the
-    column's `reach` allows.
+    Another one beyond its fence may if its row predicts even more. It also may if its row does not
+    speak against it, and most of its column's variance is shared with the others: that is how a
+    relation extrapolates from a single value. Neither is proof, so both go only as far as any
+    loadings are trusted, and as the column's `reach` allows.
     """
     columns, outside = entries.indices, fences.outside(entries)
     deviations = entries.values - posterior.center[columns]
@@ -79,8 +79,8 @@ def credible(
         errors, stds = (each[is_far[own & is_exact]] for each in errors_of(judged))
         # The difference is twice the log Bayes factor for its being unrelated to its row.
         plausible = (errors / stds) ** 2 < np.divide(*errors_of(alone)) ** 2 + CLEAR**2
-        predicted = errors / deviations < 0.5
-    plausible = ~outside[at] | plausible & _are_shared(posterior)[columns]
+        predicted, reached = np.abs(errors / deviations) < 0.5, errors / deviations < 0.5
+    plausible = ~outside[at] | reached | plausible & _are_shared(posterior)[columns]
     plausible &= np.abs(deviations) < posterior.trusted_radii[columns]
     values[at] -= (plausible & ~predicted) * reach.excesses(deviations, columns)
     kept = np.delete(np.arange(entries.size), at[~(predicted | plausible)])

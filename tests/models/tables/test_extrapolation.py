@@ -7,6 +7,7 @@ from scipy import stats
 
 from skwlra import WLRAImputer
 from skwlra._models.tables.normal_scores import with_tails
+from verification.claims.laws._draws import draw
 
 
 def imputer(**parameters):
@@ -127,3 +128,14 @@ def test_a_wild_value_alone_in_its_row_is_not_followed_where_columns_are_mostly_
     rng = np.random.default_rng(0)
     X = rng.normal(np.sqrt(0.4) * rng.normal(size=(2000, 1)), np.sqrt(0.6), (2000, 6))
     assert_allclose(imputer().fit(X).transform([[30.0] + 5 * [np.nan]])[0, 1:], 0, atol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:BayesianWLRA did not converge")
+def test_far_values_do_not_vouch_for_one_another_by_overshooting():
+    # Ten wide rows of mostly zeros, whose columns have chance loadings, and one large new row.
+    problem = draw(250202, "WLRAImputer")
+    fitted, new = imputer().fit(problem.train.X), problem.new.values
+    seen = np.random.default_rng(0).random(new.shape[1]) < 0.5
+    filled = fitted.transform(np.where(seen, new, np.nan))
+    errors = (np.linalg.norm((a - new) / problem.spread) for a in (filled, problem.train.means()))
+    assert next(errors) < 2 * next(errors)
