@@ -1,6 +1,5 @@
 """The corrections that hidden entries, and a row's own, make to the posterior's variances."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from skwlra._backend.gaussians import Gaussians, pack, spans
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import Prior
+from skwlra._robust.winsorizing import column_medians
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -61,12 +61,6 @@ def misfit(problem: UncertainRegression, entries: Entries, rows: Gaussians, usua
         steps = (scores[at] - chances[at] / scores[at]) / information[at]
         used = np.flatnonzero(part.by_entry(at) & (slopes > 0))
         own_steps = (squares[used] / _MEDIAN_SQUARE - 1) / slopes[used]
-        factors[span][at] += np.minimum(steps, _medians(replace(part.at(used), values=own_steps)))
+        lower_medians = -column_medians(part.row_indices()[used], -own_steps, len(at))[0]
+        factors[span][at] += np.minimum(steps, lower_medians[at])
     return np.clip(factors, 1.0, max(1 / np.mean(1 / usual), 1.0))
-
-
-def _medians(entries: Entries) -> Array:
-    """The lower one of each row that has entries."""
-    ordered = entries.values[np.lexsort((entries.values, entries.row_indices()))]
-    starts, ends = entries.indptr[:-1], entries.indptr[1:]
-    return ordered[((starts + ends - 1) // 2)[starts < ends]]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skwlra._data.entries import Entries
+from skwlra._robust.winsorizing import column_medians
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -78,11 +79,9 @@ class Spread:
 def _with_medians(centers: Array, batch: Entries) -> Array:
     """`centers`, with the median of each column that has its first entries in this batch."""
     new = np.isnan(centers)[batch.indices]
-    columns, values = batch.indices[new], batch.values[new]
-    order = np.lexsort((values, columns))
-    present, firsts, counts = np.unique(columns[order], return_index=True, return_counts=True)
+    medians, counts = column_medians(batch.indices[new], batch.values[new], len(centers))
     centers = centers.copy()
-    centers[present] = values[order[firsts + counts // 2]]
+    centers[counts > 0] = medians[counts > 0]
     return centers
 
 

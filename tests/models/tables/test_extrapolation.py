@@ -137,5 +137,7 @@ def test_far_values_do_not_vouch_for_one_another_by_overshooting():
     fitted, new = imputer().fit(problem.train.X), problem.new.values
     seen = np.random.default_rng(0).random(new.shape[1]) < 0.5
     filled = fitted.transform(np.where(seen, new, np.nan))
-    errors = (np.linalg.norm((a - new) / problem.spread) for a in (filled, problem.train.means()))
-    assert next(errors) < 2 * next(errors)
+    ours, plain = (
+        np.linalg.norm((fills - new) / problem.spread) for fills in (filled, problem.train.means())
+    )
+    assert ours < 2 * plain
