@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skwlra._backend.cells import in_cells, matrix_of, standardized
-from skwlra._backend.gaussians import packed_length, spans, unpack
+from skwlra._backend.gaussians import pack, spans, unpack
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_design import UncertainDesign
 from skwlra._backend.uncertain_regression import inverted
@@ -29,12 +29,16 @@ class _Lines(NamedTuple):
     squares: Array  # Σ w·r²
     counts: Array
 
-    def clear_squares(self, coefficients: Array, n_fitted: int, least_noise: float) -> Array:
-        """A line's own residuals may show too little noise, if a component has absorbed that."""
-        in_gaps, left = unpack(self.in_gaps, coefficients.shape[1]), self.counts - n_fitted
-        inverses = inverted(self.grams[:, : packed_length(n_fitted)], n_fitted)
+    def clear_squares(self, coefficients: Array, fitted: slice, least_noise: float) -> Array:
+        """Only the `fitted` coefficients have errors, and the others are fixed.
+
+        A line's own residuals may show too little noise, if a component has absorbed that.
+        """
+        grams, in_gaps = (unpack(each, coefficients.shape[1]) for each in self[:2])
+        n_fitted = fitted.stop - fitted.start
+        inverses, left = inverted(pack(grams[:, fitted, fitted]), n_fitted), self.counts - n_fitted
         fills = np.einsum("ja,jab,jb->j", coefficients, in_gaps, coefficients)
-        errors = np.einsum("jab,jab->j", inverses, in_gaps[:, :n_fitted, :n_fitted])
+        errors = np.einsum("jab,jab->j", inverses, in_gaps[:, fitted, fitted])
         errors *= np.maximum(self.squares / np.maximum(left, 1), least_noise)
         return (left > 0) * np.fmax(np.sqrt(abs(fills)) - CLEAR * np.sqrt(abs(errors)), 0.0) ** 2
 
@@ -67,7 +71,7 @@ def _of_rows(
     (scores, matrices), found = _solved(block, regression), []
     for span in spans(len(scores), loadings.shape[1] ** 2, least=len(loadings)):
         lines = _lines([each[span] for each in matrices], loadings, metric)
-        found.append(lines.clear_squares(scores[span], regression.size, noise))
+        found.append(lines.clear_squares(scores[span], slice(0, regression.size), noise))
     return np.concatenate(found)
 
 
@@ -82,5 +86,6 @@ def clear_squares(objective: Objective, point: Point, metric: Array, by_row: boo
     columns = _Lines(*source.sum(_of_columns, regression, metric if by_row else None))
     noise = columns.squares.sum() / degrees_of_freedom(source.size, size * sum(source.filled_shape))
     rows = np.concatenate(list(source.map(_of_rows, regression, loadings, on_columns, noise)))
-    of_columns = on_columns @ columns.clear_squares(loadings, size, noise)
+    fitted = slice(regression.size - point.rank, regression.size + objective.offsets.fits_columns)
+    of_columns = on_columns @ columns.clear_squares(loadings, fitted, noise)
     return float(min(of_columns, metric @ rows if by_row else rows.sum()))

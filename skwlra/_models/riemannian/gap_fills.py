@@ -55,7 +55,9 @@ class GapFills:
         allowed = max(2 * explained + np.sqrt(2 / self.n_gaps + 2 / n_hidden), SETTLED)
         halved = replace(objective, lam=_strong_lam(objective, point))
         weighted, even = self._sizes(objective, point, point.offsets)
-        if weighted - 2**2 * self._sizes(halved, point, 0 * point.offsets)[0] > allowed:
+        # The lam that holds them down may cost all that the fit explains of the entries.
+        at_stake = max(allowed, explained * objective.source.size / self.n_gaps)
+        if weighted - 2**2 * self._sizes(halved, point, 0 * point.offsets)[0] > at_stake:
             return True
         if even <= 1 + allowed:
             return False

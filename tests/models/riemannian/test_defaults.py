@@ -187,3 +187,15 @@ def test_gaps_that_are_drawn_to_zero_get_a_warning():
     with pytest.warns(UserWarning, match="worse than the columns' means"):
         RiemannianWLRA(3, center=None, random_state=0).fit(X + 20)
     RiemannianWLRA(3, center=None, random_state=0).fit(X - np.nanmean(X, axis=0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_column_with_large_fills_does_not_cost_the_table_its_fit(seed):
+    """Its three entries lie in ordinary rows, so they understate the values in its gaps."""
+    rng = np.random.default_rng(seed)
+    scores, units = np.append(rng.normal(size=27), [-0.2, 0.0, 0.2]), rng.lognormal(0, 2, 80)
+    truth, sigma = np.outer(scores, units), np.tile(0.01 * units, (30, 1))
+    X = rng.normal(truth, sigma)
+    X[:-3, 0] = np.nan
+    fitted = fitted_matrix(RiemannianWLRA(1, random_state=0).fit(X, weights=sigma**-2))
+    assert rms(((fitted - truth) / sigma)[:, 1:]) < 1  # which is the noise
