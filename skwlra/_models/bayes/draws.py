@@ -11,10 +11,15 @@ from skwlra._utils.typing import Array
 
 
 def within_bounds(
-    posterior: Any, inferred: Inferred, part: Source, draws: Array, bounds: list[Array]
+    posterior: Any,
+    inferred: Inferred,
+    part: Source,
+    draws: Array,
+    row_noise: Array,
+    bounds: list[Array],
 ) -> Array:
     """The `draws` of a `Posterior`, each moved to the same quantile of its truncated Gaussian."""
-    entries, rows, row_noise = part.entries.exact(), inferred.rows, posterior.row_noise(inferred)
+    entries, rows = part.entries.exact(), inferred.rows
     keys, *moments, _ = inferred.limited_cells()
     cells = np.tile(np.isfinite(bounds).any(axis=0), (len(draws), 1))
     cells[entries.row_indices(), entries.indices] = False  # the imputer keeps what is observed

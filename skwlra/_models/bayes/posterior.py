@@ -252,8 +252,11 @@ class Posterior:
     ) -> Array:
         """A new observation of every cell, within any `bounds` and any limit of its own."""
         inferred = self.infer(part, weight_unit)
-        draws = self.sample(inferred.rows, rng, self.row_noise(inferred)[:, None])
-        return draws if bounds is None else within_bounds(self, inferred, part, draws, bounds)
+        row_noise = self.row_noise(inferred)
+        draws = self.sample(inferred.rows, rng, row_noise[:, None])
+        if bounds is None:
+            return draws
+        return within_bounds(self, inferred, part, draws, row_noise, bounds)
 
     def given_limits(
         self, cells: LimitedCells, variances: Array, factors: Array

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
-from skwlra._data.source import Source
+from skwlra._data.source import Block, Source
 from skwlra._models.tables.encoding import Encoding
 from skwlra._prediction.protocols import PosteriorModel
 from skwlra._utils.typing import Array
@@ -26,13 +26,11 @@ _NORMAL_RATIO = float(ndtri((1 + _BULK) / 2) / ndtri(0.75))
 _NORMAL_FENCE = _NORMAL_RATIO * float(ndtri((1 + _BULK) / 2))
 
 
-def _radii(distances: Array, *, of_all_rows: bool = False) -> tuple[Array, Array]:
+def _radii(distances: Array) -> tuple[Array, Array]:
     """How far each column's fence is, by the positive `distances`, and how many those are.
 
     The tail is taken to go on as a power law, which leaves out at most 2% of any ordinary column.
     Ties at the median are passed over, so a column that is mostly zero is judged by the rest.
-    If that is one value `of_all_rows`, nothing vouches for its size. Leaving it out then costs
-    nothing: a mean that rests on one value errs by as much as it is worth.
     """
     ordered = np.sort(np.where(distances > 0, distances, np.inf), axis=0)
     counts = np.sum(distances > 0, axis=0)
@@ -43,8 +41,14 @@ def _radii(distances: Array, *, of_all_rows: bool = False) -> tuple[Array, Array
     widening = stdtrit(np.maximum(n_values - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
     with np.errstate(over="ignore", invalid="ignore"):
         radii = (bulk + step) * np.maximum(bulk / middle, _NORMAL_RATIO) * widening
-    is_lone = of_all_rows & (counts == 1) & (n_values >= round(1 / (1 - _BULK)))
-    return np.select([counts > 1, is_lone], [radii, step / 2], np.inf), counts
+    return np.where(counts > 1, radii, np.inf), counts
+
+
+def _differing(block: Block, medians: Array) -> tuple[Array, Array]:
+    """How many of each column's values are not its median, and the sum of their distances."""
+    entries = block.own_entries
+    distances = np.abs(entries.values - medians[entries.indices])
+    return entries.column_sums(1.0 * (distances > 0)), entries.column_sums(distances)
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,18 @@ class Fences:
     highs: Array
 
     @classmethod
-    def of(cls, entries: Entries, encoding: Encoding, *, of_all_rows: bool) -> "Fences":
-        """From each column's own values. A skewed column's long side has the farther fence."""
+    def of(cls, entries: Entries, encoding: Encoding, whole: Source) -> "Fences":
+        """From each column's own values. A skewed column's long side has the farther fence.
+
+        If only one differs in the `whole` table, nothing vouches for its size. Leaving it out
+        costs nothing: a mean that rests on one value errs by as much as it is worth.
+        """
         values = as_dense(entries, entries.values.astype(np.float64), np.nan)
         middles = np.maximum(np.sum(values == values, axis=0) - 1, 0) // 2
         medians = np.nan_to_num(np.sort(values, axis=0)[middles, np.arange(len(middles))])
-        both = _radii(np.abs(values - medians), of_all_rows=of_all_rows)[0]
+        n_differing, distances = whole.sum(_differing, medians)
+        is_lone = (n_differing == 1) & (whole.column_counts >= round(1 / (1 - _BULK)))
+        both = np.where(is_lone, distances / 2, _radii(np.abs(values - medians))[0])
         both[encoding.is_coded] = np.inf
         ends = []
         for side in (-1, 1):

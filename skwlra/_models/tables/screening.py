@@ -27,14 +27,14 @@ def screened(source: Source, encoding: Encoding, learner: Learner) -> Screened:
     most = sample_size(encoding)
     # A sample would miss rare levels. Categories come from a frame, which is in memory.
     entries = (source if encoding.is_nominal.any() else source.some_rows(most)).entries
+    scaled = source
     if logarithms := Logarithms.of(entries, ~encoding.is_coded):
-        entries = logarithms.forward(entries)
-    fences = Fences.of(entries, encoding, of_all_rows=entries.shape == source.shape)
+        entries, scaled = logarithms.forward(entries), source.transformed(logarithms.forward)
+    fences = Fences.of(entries, encoding, scaled)
     fences = fences.widened(entries, encoding, partial(pilot, learner), most)
+    modelled = scaled.transformed(fences.within)
     if logarithms is None:
-        values = source.transformed(fences.within)
-        return Screened(values, values, None, fences)
+        return Screened(modelled, modelled, None, fences)
     with np.errstate(over="ignore"):
         raw = Fences(*logarithms.backward(np.array(list(vars(fences).values()))))
-    modelled = source.transformed(logarithms.forward).transformed(fences.within)
     return Screened(source.transformed(raw.within), modelled, logarithms, fences)

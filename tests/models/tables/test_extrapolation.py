@@ -141,3 +141,11 @@ def test_far_values_do_not_vouch_for_one_another_by_overshooting():
         np.linalg.norm((fills - new) / problem.spread) for fills in (filled, problem.train.means())
     )
     assert ours < 2 * plain
+
+
+def test_the_only_value_is_found_whether_or_not_a_sample_holds_it(monkeypatch):
+    monkeypatch.setattr("skwlra._models.tables.screening.sample_size", lambda _: 50)
+    X = np.c_[np.zeros((200, 8)), np.random.default_rng(0).normal(size=(200, 2))]
+    np.fill_diagonal(X[:8], 999)
+    X[150:, :8] = np.nan
+    assert_allclose(imputer().fit_transform(X)[150:, :8], 0)
