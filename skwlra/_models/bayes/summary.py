@@ -197,7 +197,10 @@ def posterior_of(data: Data, state: State) -> Posterior:
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     unseen, spread = _empty_columns(data, state, scale)
-    precisions = credible_precisions(data.rows, state.noise, state.rank)
+    # A constant column is measured in its share of the usual size, which a new value may have.
+    is_share = (standardization.sizes == 0) & standardization.sizes.any() & (not row_offsets)
+    sizes = np.where(is_share, standardization.counts, 1.0)
+    precisions = credible_precisions(data.rows, state.noise, state.rank, sizes)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
         rank=state.rank,
         row_offsets=row_offsets,

@@ -45,17 +45,18 @@ def _at_ends(block: Block, ends: Array) -> tuple[Array, ...]:
     return tuple(map(entries.column_sums, _SIDES * entries.values == ends[:, entries.indices]))
 
 
-def credible_precisions(rows: Source, noise: Noise, rank: int) -> Array:
-    """The noise's precisions, for columns of size one.
+def credible_precisions(rows: Source, noise: Noise, rank: int, sizes: Array) -> Array:
+    """The noise's precisions, for columns of these `sizes`.
 
     A column's offset fits its ties, and its loadings fit any `rank` other entries, so an exact fit
     to no more than those shows nothing. Its noise is then at least what one more entry would give,
     if nothing explained that one.
     """
     counts = rows.column_counts
-    too_sure = noise.precisions > counts + 1
-    if noise.is_common or not (rank and too_sure.any()):
+    greatest = (counts + 1) / sizes**2
+    too_sure = noise.precisions > greatest
+    if noise.is_common or not too_sure.any():
         return noise.precisions
     ties = np.max(rows.sum(_at_ends, reduce(np.maximum, rows.map(_ends))), axis=0)
-    is_untested = (ties > 1) & (ties < counts) & (counts - ties <= rank)
-    return np.where(too_sure & is_untested, counts + 1.0, noise.precisions)
+    is_untested = (ties > 1) & (counts - ties <= rank)
+    return np.where(too_sure & is_untested, greatest, noise.precisions)

@@ -24,6 +24,7 @@ from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
+from skwlra._models.riemannian.noise import entry_noise, residual_noise
 from skwlra._models.riemannian.refits import QUICKEST, refit
 from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._models.riemannian.score_errors import score_errors
@@ -39,7 +40,6 @@ from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
-from skwlra._robust.scale import rounding_variance
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
@@ -80,11 +80,11 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         return self._row_model.loadings
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
-        noise = max(self._entry_noise, rounding_variance(self.components_.dtype))
-        model = self._row_model
+        model, stream = self._row_model, Stream.of(self._state)
+        noise = residual_noise(model, stream)
         if scoring:
             return partial(model.hole_errors, noise)
-        caps = self._state["stream"]["masses"][0] / model.weight_factors / (len(model.ridge) + 1)
+        caps = stream.masses[0] / model.weight_factors / (len(model.ridge) + 1)
         return partial(model.residual_errors, noise, caps)
 
     def _score_errors(self) -> ScoreErrors:
@@ -98,18 +98,6 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         axes = Axes(self.components_, self.singular_values_)
         earlier = Earlier(self.components_, self.singular_values_, self.mean_)
         return AxesRefitter(axes, partial(refit, settings, earlier)).bootstrap(source, plan)
-
-    @property
-    def _entry_noise(self) -> float:
-        """The variance of √w·r, in the solvers' units."""
-        if self._state["is_robust"]:
-            return self._state["loss"][1] ** 2
-        stream = self._state["stream"]
-        n_rows, n_observed, losses = (stream[key] for key in ("n_rows", "n_observed", "losses"))
-        # Each row's scores use up some of its entries. Where that leaves few, the data's own
-        # variance is the bound.
-        left = max(n_observed - n_rows * self._n_features_out, 1)
-        return min(max(losses[0] - losses[1:].sum(), 0.0) / left, losses[0] / n_observed)
 
     def _trusted_range(self, source: Source) -> TrustedRange:
         unit, centers = self._state["unit"], self.mean_.astype(np.float64)
@@ -173,7 +161,8 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         left_out = min(n_rows, n_columns) - used
         if left_out <= 0:
             return 0.0
-        per_cell = self._entry_noise * n_rows / self._degrees_of_freedom
+        noise = entry_noise(self._row_model, Stream.of(self._state))
+        per_cell = noise * n_rows / self._degrees_of_freedom
         return float(per_cell * (n_columns - used) / left_out * self._state["unit"] ** 2)
 
     def get_covariance(self) -> Array:
@@ -227,14 +216,15 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         weighted = (
             self._state["mean_weights"] is not None if before else objective.source.is_weighted
         )
+        stream = Stream.after(result, settings, before)
         self._set_solved(
             X,
             replace(result.factors, scores=None) if settings.first_batch else result.factors,
             progress,
-            Stream.after(result, settings, before),
+            stream,
             {
                 "mean_weights": result.problem.measured.mean_weights if weighted else None,
-                "short_rows": _for_short_rows(result, settings),
+                "short_rows": _for_short_rows(result, settings, stream.rows_by_count),
                 "pattern": None if settings.first_batch else stored_pattern(objective.source),
             },
             lam_=float(result.lam),
@@ -248,7 +238,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             warn_unless_converged(self, progress, _remedy(settings, result))
 
 
-def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
+def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str, Any] | None:
     """None unless lam was chosen for these rows, and may be too small for shorter ones."""
     objective = result.problem.objective
     if settings.lam is not None or settings.likelihood or not objective.penalty_type.only_shrinks:
@@ -269,7 +259,7 @@ def _for_short_rows(result: Fit, settings: Settings) -> dict[str, Any] | None:
         row_sizes = RowSizes.of(sample, regression, result.problem.typical_weights)
     return {
         "sizes": row_sizes and row_sizes._asdict(),
-        "familiar": vars(FamiliarRows.of(source, measured.weight_factors, strict=strict)),
+        "familiar": vars(FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)),
         "counts": measured.counts,
         "noises": column_noises(model, source, variances, explained),
     }

@@ -49,6 +49,14 @@ def _rows_by_count(block: Block) -> tuple[Array]:
     return (np.bincount(block.lengths, minlength=block.entries.n_columns + 1),)
 
 
+def rows_by_count(source: Source) -> Array:
+    """How many rows have each number of entries."""
+    n_rows, n_columns = source.shape
+    if source.size == n_rows * n_columns:
+        return np.append(np.zeros(n_columns, int), n_rows)
+    return source.sum(_rows_by_count)[0]
+
+
 def _keys_below(block: Block, count: int) -> Array:
     lengths = block.lengths
     return _pattern_keys(block.entries.take_rows(block.rows[(lengths > 0) & (lengths < count)]))
@@ -63,11 +71,13 @@ class FamiliarRows:
     least_evenness: float  # of a training row's weights
 
     @classmethod
-    def of(cls, source: Source, column_weights: Array, *, strict: bool) -> "FamiliarRows":
+    def of(
+        cls, source: Source, by_count: Array, column_weights: Array, *, strict: bool
+    ) -> "FamiliarRows":
         """If `strict`, only the very patterns that were seen are familiar."""
         count, patterns = source.shape[1], np.empty(0, np.uint64)
         if source.size < source.shape[0] * count:
-            rows = np.cumsum(source.sum(_rows_by_count)[0][1:])
+            rows = np.cumsum(by_count[1:])
             count = 1 + int(np.searchsorted(rows, _RARE * rows[-1]))
             keys = np.concatenate(list(source.map(_keys_below, source.shape[1])))
             patterns, repeats = np.unique(keys, return_counts=True)

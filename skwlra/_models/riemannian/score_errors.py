@@ -1,4 +1,4 @@
-"""The noise and the spread of the true scores, from the sums that a fit keeps."""
+"""The spread of the true scores, from the sums that a fit keeps."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from skwlra._backend.kernels.linked import EXACT
 from skwlra._backend.linked_regression import row_variances
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
+from skwlra._models.riemannian.noise import fitted_noise, whole_variance
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, Poisson
 from skwlra._prediction.ridge_rows import RidgeModel
@@ -36,31 +37,6 @@ class RateErrors(ScoreErrors):
         return precisions / factors, slopes / factors
 
 
-def _whole_variance(model: RidgeModel, stream: Stream) -> float:
-    """Of √w·r about the offsets alone. Constant data leaves only its rounding."""
-    return max(stream.losses[0] / stream.n_observed, np.finfo(model.components.dtype).eps ** 2)
-
-
-def _fitted_noise(model: RidgeModel, stream: Stream) -> float:
-    """The loss over ν − 2, which is the variance of Student's t with ν degrees of freedom.
-
-    Where the model has used up the entries, the noise may be all of the data's variance.
-    """
-    rank, has_offsets = len(model.ridge), model.row_ridge is not None
-    n_columns = int(np.count_nonzero(stream.masses[0]))
-    unknowns = stream.n_rows * (rank + has_offsets)
-    unknowns += (n_columns - rank) * (rank + (stream.settings["center"] is not None))
-    whole, left = _whole_variance(model, stream), stream.n_observed - unknowns - 2
-    if left <= 0:
-        return whole
-    if model.loss.is_robust:
-        noise = model.loss.scale**2
-    else:
-        noise = min((stream.losses[0] - stream.losses[1:].sum()) / left, whole)
-    # The difference of the losses is no more exact than this.
-    return max(noise, np.finfo(model.components.dtype).eps * whole)
-
-
 def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
     """A few heavy entries cannot fix all of a column's k + 1 unknowns.
 
@@ -72,7 +48,7 @@ def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
 
 
 def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
-    noise, offset_noise = _fitted_noise(model, stream), _whole_variance(model, stream)
+    noise, offset_noise = fitted_noise(model, stream), whole_variance(model, stream)
     if isinstance(model.loss, Likelihood):
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))

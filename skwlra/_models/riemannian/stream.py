@@ -19,6 +19,7 @@ from skwlra._models.riemannian.factors import (
     row_model,
     score_sum,
 )
+from skwlra._models.riemannian.familiar_rows import rows_by_count
 from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.robust import pooled_loss
 from skwlra._models.riemannian.settings import Settings
@@ -64,6 +65,7 @@ class Stream:
     masses: Array
     losses: Array  # that of the offsets alone, then what each component takes off
     drift: Array | float = 0.0  # the mean of the fitted rows, less the offsets
+    rows_by_count: Array | float = 0.0  # of their entries
     spread: dict[str, Array] | None = None  # None after `fit`
     early_rows: EarlyRows | None = None  # the same, and once they have been enough
 
@@ -107,6 +109,7 @@ class Stream:
             masses=masses,
             losses=factors.offsets_only_loss
             * np.append(1.0, factors.explained_variance_ratio[order]),
+            rows_by_count=rows_by_count(objective.source),
             spread=spread,
             early_rows=early_rows,
         )
@@ -238,6 +241,7 @@ class Stream:
             loads=leverages,
             masses=masses,
             losses=losses,
+            rows_by_count=self.rows_by_count + rows_by_count(batch),
             early_rows=self.early_rows and self.early_rows.joined(batch.entries, weight_unit),
         )
         chi2 = chi_squared(batch, model, weight_unit, left[-1])

@@ -278,3 +278,13 @@ def test_columns_of_one_entry_borrow_the_loadings_of_many_like_them():
     X = np.where(rng.random(full.shape) < 0.07, full, np.nan)
     lone = np.sum(~np.isnan(X), axis=0) == 1
     assert (bayesian().fit(X).reconstruct(X) - full)[:, lone].std() < full.std() / 2
+
+
+@pytest.mark.parametrize("count", [50, 500])
+def test_a_first_other_value_in_a_constant_column_is_about_as_strange_as_one_row_in_all(count):
+    """As the only other value among n, it would be √n standard deviations out."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(count, 1)), 1.0, (count, 8))
+    new, X[:, 0] = np.r_[X[:, 1].std(), X[0, 1:]], 0.0
+    residual = bayesian().fit(X).residuals([new])[0, 0]
+    assert residual == pytest.approx(np.sqrt(count), rel=0.25)

@@ -1,0 +1,40 @@
+"""The noise by which residuals are measured, where the rank is high for the data."""
+
+import numpy as np
+import pytest
+
+from skwlra import RiemannianWLRA
+
+
+def table(seed, shape=(1500, 12)):
+    """Of rank two and unit noise, with rows of any length."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(rng.normal(0, 3, (shape[0], 2)) @ rng.normal(size=(2, shape[1])))
+    return X, np.where(rng.random(shape) < rng.uniform(0, 0.9, (shape[0], 1)), np.nan, X)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("rank", [2, 6, 7, 9])
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_residuals_keep_their_scale_beyond_the_rows_mean_length(rank, stream):
+    X = table(0)[1]
+    model = RiemannianWLRA(rank, lam=0.01, random_state=0).fit(X[: 500 if stream else 1000])
+    model = model.partial_fit(X[500:1000]) if stream else model
+    assert np.nanstd(model.residuals(X[:1000])) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("lam", [0.01, 0.3])
+def test_the_degrees_of_freedom_are_those_of_the_rows_hat_matrices(lam):
+    X = table(1, (400, 40))[1]
+    model, seen = RiemannianWLRA(15, lam=lam, random_state=0).fit(X), ~np.isnan(X)
+    grams = [model.components_[:, own] @ model.components_[:, own].T for own in seen]
+    traces = sum(np.trace(np.linalg.solve(gram + lam * np.eye(15), gram)) for gram in grams)
+    # The formula is for random components, and a strong penalty favours ones on few columns.
+    assert model.noise_variance_ == pytest.approx(model.chi2_ / (seen.sum() - traces), rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(100, 5), (6, 40)])
+def test_a_fit_that_is_exact_by_its_rank_does_not_call_ordinary_rows_wild(shape):
+    X = table(2, (2 * shape[0], shape[1]))[0]
+    assert np.abs(RiemannianWLRA(5).fit(X[::2]).residuals(X[1::2])).max() < 4
