@@ -58,6 +58,20 @@ def _levels(column: Labelled, name: Any, argument: str) -> list[Any] | None:
     return [column.labels[at] for at in ranked]
 
 
+def _check_spelling(new: list[Any], levels: list[Any], name: Any, argument: str) -> None:
+    """A file turns the text "4" into a number. As a new label, it would say nothing of its row."""
+    known = {(isinstance(level, str), _number(level)): level for level in levels} if new else {}
+    for label in new:
+        if (
+            not math.isnan(number := _number(label))
+            and (key := (not isinstance(label, str), number)) in known
+        ):
+            raise ValueError(
+                f"Column {name!r} of {argument} holds {label!r}, where fit had the label "
+                f"{known[key]!r}. Give the column the type that it had in fit."
+            )
+
+
 @dataclass(frozen=True)
 class Categories:
     """By position, the columns that hold no numbers. Stored by field."""
@@ -109,6 +123,8 @@ class Categories:
         for at, levels in self.levels.items():
             column = _labelled(columns, at, marker)
             places = {label: place for place, label in enumerate(levels)}
+            new = [label for label in column.labels if label not in places]
+            _check_spelling(new, levels, columns.frame.columns[at], argument)
             codes = np.array([*(places.get(label, FOREIGN) for label in column.labels), np.nan])
             numbers[at] = codes[column.codes]
         fraction = 0.25 if marker is not None and marker % 1 == 0.5 else 0.5

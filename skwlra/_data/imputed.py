@@ -14,6 +14,7 @@ from narwhals.stable.v2.dependencies import get_pandas
 
 from skwlra._data.input import native
 from skwlra._data.input.columns import Column, Columns, as_objects
+from skwlra._data.input.dtypes import kind_of
 from skwlra._utils.typing import Array
 
 # What a library picks when it is given bare values, as for a row that arrives as a dict.
@@ -24,11 +25,13 @@ _INFERRED = {
 
 
 def with_values(column: Column, holes: Array, values: Array) -> Any:
-    """The column with one of the `values` in each hole."""
+    """The column with one of the `values` in each hole. Fractions turn integers into floats."""
     if not holes.any():
         return column.series
     if holes.all() and not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
         return native.series_like(column.series, values, None)  # there is no type to keep
+    if kind_of(column.native_dtype) == "whole" and np.any(values % 1):
+        column = column.as_floats()
     filled = column.values.copy()
     filled[holes] = _in_dtype(values, column, holes)
     return native.series_like(column.series, filled, column.native_dtype)

@@ -211,6 +211,12 @@ def _could_be_header(records: list[Record], is_log: bool) -> bool:
     )
 
 
+def _numbers(records: list[Record], at: int) -> list[tuple[int, float]]:
+    """Those in one field, with their lines."""
+    texts = ((line, fields[at]) for line, fields in records if len(fields) > at)
+    return [(line, float(text.replace(",", "."))) for line, text in texts if is_number(text)]
+
+
 def _positions_by_order(records: list[Record], columns: Columns, infer: bool) -> dict[str, int]:
     line, first = records[0]
     given = {name: wanted for name, wanted in columns.items() if isinstance(wanted, int)}
@@ -225,12 +231,20 @@ def _positions_by_order(records: list[Record], columns: Columns, infer: bool) ->
             "pass skiprows=",
         )
     positions = _required(columns) | given
-    if "rating" in columns or len(first) <= 3:
+    if "rating" in columns:
         return positions
-    fourths = [(line, f[3]) for line, f in records if len(f) > 3 and is_number(f[3])]
-    for line, text in fourths:
+    thirds, fourths = (_numbers(records, at) for at in (2, 3))
+    if thirds and min(number for _, number in thirds) >= _LEAST_TIMESTAMP:
+        raise LineError(
+            thirds[0][0],
+            "without a header, the third field could be a Unix timestamp or a rating. Pass "
+            'columns={"rating": None} for a log of clicks, or the rating\'s position',
+        )
+    if len(first) <= 3:
+        return positions
+    for line, number in fourths:
         # A row number in front, or an unquoted decimal comma, makes the rating the fourth field.
-        if float(text.replace(",", ".")) < _LEAST_TIMESTAMP:
+        if number < _LEAST_TIMESTAMP:
             reason = "without a header, the rating could be the third field or the fourth"
             raise LineError(line, f"{reason}. Add a header, or pass positions, as in {_EXAMPLE}")
     if fourths and 3 not in positions.values():

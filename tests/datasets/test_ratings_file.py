@@ -142,6 +142,7 @@ def test_a_bad_line_is_named_by_its_true_number(read, line, message):
         ("a;b;3\n" + BODY, "line 1: "),
         (BODY + HEADER + BODY, "line 1: this looks like a rating"),
         ("0,1,10,4.5\n1,2,10,0\n", "line 1: .* third field or the fourth"),
+        ("1,10,1341100800\n2,10,1341200800\n", "line 1: .* a Unix timestamp or a rating"),
         (HEADER + "1,10,4,5\n", "line 2: found 4 fields, but the header"),
         ("user,item,rating,rating\n1,2,3,4\n", "line 1: .* 2 columns for 'rating'"),
         ("1;2;3\n1;3;1,250\n", "line 2: .* thousands separator"),

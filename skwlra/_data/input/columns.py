@@ -74,6 +74,10 @@ class Column:
         times = native.times(self.series)
         return (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s")
 
+    def as_floats(self) -> "Column":
+        frame = nw.from_native(self.series, series_only=True).cast(nw.Float64).to_frame()
+        return Columns(frame.to_native())[0]
+
     def as_labels(self) -> Array:
         """The values as objects. polars' labels are text, even if a served row has numbers."""
         is_own = self.library == "pandas" or self.kind == "labels"

@@ -22,7 +22,7 @@ def unwrap_frame(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
     is_pandas, natives = nw.dependencies.is_pandas_dataframe(data), native_dtypes(data)
     labels = Labels(name, (data.index, data.columns) if is_pandas else (None, column_labels(data)))
     for at, native in enumerate(natives):
-        if kind_of(native) not in ("real", "whole", "objects"):
+        if kind_of(native) not in ("real", "whole", "objects") and not _is_blank(data, at, native):
             raise ValueError(
                 f"{name} must hold real numbers, but {labels.position(1, at)} has dtype "
                 f"{native}. Drop that column, or convert it to numbers."
@@ -43,6 +43,12 @@ def unwrap_frame(data: Any, name: str, missing: float) -> tuple[Any, Labels]:
         values, place = np.asarray(column), partial(labels.place, column=at)
         numbers[:, at] = read_objects(values, name, place) if values.dtype == object else values
     return numbers, labels
+
+
+def _is_blank(frame: Any, at: int, native: Any) -> bool:
+    """Whether it is text without a value, as polars reads an empty column of a file."""
+    is_text = dtype_of(native) == nw.String and nw.dependencies.is_polars_dataframe(frame)
+    return is_text and not frame.to_series(at).count()
 
 
 def column_precisions(data: Any) -> list[type] | None:

@@ -99,8 +99,8 @@ class Layout:
         return [bounds[0] - margins, bounds[1] + margins]
 
     def whole(self, columns: Columns | None, *, sampling: bool) -> Array:
-        """The columns whose fills are rounded."""
-        typed = _typed_whole(columns, len(self.ranges.lows), objects=False)
+        """The columns whose fills are rounded. A served dtype cannot overrule fractions in fit."""
+        typed = _typed_whole(columns, len(self.ranges.lows), objects=False) & self.ranges.is_whole
         seen = self.ranges.is_whole if sampling else self.ranges.is_rounded
         return np.flatnonzero(seen | typed | self.encoding.is_coded)
 

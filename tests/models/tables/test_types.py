@@ -1,6 +1,8 @@
 """The types in which a frame's columns come back."""
 
 from decimal import Decimal
+from functools import partial
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -126,3 +128,23 @@ def test_numbered_levels_stay_numbers_beside_served_text():
     model = imputer().fit(pd.DataFrame({"x": x, "c": pd.Categorical(np.where(x > 0, 7, 8))}))
     filled = model.transform(pd.DataFrame({"x": [2.0, 2.0], "c": ["new", None]}))
     assert filled["c"].tolist() == ["new", 7]
+
+
+@pytest.mark.parametrize("text", ["x,y\n0.5,\n", "x,y\n0.5,\n1.0,2\n"], ids=["empty", "whole"])
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow", "polars"])
+def test_the_type_that_a_reader_infers_for_a_request_does_not_round_its_fills(backend, text):
+    fitted = imputer("polars" if backend == "polars" else "pandas")
+    fitted.fit(pd.DataFrame({"x": x, "y": 2.5 * x}))
+    read = pl.read_csv if backend == "polars" else partial(pd.read_csv, dtype_backend=backend)
+    assert fitted.transform(read(StringIO(text)))["y"][0] == pytest.approx(1.25, abs=0.01)
+
+
+@pytest.mark.parametrize(("fitted", "served"), [(str, int), (int, str), (str, float)])
+def test_a_known_label_in_another_type_is_named(fitted, served):
+    gears = pd.Series(4 + (x > 0))
+    model = imputer().fit(pd.DataFrame({"gears": gears.astype(fitted).astype("category"), "x": x}))
+    with pytest.raises(ValueError, match="Give the column the type that it had in fit"):
+        model.transform(pd.DataFrame({"gears": gears.astype(served), "x": np.nan}))
+    assert (
+        model.transform(pd.DataFrame({"gears": [served(6)], "x": [np.nan]})).notna().all(axis=None)
+    )
