@@ -123,8 +123,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     explained_variance_ : ndarray of shape (n_components,)
         As in `RiemannianWLRA`.
     explained_variance_ratio_ : ndarray of shape (n_components,)
-        The share of the offsets' weighted squared residual that the components remove, divided
-        among them in proportion to `explained_variance_`. It never rises.
+        The share that the components remove of the weighted squared residual of offsets alone,
+        divided among them in proportion to `explained_variance_`. It never rises.
     n_active_components_ : int
         How many components the data supports. Forms that share few columns get some of their own.
     noise_ : str

@@ -140,8 +140,8 @@ class RiemannianWLRA(RiemannianModel):
         ``singular_values_**2 / (n_samples - 1)``, as in PCA.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         The drop in weighted squared residual that each further component brings, as a share of
-        the residual that the offsets alone leave. It never rises: overlapping components whose
-        drops would rise in any order share them equally.
+        the residual that a fit of offsets alone leaves. It never rises: overlapping components
+        whose drops would rise in any order share them equally.
     noise_variance_ : float
         As in PCA, the mean variance along the ``min(n_samples, n_features) - n_components``
         directions that are left out. If rows outnumber columns, that is the noise variance of an

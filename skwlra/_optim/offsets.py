@@ -8,7 +8,7 @@ from skwlra._backend.light import offset_sweep
 from skwlra._backend.regression import Regression
 from skwlra._data.scaling import with_offsets
 from skwlra._data.source import Block, Source
-from skwlra._data.standardization import Standardization
+from skwlra._data.standardization import Measured
 from skwlra._utils.typing import Array
 
 _MOST_SWEEPS = 30
@@ -102,18 +102,19 @@ def offset_direction(scale: Array) -> tuple[Array, float]:
 
 
 def fit_offsets(
-    source: Source, standardization: Standardization, center: str | None
-) -> tuple[Offsets, Array]:
-    """The offsets for `center`, and μ in the model without a low-rank part.
+    source: Source, standardization: Measured, center: str | None
+) -> tuple[Offsets, Array, float]:
+    """The offsets for `center`, and μ and the loss in the model without a low-rank part.
 
     Each ridge is the noise variance over the variance of its offsets. Both are estimated by
     MacKay's evidence updates, between sweeps of backfitting.
     """
     n_rows, n_columns = source.shape
-    if center != "both":
-        return Offsets(center is not None), np.zeros(n_columns)
-    direction, _ = offset_direction(standardization.scale)
     mass, n_observed = standardization.masses[0], standardization.n_observed
+    if center != "both":
+        sizes = standardization.sizes / standardization.scale / standardization.unit
+        return Offsets(center is not None), np.zeros(n_columns), float(mass @ sizes**2)
+    direction, _ = offset_direction(standardization.scale)
     # A row offset acts through o_j², which is 1/n on average.
     ridge_units = np.array([1 / n_columns, 1.0])
     ridges = _FIRST_RIDGE * ridge_units
@@ -141,4 +142,4 @@ def fit_offsets(
         )
         if np.allclose(ridges, previous, rtol=_RIDGE_TOLERANCE, atol=0):
             break
-    return Offsets(True, direction, *ridges), offsets
+    return Offsets(True, direction, *ridges), offsets, loss

@@ -102,8 +102,8 @@ def weights_ignored(f, posterior, columns, weights):
 
 
 def without_column_ridge(f, *args):
-    offsets, columns = f(*args)
-    return replace(offsets, column_ridge=0.0), columns
+    offsets, *others = f(*args)
+    return replace(offsets, column_ridge=0.0), *others
 
 
 def lopsided(f, metric, point, gradient, **options):

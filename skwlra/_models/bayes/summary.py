@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, qr
 
-from skwlra._backend.cells import in_cells
+from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.gaussians import Gaussians, pack, packed_length
-from skwlra._backend.regression import Regression
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
+from skwlra._data.standardization import standardize
 from skwlra._models.bayes.components import keep_components, without_guessed_loadings
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.error_bars import Calibration
@@ -56,8 +56,10 @@ def _principal_axes(
     return (basis * signs).T, values, to_scores * signs
 
 
-def _losses(block: Block, regression: Regression, scores: Array) -> tuple[Array]:
-    return (regression.truncated_losses(block, scores[block.rows]),)
+def _losses(block: Block, scaling: Array, scores: Array, designs: Array) -> tuple[float, ...]:
+    entries, scores = block.own_entries, scores[block.rows]
+    values, weights = standardized(entries, scaling)
+    return tuple(weights @ (values - in_cells(entries, scores, each)) ** 2 for each in designs)
 
 
 @np.errstate(over="ignore")
@@ -71,24 +73,32 @@ def _chi_squared(block: Block, posterior: Posterior, scores: Array, design: Arra
     )
 
 
-def _part_summary(part: Source, posterior: Posterior, unit: float, n_rows: int) -> tuple:
-    """The R of the rows' factors, the weighted residual without and with the components, χ², the
-    number of rows, the limited cells, and whether any of all `n_rows` is outlying."""
+def _part_summary(
+    part: Source, posterior: Posterior, centers: Array, unit: float, n_rows: int
+) -> tuple:
+    """The R of the rows' factors, some losses, χ², the number of rows, the limited cells, and
+    whether any of all `n_rows` is outlying.
+
+    The losses are those of the fit, of its offsets, and of the columns' `centers` in their place.
+    """
     inferred, rank = posterior.infer(part, part.weight_unit, covariances=False), posterior.rank
     means, working = inferred.rows.means, inferred.working
-    # Any row offset comes first, and a model without any unknown still needs one coordinate.
-    width, first = max(means.shape[1], 1), means.shape[1] - rank
-    scores = _filled(np.roll(means, first, axis=1), width)
-    loadings = np.hstack([np.ones((part.shape[1], first)), posterior.column_means[:, :rank]])
-    design = _filled(loadings * (posterior.scale / unit)[:, None], width)
-    weights = np.full(len(design), part.weight_unit / posterior.usual_weights.max())
-    scaling = make_scaling(posterior.offsets, 1 / unit, weights)
-    regression = Regression.of(scaling, design, np.zeros(width), working.dtype)
-    [losses] = working.sum(_losses, regression, scores)
+    first, ones = means.shape[1] - rank, np.ones(part.shape[1])
+    scores = np.column_stack([np.roll(means, first, axis=1), np.ones(len(means))])
+    loadings = np.column_stack([*[ones] * first, posterior.column_means[:, :rank], 0 * ones])
+    designs = np.stack([loadings * posterior.scale[:, None]] * 3)
+    designs[1:, :, first:], designs[2, :, -1] = 0.0, centers - posterior.offsets
+    [chi2] = part.sum(_chi_squared, posterior, scores, designs[0])
+    if isinstance(posterior, LinkedPosterior):  # whose sites are true only near the fit
+        losses = [chi2, *(part.sum(_chi_squared, posterior, scores, d)[0] for d in designs[1:])]
+    else:
+        weights = ones * part.weight_unit / posterior.usual_weights.max()
+        scaling = make_scaling(posterior.offsets, 1 / unit, weights)
+        losses = list(working.sum(_losses, scaling, scores, designs / unit))
     return (
         np.linalg.qr(means[:, :rank]).R,
-        losses[[first, -1]],
-        part.sum(_chi_squared, posterior, scores, design * unit)[0],
+        losses,
+        chi2,
         len(means),
         inferred.limited_cells(),
         are_outlying(means, posterior.row_variances, n_rows).any(),
@@ -237,8 +247,10 @@ def summarize(
     dtype, unit = source.dtype, data.standardization.unit
     if data.features[0] is not None:
         source = posterior.with_features(source, data.features[0])
-    n_rows = data.rows.shape[0]
-    summaries = source.map_parts(_part_summary, posterior, unit, n_rows)
+    n_rows, centers = data.rows.shape[0], posterior.center
+    if data.rows.is_weighted and data.center and data.noise != "fixed":  # those had level weights
+        centers = _widened(data, standardize(data.rows, "columns", None).center)
+    summaries = source.map_parts(_part_summary, posterior, centers, unit, n_rows)
     triangles, losses, chi2, *by_part, outlying = zip(*summaries, strict=True)
     if any(outlying):
         sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
@@ -262,7 +274,9 @@ def summarize(
         else posterior.scores(rows, dtype)
     )
     # Under weights the components are not orthogonal, so none has a part of its own in the share.
-    (before, after), squares = np.sum(losses, axis=0), (values / (values[0] or 1.0)) ** 2
+    # The fitted offsets suit the scores, and may do far worse alone than the centres.
+    (after, *plain), squares = np.sum(losses, axis=0), (values / (values[0] or 1.0)) ** 2
+    before = min(plain)
     shares = max(before - after, 0.0) / max(before, 1e-100) * squares / max(squares.sum(), 1.0)
     fields = components, posterior.offsets, np.ones(source.shape[1])
     components, mean, scale = (np.ascontiguousarray(field, dtype) for field in fields)

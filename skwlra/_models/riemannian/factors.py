@@ -62,6 +62,18 @@ def gains_of(losses: Array, rank: int) -> Array:
     return np.append(losses[-rank - 1], -np.diff(losses[-rank - 1 :]))
 
 
+def _gains_below(losses: Array, offsets_loss: float) -> Array:
+    """The fitted offsets suit the scores, and may do far worse alone than the best ones do.
+
+    Mending that explains nothing, so the components that do it lose as much, each in proportion.
+    """
+    gains, level = gains_of(losses, len(losses) - 1), max(offsets_loss, losses[-1])
+    if head := int(np.argmax(losses <= level)):
+        gains[1 : head + 1] *= (level - losses[head]) / (losses[0] - losses[head])
+        gains[0] = level
+    return gains
+
+
 @skips_zeros()
 def score_sum(block: Block, regression: Regression) -> tuple[Array]:
     return (regression.solve(block).sum(axis=0, dtype=np.float64),)
@@ -134,7 +146,8 @@ def _order_by_gain(gains: Array, rounding: float) -> Array:
     return np.argsort(-np.where(gains[1:] > rounding, gains[1:], 0.0), kind="stable")
 
 
-def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
+def factors(objective: Objective, at: Evaluation, offsets_loss: float) -> SolvedFactors:
+    """`offsets_loss` is that of a fit without components."""
     axes = Start.at(objective, at)
     is_linked = isinstance(objective.loss, Likelihood)
     if objective.lam == 0 and objective.offsets.fits_columns and not is_linked:
@@ -161,6 +174,5 @@ def factors(objective: Objective, at: Evaluation) -> SolvedFactors:
     # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
     value = loss + penalty + objective.offsets.penalty(at.point.offsets, gram)
     chi2 = chi_squared(source, model, source.weight_unit, loss)
-    return SolvedFactors.of(
-        objective, model, scores, singular_values, value, gains_of(losses, rank), chi2
-    )
+    gains = _gains_below(losses[-rank - 1 :], offsets_loss)
+    return SolvedFactors.of(objective, model, scores, singular_values, value, gains, chi2)

@@ -208,7 +208,7 @@ def _fit_problem(
         lam = given if given is not None and lam == settings.lam else lam * ratio
     else:
         end = _or_zero(problem.objective, end, problem.offsets)
-    return Fit(problem, end, factors(problem.objective, end), run, lam)
+    return Fit(problem, end, factors(problem.objective, end, problem.offsets_loss), run, lam)
 
 
 def _on_rows(problem: Problem, end: Evaluation) -> Evaluation:
@@ -246,4 +246,5 @@ def _descend_robustly(
         return (run, end), robust.regression(end.point)[0]
 
     run, end = screened_descent(source, robust.regression(fit.point)[0], descend_on)
-    return replace(clean, objective=robust, measured=measured), run, end
+    problem = replace(clean, objective=robust, measured=measured)
+    return replace(problem, offsets_loss=clean.offsets_loss * ratio), run, end

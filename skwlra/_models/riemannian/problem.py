@@ -15,6 +15,7 @@ from skwlra._optim.objective import Objective
 from skwlra._optim.offsets import fit_offsets
 from skwlra._optim.penalties import PENALTIES
 from skwlra._optim.penalties.base import LARGEST_LAM
+from skwlra._optim.point import Point
 from skwlra._optim.start import Start
 from skwlra._optim.transposed import can_transpose, transposed
 from skwlra._robust.weights import geometric_mean_weights
@@ -29,15 +30,18 @@ class Problem:
     measured: Measured  # the objective's standardization
     is_transposed: bool
     offsets: Array  # of the user's columns, in a fit without components
+    offsets_loss: float  # of that fit
 
     @classmethod
     def of(cls, source: Source, settings: Settings, caps: Array | None = None) -> "Problem":
         if settings.likelihood:
             penalty = PENALTIES[settings.penalty]
             linked = LinkedObjective.of(source, settings.likelihood, settings.center, penalty)
-            return cls(linked, linked.standardization, False, np.zeros(source.shape[1]))
+            plain = Point.of(np.eye(source.shape[1], 1), np.zeros(source.shape[1]))
+            loss = linked.with_lam(LARGEST_LAM).evaluate(plain).loss
+            return cls(linked, linked.standardization, False, plain.offsets, loss)
         measured = standardize(source, settings.center, settings.scale, caps)
-        offsets, column_offsets = fit_offsets(source, measured, settings.center)
+        offsets, column_offsets, loss = fit_offsets(source, measured, settings.center)
         objective = Objective(
             source, measured, Squared(), offsets, PENALTIES[settings.penalty], 0.0
         )
@@ -45,7 +49,7 @@ class Problem:
         # Pure SGD, and batches of a given size, are promises about rows.
         may = settings.polishes_rows and settings.batch_size is None
         transpose = may and can_transpose(objective, settings.rank, second_order=second_order)
-        return cls(objective, measured, transpose, column_offsets)
+        return cls(objective, measured, transpose, column_offsets, loss)
 
     @cached_property
     def solved(self) -> Objective:

@@ -47,19 +47,30 @@ def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
     return masses / (1 + (len(model.ridge) + 1) * ratios)
 
 
+def unshrunk_variances(
+    model: RidgeModel, stream: Stream, singular_values: Array
+) -> tuple[float, Array]:
+    """The weight of a typical cell, and the variances that the scores would have without a penalty.
+
+    A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
+    component that the nuclear penalty removed may have been as large as lam / density.
+    """
+    n_rows = stream.n_rows - np.ravel(stream.rows_by_count)[0]  # those that have entries
+    density = stream.masses[0].sum() / n_rows / len(model.mean)
+    sizes, kept = singular_values.astype(np.float64) / model.unit, np.isfinite(model.ridge)
+    sizes += np.where(kept, sizes * np.where(kept, model.ridge, 0.0), stream.lam) / density
+    return density, sizes**2 / n_rows
+
+
 def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
     noise, offset_noise = fitted_noise(model, stream), whole_variance(model, stream)
     if isinstance(model.loss, Likelihood):
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))
         noise = max(offset_noise, noise * isinstance(model.loss, Poisson))
-    # A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
-    # component that the nuclear penalty removed may have been as large as lam / density.
-    density = stream.masses[0].sum() / stream.n_rows / len(model.mean)
-    sizes, kept = singular_values.astype(np.float64) / model.unit, np.isfinite(model.ridge)
-    sizes += np.where(kept, sizes * np.where(kept, model.ridge, 0.0), stream.lam) / density
+    density, variances = unshrunk_variances(model, stream, singular_values)
     # No fit can rule out a component that is smaller than the noise of its scores.
-    variances = np.maximum(sizes**2 / stream.n_rows, noise / density)
+    variances = np.maximum(variances, noise / density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance
         variances = np.append(offset_noise / model.row_ridge, variances)
     kind = RateErrors if isinstance(model.loss, Poisson) else ScoreErrors

@@ -153,7 +153,8 @@ def test_the_ratios_fall_and_add_up_to_the_explained_share():
     X[:, 0], W[:, 0] = 1e3 * X[:, 0], W[:, 0] / 1e8
     model = bayesian(5).fit(X, weights=W)
     ratios, variances = model.explained_variance_ratio_, model.explained_variance_
-    left, total = (np.sum(W * (X - fit) ** 2) for fit in (fitted_matrix(model), model.mean_))
+    means = np.average(X, axis=0, weights=W)
+    left, total = (np.sum(W * (X - fit) ** 2) for fit in (fitted_matrix(model), means))
     assert (np.diff(ratios) <= 0).all()
     assert_allclose(ratios, (1 - left / total) * variances / variances.sum())
 

@@ -330,8 +330,8 @@ def test_components_that_are_sorted_by_gain_keep_their_scores(loss, form):
     assert model.singular_values_[0] < model.singular_values_[1]
     assert_allclose(scores, model.transform(X, weights=weights), atol=1e-6)
     assert_allclose(np.linalg.norm(scores[:, :2], axis=0), model.singular_values_)
-    losses = []
-    for kept in ([0, 0, 1], [1, 0, 1], [1, 1, 1]):
+    losses = [RiemannianWLRA(1, loss=loss, center="both", lam=1e30).fit(X, weights=weights).chi2_]
+    for kept in ([1, 0, 1], [1, 1, 1]):
         fitted = model.inverse_transform(scores * kept)
         terms = deviances(loss, X, fitted) if weights is None else weights * (X - fitted) ** 2
         losses.append(terms.sum())

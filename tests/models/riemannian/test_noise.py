@@ -1,4 +1,4 @@
-"""The noise by which residuals are measured, where the rank is high for the data."""
+"""The noise and the covariance, where rows are short or a penalty shrinks them."""
 
 import numpy as np
 import pytest
@@ -38,3 +38,15 @@ def test_the_degrees_of_freedom_are_those_of_the_rows_hat_matrices(lam):
 def test_a_fit_that_is_exact_by_its_rank_does_not_call_ordinary_rows_wild(shape):
     X = table(2, (2 * shape[0], shape[1]))[0]
     assert np.abs(RiemannianWLRA(5).fit(X[::2]).residuals(X[1::2])).max() < 4
+
+
+@pytest.mark.parametrize("penalty", ["frobenius", "nuclear"])
+@pytest.mark.parametrize("n_empty", [0, 1000])
+def test_the_covariance_is_not_shrunk_with_the_scores(penalty, n_empty):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(1000, 3)) @ rng.normal(0, 0.5, (3, 20)))
+    given = np.vstack([np.where(rng.random(X.shape) < 0.3, np.nan, X), np.nan * X[:n_empty]])
+    found = RiemannianWLRA(3, penalty=penalty, random_state=0).fit(given).get_covariance()
+    pairs, covariance = np.triu_indices(20, 1), np.cov(X.T)
+    assert np.polyfit(covariance[pairs], found[pairs], 1)[0] == pytest.approx(1, abs=0.1)
+    assert np.trace(found) == pytest.approx(np.trace(covariance), rel=0.1)
