@@ -33,3 +33,15 @@ def test_for_counts_they_are_shares_of_the_deviance_of_the_means(kind):
     model = kind(2, loss="poisson", random_state=0).fit(X)
     plain = 2 * kl_div(X, X.mean(axis=0)).sum()
     assert model.explained_variance_ratio_.sum() == pytest.approx(1 - model.chi2_ / plain, 1e-3)
+
+
+@pytest.mark.parametrize("size", [1, 20])
+def test_a_stream_keeps_the_loss_of_all_its_rows_about_their_means(size):
+    rng, truth = skewed(2)
+    X, weights = rng.normal(truth, 0.1 * truth), (0.1 * truth) ** -2
+    model, chi2 = RiemannianWLRA(2, random_state=0).fit(X[:100], weights=weights[:100]), 0.0
+    for rows in np.arange(100, 200).reshape(-1, size):
+        chi2 += model.chi2_
+        model.partial_fit(X[rows], weights=weights[rows])
+    plain = np.sum(weights * (X - np.average(X, axis=0, weights=weights)) ** 2)
+    assert model.explained_variance_ratio_.sum() == pytest.approx(1 - (chi2 + model.chi2_) / plain)

@@ -62,12 +62,13 @@ def gains_of(losses: Array, rank: int) -> Array:
     return np.append(losses[-rank - 1], -np.diff(losses[-rank - 1 :]))
 
 
-def _gains_below(losses: Array, offsets_loss: float) -> Array:
+def gains_below(gains: Array, offsets_loss: float) -> Array:
     """The fitted offsets suit the scores, and may do far worse alone than the best ones do.
 
     Mending that explains nothing, so the components that do it lose as much, each in proportion.
     """
-    gains, level = gains_of(losses, len(losses) - 1), max(offsets_loss, losses[-1])
+    gains, losses = gains.copy(), np.subtract.accumulate(gains)
+    level = max(offsets_loss, losses[-1])
     if head := int(np.argmax(losses <= level)):
         gains[1 : head + 1] *= (level - losses[head]) / (losses[0] - losses[head])
         gains[0] = level
@@ -174,5 +175,5 @@ def factors(objective: Objective, at: Evaluation, offsets_loss: float) -> Solved
     # The offsets as solved: the scores' mean, which may since have joined them, is not shrunk.
     value = loss + penalty + objective.offsets.penalty(at.point.offsets, gram)
     chi2 = chi_squared(source, model, source.weight_unit, loss)
-    gains = _gains_below(losses[-rank - 1 :], offsets_loss)
+    gains = gains_below(gains_of(losses, rank), offsets_loss)
     return SolvedFactors.of(objective, model, scores, singular_values, value, gains, chi2)

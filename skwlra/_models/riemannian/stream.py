@@ -14,6 +14,7 @@ from skwlra._models.riemannian.chi_squared import chi_squared
 from skwlra._models.riemannian.early_rows import EarlyRows
 from skwlra._models.riemannian.factors import (
     SolvedFactors,
+    gains_below,
     gains_of,
     last_pass,
     row_model,
@@ -23,7 +24,11 @@ from skwlra._models.riemannian.familiar_rows import rows_by_count
 from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.robust import pooled_loss
 from skwlra._models.riemannian.settings import Settings
-from skwlra._models.riemannian.stream_columns import deviation_ratios, with_new_columns
+from skwlra._models.riemannian.stream_columns import (
+    deviation_ratios,
+    pooled_means,
+    with_new_columns,
+)
 from skwlra._models.riemannian.stream_lam import lowered_lam
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
@@ -66,6 +71,9 @@ class Stream:
     losses: Array  # that of the offsets alone, then what each component takes off
     drift: Array | float = 0.0  # the mean of the fitted rows, less the offsets
     rows_by_count: Array | float = 0.0  # of their entries
+    # The columns' weighted means, and their loss. None unless those are the best offsets alone.
+    means: Array | None = None
+    means_loss: float = np.inf
     spread: dict[str, Array] | None = None  # None after `fit`
     early_rows: EarlyRows | None = None  # the same, and once they have been enough
 
@@ -90,6 +98,7 @@ class Stream:
         (n_rows, n_columns), rank = objective.source.shape, len(factors.singular_values)
         # A stream keeps its components by size.
         order = np.argsort(-factors.singular_values, kind="stable")
+        is_plain = settings.center == "columns" and objective.loss.is_squared
         spread, early_rows = None if before is None else before.spread, None
         if settings.first_batch:
             if spread is None and not settings.is_robust:
@@ -110,6 +119,8 @@ class Stream:
             losses=factors.offsets_only_loss
             * np.append(1.0, factors.explained_variance_ratio[order]),
             rows_by_count=rows_by_count(objective.source),
+            means=objective.standardization.center if is_plain else None,
+            means_loss=fit.problem.offsets_loss if is_plain else np.inf,
             spread=spread,
             early_rows=early_rows,
         )
@@ -161,7 +172,7 @@ class Stream:
     def _objective(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array
     ) -> tuple[Objective, Point, Array]:
-        """The batch's share of the objective of all rows so far, the point, and the new masses."""
+        """The batch's share of the objective of all rows so far, the point, and its moments."""
         share = batch.shape[0] / (self.n_rows + batch.shape[0])
         mean, scale = model.mean.astype(np.float64), model.scale.astype(np.float64)
         center, offsets = mean, Offsets(self.settings["center"] is not None)
@@ -176,13 +187,13 @@ class Stream:
                 "X or its weights are too large for this model. Check that they are in the units "
                 "of the first batch."
             )
-        masses = self.masses + moments[:, 1:3].T
+        masses = share * (self.masses + moments[:, 1:3].T)
         known = Standardization(
-            center, scale, model.unit, scaling, model.weight_factors, moments[:, 0], share * masses
+            center, scale, model.unit, scaling, model.weight_factors, moments[:, 0], masses
         )
         objective = Objective(batch, known, model.loss, offsets, Frobenius, self.lam)
         basis = qf(model.components.T.astype(np.float64))
-        return objective, Point.of(basis, (mean - center) / (scale * model.unit)), masses
+        return objective, Point.of(basis, (mean - center) / (scale * model.unit)), moments
 
     def advance(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, *, chooses_lam: bool
@@ -197,7 +208,10 @@ class Stream:
     ) -> tuple["Stream", SolvedFactors, Progress]:
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
-        objective, point, masses = self._objective(model, batch, weight_unit)
+        objective, point, moments = self._objective(model, batch, weight_unit)
+        masses, means, rise = self.masses + moments[:, 1:3].T, self.means, 0.0
+        if means is not None:
+            means, rise = pooled_means(means, self.masses[0], objective.standardization, moments)
         if objective.loss.is_robust:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
@@ -241,12 +255,15 @@ class Stream:
             loads=leverages,
             masses=masses,
             losses=losses,
+            means=means,
+            means_loss=self.means_loss + rise,
             rows_by_count=self.rows_by_count + rows_by_count(batch),
             early_rows=self.early_rows and self.early_rows.joined(batch.entries, weight_unit),
         )
+        gains = gains_below(losses, stream.means_loss)
         chi2 = chi_squared(batch, model, weight_unit, left[-1])
         factors = SolvedFactors.of(
-            objective, model, None, axes.singular_values, here.value, losses, chi2
+            objective, model, None, axes.singular_values, here.value, gains, chi2
         )
         return stream, factors, progress
 

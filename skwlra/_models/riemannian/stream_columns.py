@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from skwlra._data.source import Source
-from skwlra._data.standardization import moments_of, standardize
+from skwlra._data.standardization import Standardization, moments_of, standardize
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.typing import Array
@@ -37,3 +37,18 @@ def deviation_ratios(
     squares, totals = masses + moments[:, 4] * model.unit**2, masses + moments[:, 1]
     is_known = (squares > 0) & np.isfinite(squares)
     return np.sqrt(np.divide(squares, totals, np.ones(len(totals)), where=is_known))
+
+
+def pooled_means(
+    means: Array, masses: Array, standardization: Standardization, moments: Array
+) -> tuple[Array, float]:
+    """The weighted `means` of earlier `masses` with a batch, and by how much their loss rises.
+
+    The means are in the data's units, and the batch's `moments` in the solvers'.
+    """
+    units, (own, sums, squares) = standardization.scale * standardization.unit, moments.T[[1, 3, 4]]
+    before = np.where(masses > 0, (means - standardization.center) / units, 0.0)
+    pulls = sums - own * before
+    moves = pulls / np.maximum(masses + own, np.finfo(float).tiny)
+    rises = squares - before * (sums + pulls) - moves * pulls
+    return standardization.center + (before + moves) * units, float(rises.sum())
