@@ -122,8 +122,10 @@ class Categories:
         numbers |= {at: columns[at].seconds() for at in self.dates}
         for at, levels in self.levels.items():
             column = _labelled(columns, at, marker)
+            levels = levels if columns.library == "pandas" else list(map(str, levels))
             places = {label: place for place, label in enumerate(levels)}
-            new = [label for label in column.labels if label not in places]
+            used = (column.labels[code] for code in np.unique(column.codes) if code >= 0)
+            new = [label for label in used if label not in places]
             _check_spelling(new, levels, columns.frame.columns[at], argument)
             codes = np.array([*(places.get(label, FOREIGN) for label in column.labels), np.nan])
             numbers[at] = codes[column.codes]

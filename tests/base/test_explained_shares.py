@@ -45,3 +45,12 @@ def test_a_stream_keeps_the_loss_of_all_its_rows_about_their_means(size):
         model.partial_fit(X[rows], weights=weights[rows])
     plain = np.sum(weights * (X - np.average(X, axis=0, weights=weights)) ** 2)
     assert model.explained_variance_ratio_.sum() == pytest.approx(1 - (chi2 + model.chi2_) / plain)
+
+
+@pytest.mark.parametrize("loss", ["huber", "student"])
+def test_outliers_do_not_cancel_the_shares(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(300, 1)), 1.0, (300, 15))  # half of its variance is signal
+    X += rng.choice([-1000, 0, 1000], X.shape, p=[0.025, 0.95, 0.025])
+    [share] = RiemannianWLRA(1, loss=loss, random_state=0).fit(X).explained_variance_ratio_
+    assert 0.25 < share < 0.6

@@ -208,8 +208,8 @@ def posterior_of(data: Data, state: State) -> Posterior:
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     unseen, spread = _empty_columns(data, state, scale)
     # A constant column is measured in its share of the usual size, which a new value may have.
-    is_share = (standardization.sizes == 0) & standardization.sizes.any() & (not row_offsets)
-    sizes = np.where(is_share, standardization.counts, 1.0)
+    is_share = (standardization.sizes == 0) & (not row_offsets)
+    sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
     precisions = credible_precisions(data.rows, state.noise, state.rank, sizes)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
         rank=state.rank,

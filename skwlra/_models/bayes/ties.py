@@ -53,10 +53,9 @@ def credible_precisions(rows: Source, noise: Noise, rank: int, sizes: Array) -> 
     if nothing explained that one.
     """
     counts = rows.column_counts
-    greatest = (counts + 1) / sizes**2
-    too_sure = noise.precisions > greatest
+    too_sure = noise.precisions * sizes**2 > counts + 1
     if noise.is_common or not too_sure.any():
         return noise.precisions
     ties = np.max(rows.sum(_at_ends, reduce(np.maximum, rows.map(_ends))), axis=0)
     is_untested = (ties > 1) & (counts - ties <= rank)
-    return np.where(too_sure & is_untested, greatest, noise.precisions)
+    return np.divide(counts + 1, sizes**2, noise.precisions.copy(), where=too_sure & is_untested)

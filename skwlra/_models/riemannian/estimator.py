@@ -27,7 +27,7 @@ from skwlra._models.riemannian.fit import Fit
 from skwlra._models.riemannian.noise import entry_noise, residual_noise
 from skwlra._models.riemannian.refits import QUICKEST, refit
 from skwlra._models.riemannian.row_sizes import RowSizes
-from skwlra._models.riemannian.score_errors import score_errors, unshrunk_variances
+from skwlra._models.riemannian.score_errors import score_errors, signal_variances
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.short_rows import SAMPLED_ROWS, ShortRowModel, column_noises
 from skwlra._models.riemannian.starter import Earlier
@@ -168,8 +168,9 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
     def get_covariance(self) -> Array:
         """The covariance of a row's columns under the model, as in probabilistic PCA.
 
-        It is the variance that the components would have without the penalty, with
-        `noise_variance_` in all other directions. Row offsets are not part of it.
+        It is the components' variance, with `noise_variance_` in all other directions. What the
+        penalty took off them is restored, as far as the data's variance has room for it. Row
+        offsets are not part of it.
 
         Returns
         -------
@@ -187,11 +188,8 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         """
         noise, components = self.noise_variance_, self.components_.astype(np.float64)
         check_result_fits((len(self.mean_),) * 2, itemsize=8)
-        model, stream = self._row_model, Stream.of(self._state)
-        density, variances = unshrunk_variances(model, stream, self.singular_values_)
-        variances *= model.unit**2 * stream.n_rows / self._degrees_of_freedom
-        signals = np.maximum(variances - noise / density, 0.0) * np.isfinite(model.ridge)
-        covariance = components.T * signals @ components
+        known = self._row_model, Stream.of(self._state), self.singular_values_
+        covariance = components.T * signal_variances(*known, noise) @ components
         covariance[np.diag_indices_from(covariance)] += noise
         return covariance * self.scale_ * self.scale_[:, None]
 

@@ -246,5 +246,5 @@ def _descend_robustly(
         return (run, end), robust.regression(end.point)[0]
 
     run, end = screened_descent(source, robust.regression(fit.point)[0], descend_on)
-    problem = replace(clean, objective=robust, measured=measured)
-    return replace(problem, offsets_loss=clean.offsets_loss * ratio), run, end
+    # The copy's loss lacks the outliers' part, and is no baseline for this one.
+    return replace(clean, objective=robust, measured=measured, offsets_loss=np.inf), run, end

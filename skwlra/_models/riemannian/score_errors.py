@@ -7,7 +7,7 @@ from skwlra._backend.kernels.linked import EXACT
 from skwlra._backend.linked_regression import row_variances
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
-from skwlra._models.riemannian.noise import fitted_noise, whole_variance
+from skwlra._models.riemannian.noise import entry_noise, fitted_noise, whole_variance
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, Poisson
 from skwlra._prediction.ridge_rows import RidgeModel
@@ -47,7 +47,7 @@ def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
     return masses / (1 + (len(model.ridge) + 1) * ratios)
 
 
-def unshrunk_variances(
+def _unshrunk_variances(
     model: RidgeModel, stream: Stream, singular_values: Array
 ) -> tuple[float, Array]:
     """The weight of a typical cell, and the variances that the scores would have without a penalty.
@@ -62,13 +62,30 @@ def unshrunk_variances(
     return density, sizes**2 / n_rows
 
 
+def signal_variances(
+    model: RidgeModel, stream: Stream, singular_values: Array, noise: float
+) -> Array:
+    """Of the components, less the `noise`. Both are in the units of `explained_variance_`.
+
+    A strong penalty leaves signal in the noise, which must not count twice.
+    """
+    per_row = model.unit**2 / max(stream.n_rows - 1, 1)
+    density, unshrunk = _unshrunk_variances(model, stream, singular_values)
+    shrunk = np.maximum((singular_values.astype(np.float64) / model.unit) ** 2 * per_row - noise, 0)
+    whole = np.maximum(unshrunk * stream.n_rows * per_row - noise / density, 0.0)
+    losses = np.maximum(whole - shrunk, 0.0) * np.isfinite(model.ridge)
+    explained = whole_variance(model, stream) - entry_noise(model, stream)
+    room = max(explained * len(model.mean) * stream.n_rows * per_row - shrunk.sum(), 0.0)
+    return shrunk + losses * (1.0 if losses.sum() <= room else room / losses.sum())
+
+
 def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
     noise, offset_noise = fitted_noise(model, stream), whole_variance(model, stream)
     if isinstance(model.loss, Likelihood):
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))
         noise = max(offset_noise, noise * isinstance(model.loss, Poisson))
-    density, variances = unshrunk_variances(model, stream, singular_values)
+    density, variances = _unshrunk_variances(model, stream, singular_values)
     # No fit can rule out a component that is smaller than the noise of its scores.
     variances = np.maximum(variances, noise / density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance

@@ -28,10 +28,15 @@ def test_the_residuals_keep_their_scale_beyond_the_rows_mean_length(rank, stream
 def test_the_degrees_of_freedom_are_those_of_the_rows_hat_matrices(lam):
     X = table(1, (400, 40))[1]
     model, seen = RiemannianWLRA(15, lam=lam, random_state=0).fit(X), ~np.isnan(X)
-    grams = [model.components_[:, own] @ model.components_[:, own].T for own in seen]
-    traces = sum(np.trace(np.linalg.solve(gram + lam * np.eye(15), gram)) for gram in grams)
-    # The formula is for random components, and a strong penalty favours ones on few columns.
-    assert model.noise_variance_ == pytest.approx(model.chi2_ / (seen.sum() - traces), rel=0.1)
+    V = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 15))).Q  # as the formula assumes
+    degrees = sum(np.sum((1 + np.linalg.eigvalsh(V[own] @ V[own].T) / lam) ** -2) for own in seen)
+    assert model.noise_variance_ == pytest.approx(model.chi2_ / degrees, rel=0.03)
+
+
+@pytest.mark.parametrize("lam", [1e-4, 1e-3, 1e-2])
+def test_at_full_rank_a_small_lam_does_not_pass_for_little_noise(lam):
+    model = RiemannianWLRA(12, lam=lam, random_state=0).fit(X := table(3)[0])
+    assert model.transform(X, return_std=True)[1].min() > 0.9
 
 
 @pytest.mark.parametrize("shape", [(100, 5), (6, 40)])
@@ -50,3 +55,10 @@ def test_the_covariance_is_not_shrunk_with_the_scores(penalty, n_empty):
     pairs, covariance = np.triu_indices(20, 1), np.cov(X.T)
     assert np.polyfit(covariance[pairs], found[pairs], 1)[0] == pytest.approx(1, abs=0.1)
     assert np.trace(found) == pytest.approx(np.trace(covariance), rel=0.1)
+
+
+@pytest.mark.parametrize("lam", [1.0, 10.0, 1e6])
+def test_what_a_strong_penalty_leaves_in_the_noise_is_not_restored_too(lam):
+    X = table(4)[0]
+    found = RiemannianWLRA(2, lam=lam, random_state=0).fit(X).get_covariance()
+    assert np.trace(found) == pytest.approx(np.trace(np.cov(X.T)), rel=0.05)

@@ -148,3 +148,12 @@ def test_a_known_label_in_another_type_is_named(fitted, served):
     assert (
         model.transform(pd.DataFrame({"gears": [served(6)], "x": [np.nan]})).notna().all(axis=None)
     )
+
+
+def test_labels_of_pandas_are_known_in_polars_and_an_unused_category_is_no_label():
+    gears = pd.Categorical(4 + (x > 0), [4, 5, "4"])
+    model = imputer("default").fit(pd.DataFrame({"gears": gears, "x": x}))
+    served = {"gears": [4, 5], "x": [np.nan] * 2}
+    fills = [model.transform(kind(served))[:, 1].tolist() for kind in (pd.DataFrame, pl.DataFrame)]
+    assert fills[1] == pytest.approx(fills[0])
+    assert fills[0][0] < 0 < fills[0][1]
