@@ -62,10 +62,8 @@ def _check_spelling(new: list[Any], levels: list[Any], name: Any, argument: str)
     """A file turns the text "4" into a number. As a new label, it would say nothing of its row."""
     known = {(isinstance(level, str), _number(level)): level for level in levels} if new else {}
     for label in new:
-        if (
-            not math.isnan(number := _number(label))
-            and (key := (not isinstance(label, str), number)) in known
-        ):
+        key = not isinstance(label, str), _number(label)
+        if not math.isnan(key[1]) and key in known:
             raise ValueError(
                 f"Column {name!r} of {argument} holds {label!r}, where fit had the label "
                 f"{known[key]!r}. Give the column the type that it had in fit."

@@ -36,8 +36,7 @@ def _row_degrees(model: RidgeModel, stream: Stream) -> float:
 def _column_unknowns(model: RidgeModel, stream: Stream, ridge: Array | float = 0.0) -> float:
     """Under a `ridge`, a loading counts by the share of it that a typical column keeps."""
     rank, n_columns = len(model.ridge), int(np.count_nonzero(stream.masses[0]))
-    density = stream.masses[0].sum() / stream.n_rows / len(model.mean)
-    kept = np.sum(np.ones(rank) / (1 + ridge / density))
+    kept = np.sum(np.ones(rank) / (1 + ridge / stream.density))
     return float((n_columns - rank) * (kept + (stream.settings["center"] is not None)))
 
 

@@ -47,19 +47,15 @@ def _useful_masses(model: RidgeModel, stream: Stream) -> Array:
     return masses / (1 + (len(model.ridge) + 1) * ratios)
 
 
-def _unshrunk_variances(
-    model: RidgeModel, stream: Stream, singular_values: Array
-) -> tuple[float, Array]:
-    """The weight of a typical cell, and the variances that the scores would have without a penalty.
+def _unshrunk_variances(model: RidgeModel, stream: Stream, singular_values: Array) -> Array:
+    """Those that the scores would have without a penalty.
 
     A typical row's regression has the matrix density·I + ridge, which shrinks its scores. A
     component that the nuclear penalty removed may have been as large as lam / density.
     """
-    n_rows = stream.n_rows - np.ravel(stream.rows_by_count)[0]  # those that have entries
-    density = stream.masses[0].sum() / n_rows / len(model.mean)
     sizes, kept = singular_values.astype(np.float64) / model.unit, np.isfinite(model.ridge)
-    sizes += np.where(kept, sizes * np.where(kept, model.ridge, 0.0), stream.lam) / density
-    return density, sizes**2 / n_rows
+    sizes += np.where(kept, sizes * np.where(kept, model.ridge, 0.0), stream.lam) / stream.density
+    return sizes**2 / stream.n_filled_rows
 
 
 def signal_variances(
@@ -70,13 +66,13 @@ def signal_variances(
     A strong penalty leaves signal in the noise, which must not count twice.
     """
     per_row = model.unit**2 / max(stream.n_rows - 1, 1)
-    density, unshrunk = _unshrunk_variances(model, stream, singular_values)
+    unshrunk = _unshrunk_variances(model, stream, singular_values)
     shrunk = np.maximum((singular_values.astype(np.float64) / model.unit) ** 2 * per_row - noise, 0)
-    whole = np.maximum(unshrunk * stream.n_rows * per_row - noise / density, 0.0)
-    losses = np.maximum(whole - shrunk, 0.0) * np.isfinite(model.ridge)
+    whole = np.maximum(unshrunk * stream.n_rows * per_row - noise / stream.density, 0.0)
+    taken = np.maximum(whole - shrunk, 0.0) * np.isfinite(model.ridge)
     explained = whole_variance(model, stream) - entry_noise(model, stream)
     room = max(explained * len(model.mean) * stream.n_rows * per_row - shrunk.sum(), 0.0)
-    return shrunk + losses * (1.0 if losses.sum() <= room else room / losses.sum())
+    return shrunk + taken * (1.0 if taken.sum() <= room else room / taken.sum())
 
 
 def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> ScoreErrors:
@@ -85,9 +81,9 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
         # A weight counts observations. Only counts can show that they vary more than they should.
         offset_noise = float(np.mean(model.weight_factors))
         noise = max(offset_noise, noise * isinstance(model.loss, Poisson))
-    density, variances = _unshrunk_variances(model, stream, singular_values)
+    variances = _unshrunk_variances(model, stream, singular_values)
     # No fit can rule out a component that is smaller than the noise of its scores.
-    variances = np.maximum(variances, noise / density)
+    variances = np.maximum(variances, noise / stream.density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance
         variances = np.append(offset_noise / model.row_ridge, variances)
     kind = RateErrors if isinstance(model.loss, Poisson) else ScoreErrors

@@ -89,6 +89,15 @@ class Stream:
         early = fields.pop("early_rows")
         return {"stream": fields, "early_rows": early and vars(early)}
 
+    @property
+    def n_filled_rows(self) -> int:
+        return self.n_rows - int(np.ravel(self.rows_by_count)[0])
+
+    @property
+    def density(self) -> float:
+        """The mean weight of a cell, in the rows that have entries."""
+        return float(self.masses[0].mean()) / self.n_filled_rows
+
     @classmethod
     def after(cls, fit: Fit, settings: Settings, before: "Stream | None" = None) -> "Stream":
         """The stream that a fit begins, or that goes on from a fit to the rows of `before`."""
