@@ -46,6 +46,11 @@ class Measured(Standardization):
     mean_weights: Array
     sizes: Array  # the root mean square about the centre
 
+    @property
+    def scaled_sizes(self) -> Array:
+        """The `sizes` that solvers see."""
+        return self.sizes / self.scale / self.unit
+
 
 def _moments_with_zeros(block: Block, scaling: Array) -> tuple[Array]:
     [moments], weights = moments_of(block, scaling), scaling[:, WEIGHT]

@@ -112,8 +112,8 @@ def fit_offsets(
     n_rows, n_columns = source.shape
     mass, n_observed = standardization.masses[0], standardization.n_observed
     if center != "both":
-        sizes = standardization.sizes / standardization.scale / standardization.unit
-        return Offsets(center is not None), np.zeros(n_columns), float(mass @ sizes**2)
+        loss = float(mass @ standardization.scaled_sizes**2)
+        return Offsets(center is not None), np.zeros(n_columns), loss
     direction, _ = offset_direction(standardization.scale)
     # A row offset acts through o_j², which is 1/n on average.
     ridge_units = np.array([1 / n_columns, 1.0])

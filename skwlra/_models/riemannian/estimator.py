@@ -246,8 +246,7 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
     if settings.lam is not None or settings.likelihood or not objective.penalty_type.only_shrinks:
         return None
     source, measured, model = objective.source, result.problem.measured, result.factors.model
-    sizes = measured.sizes / measured.scale / measured.unit
-    variances = measured.masses[0] / np.maximum(measured.counts, 1) * sizes**2
+    variances = measured.masses[0] / np.maximum(measured.counts, 1) * measured.scaled_sizes**2
     explained = None
     if result.problem.is_pca and result.lam == 0:
         squares = (result.factors.singular_values.astype(np.float64) / measured.unit) ** 2

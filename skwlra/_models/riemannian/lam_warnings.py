@@ -14,7 +14,7 @@ _RULING, _UNEXPLAINED = 50.0, 0.8
 
 def warn_if_one_column_rules(measured: Measured, hidden_errors: Array) -> None:
     """`hidden_errors` are those along a path of lam, which begins with hardly any components."""
-    variances = measured.masses[0] * (measured.sizes / measured.scale / measured.unit) ** 2
+    variances = measured.masses[0] * measured.scaled_sizes**2
     column, total = int(variances.argmax()), variances.sum()
     others = np.delete(variances, column)
     rules = np.count_nonzero(others) > 1 and variances[column] > _RULING**2 * others.max()
@@ -34,7 +34,7 @@ def warn_if_lam_removes_a_column(problem: Problem) -> None:
     if not objective.penalty_type.only_shrinks or not objective.loss.is_squared:
         return
     seen, weights = measured.counts > 0, problem.typical_weights
-    squares = seen * (measured.sizes / measured.scale / measured.unit) ** 2
+    squares = seen * measured.scaled_sizes**2
     column, signals = int(squares.argmax()), weights * squares
     is_light = weights[column] < SETTLED * np.median(weights[seen])
     # A column that is light because it is noisy has less signal than most, and is rightly shrunk.

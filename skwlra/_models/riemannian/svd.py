@@ -112,7 +112,7 @@ def _chi_squared(objective: Objective, model: RidgeModel, explained: Array, left
     """The residual that is `left` is shared as the columns' unexplained sums of squares are."""
     measured, factors = objective.standardization, to_chi_squared(model)
     assert isinstance(measured, Measured)
-    wholes = measured.counts * (measured.sizes / measured.scale / measured.unit) ** 2
+    wholes = measured.counts * measured.scaled_sizes**2
     rests = np.maximum(wholes - explained, np.finfo(float).tiny)
     with np.errstate(over="ignore"):
         return float(left * (rests / rests.sum() @ factors)) if left else 0.0
