@@ -337,7 +337,10 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
 
     def _errors_of(self, *, scoring: bool) -> Callable[[Any], Callable[[Entries], Errors]]:
         posterior = self._row_model
-        return partial(posterior.errors_of, ordinary=None if scoring else posterior.ordinary)
+        if scoring:
+            return posterior.errors_of
+        strict = replace(posterior, conflict_bounds=None)  # so that a conflict shows in full
+        return partial(strict.errors_of, ordinary=posterior.ordinary)
 
     def _learner(self) -> BayesLearner | None:
         """What the imputer fits its other posteriors with. They model continuous values."""

@@ -13,6 +13,7 @@ from skwlra._models.riemannian.checkpoint import check_checkpoint
 from skwlra._models.riemannian.estimator import RiemannianModel
 from skwlra._models.riemannian.fit import fit
 from skwlra._models.riemannian.settings import Settings, check_settings
+from skwlra._models.riemannian.short_rows import with_batch
 from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import LIKELIHOODS
@@ -341,13 +342,15 @@ class RiemannianWLRA(RiemannianModel):
             if result := stream.refit(batch, settings, self.random_state):
                 self._set_fit(None, result, settings, stream)
                 return self
+            known = self._state["short_rows"]
+            known = known and with_batch(known, factors.model, batch, weight_unit)
         lam = stream.lam if settings.lam is None else self.lam_
         self._set_solved(
             None,
             factors,
             progress,
             stream,
-            {name: self._state[name] for name in ("mean_weights", "short_rows")},
+            {"mean_weights": self._state["mean_weights"], "short_rows": known},
             lam_=lam,
             lambda_=lam / stream.n_observed,
             gradient_norm_=float(progress.history()["gradient_norm"][-1]),

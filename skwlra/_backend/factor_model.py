@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skwlra._backend.cells import in_cells, matrix_of, standardized
+from skwlra._backend.conflicts import reconciled
 from skwlra._backend.regression import Regression
 from skwlra._backend.uncertain_design import FLOAT64
 from skwlra._data.entries import Entries
@@ -43,6 +44,7 @@ class FactorModel(NamedTuple):
     noises: Array
     uncertainties: Array  # what the errors of each column's own mean and loadings add
     trusted_range: dict[str, Array]  # the fields of a `TrustedRange`
+    conflict_bounds: Array | None = None  # in variances, for each column's squared residuals
 
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
@@ -52,7 +54,21 @@ class FactorModel(NamedTuple):
         entries = replace(entries, values=values, weights=weights, sides=None)
         left_out = self._plain_errors if self.loadings.size else None
         covered = TrustedRange(**self.trusted_range).covers(entries, left_out)
-        return self._in_units(replace(entries, weights=weights * covered))
+        return self._reconciled(self._in_units(replace(entries, weights=weights * covered)))
+
+    @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # an entry may have no weight
+    def _reconciled(self, white: Entries) -> Entries:
+        if self.conflict_bounds is None or not self.loadings.size:
+            return white
+        (regression, lengths), noises = self._regression(), 1 / white.new_weights()
+
+        def residuals_of(rows: Entries) -> Array:
+            scores = regression.solve(Block.of(rows))
+            return rows.values - in_cells(rows, scores, regression.design)
+
+        sizes = white.values**2 / (noises + (regression.design**2 @ lengths**2)[white.indices])
+        bounds = self.conflict_bounds[white.indices] * noises
+        return reconciled(white, residuals_of, residuals_of(white), bounds, sizes)
 
     def _in_units(self, entries: Entries) -> Entries:
         columns, weights = entries.indices, entries.new_weights()

@@ -30,4 +30,5 @@ def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorM
     trusted = dict(posterior.trusted_range or {})
     trusted |= {name: trusted[name] * scaling[:, FACTOR] for name in ("centers", "radii")}
     means, variances = posterior.offsets * scaling[:, FACTOR], scale**2 * [noises, uncertainties]
-    return FactorModel(means, loadings * scale[:, None], variances[0], variances[1], trusted), usual
+    known = variances[0], variances[1], trusted, posterior.conflict_bounds
+    return FactorModel(means, loadings * scale[:, None], *known), usual

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.cells import standardized
+from skwlra._backend.conflicts import reconciled
 from skwlra._backend.gaussians import Gaussians, spans, triangle
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
 from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
@@ -52,6 +54,8 @@ class Posterior:
     side: dict[str, Any] | None = None  # the fields of a `RowSide`
     calibration: tuple[Any, ...] = (1.0, 1.0)  # the fields of a `Calibration`
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
+    # Under Gaussian noise, the most variances that each column's squared residual may have.
+    conflict_bounds: Array | None = None
     symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
     @property
@@ -134,6 +138,29 @@ class Posterior:
         entries = replace(entries, weights=None, sides=None)
         return problem.left_out(entries, problem.design)[0] * self.scale[entries.indices]
 
+    @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # the results are checked
+    def _reconciled(
+        self, entries: Entries, problem: UncertainRegression, means: Array | None = None
+    ) -> Entries:
+        """With less weight on exact values that are in conflict, given the rows' `means`."""
+        if self.conflict_bounds is None:
+            return entries
+
+        def fitted(rows: Entries, means: Array | None = None) -> Array:
+            if means is None:
+                means = problem.solve(source_of(rows.exact()), covariances=False).lines.means
+            return problem.predict_cells(rows, means)
+
+        (values, precisions), columns = standardized(entries, problem.scaling), entries.indices
+        noises = 1 / (precisions if entries.sides is None else precisions * (entries.sides == 0))
+        return reconciled(
+            entries,
+            lambda rows: standardized(rows, problem.scaling)[0] - fitted(rows),
+            values - fitted(entries, means),
+            self.conflict_bounds[columns] * (noises + self._signal_doubts()[columns]),
+            values**2 / (1 + noises),
+        )
+
     def infer(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Inferred:
         """All that is known of rows in memory."""
         side, step = self._side_for(part.entries), None
@@ -142,7 +169,11 @@ class Posterior:
         with np.errstate(over="ignore", invalid="ignore"):
             if self.likelihood is None and not source.has_limits:
                 rows = problem.solve(source, covariances=covariances).lines
+                mended = source.transformed(self._reconciled, problem, rows.means)
+                if mended is not source:
+                    source, rows = mended, problem.solve(mended, covariances=covariances).lines
             else:
+                source = source.transformed(self._reconciled, problem)
                 entries, likelihood = source.entries, self._likelihood
                 local = likelihood.settled(problem, entries)
                 source = source.transformed(local.applied_to)
@@ -203,7 +234,7 @@ class Posterior:
             if self.trusted_range:
                 trusted = TrustedRange(**self.trusted_range)
                 used *= trusted.covers(entries, self._plain_errors) | ~exact
-            entries = replace(entries, weights=used)
+            entries = self._reconciled(replace(entries, weights=used), problem)
             if self.likelihood is not None or entries.sides is not None:
                 entries = likelihood.settled(problem, entries).applied_to(entries)
             misses, doubts = problem.left_out(entries, design)
@@ -308,15 +339,18 @@ class Posterior:
         left, right = self._variance_terms(rows, self._columns)
         return left @ right.T
 
+    def _signal_doubts(self) -> Array:
+        """The variance that each column's own errors give its signal, in a typical row."""
+        first, second, _ = triangle(self._columns.size)
+        squares = np.append(self.row_variances[: self.rank], [1.0] * self.column_offsets)
+        return self.column_covariances[:, first == second] @ squares
+
     def prior_loadings(self) -> tuple[Array, Array]:
         """The scaled columns' loadings on a row's white unknowns, and their remaining variances."""
         size = len(self.row_variances)
         loadings = np.ones((len(self.scale), size))
         loadings[:, : self.rank] = self.column_means[:, : self.rank]
-        first, second, _ = triangle(self._columns.size)
-        squares = np.append(self.row_variances[: self.rank], [1.0] * self.column_offsets)
-        own = self.column_covariances[:, first == second] @ squares
-        own += self._fitted_noise(np.arange(len(own)), None)
+        own = self._signal_doubts() + self._fitted_noise(np.arange(len(loadings)), None)
         return loadings * np.sqrt(self.row_variances), own
 
     def explained_shares(self) -> Array:

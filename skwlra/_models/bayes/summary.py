@@ -26,6 +26,7 @@ from skwlra._models.bayes.sweep import State, row_problem, sweep
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
+from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 
@@ -211,6 +212,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
     is_share = (standardization.sizes == 0) & (not row_offsets)
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
     precisions = credible_precisions(data.rows, state.noise, state.rank, sizes)
+    is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
         rank=state.rank,
         row_offsets=row_offsets,
@@ -225,6 +227,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
         column_covariances=_widened(data, state.columns.covariances, spread),
         to_scores=np.empty(0),
         likelihood=likelihood.widened(data.seen).stored if likelihood else None,
+        conflict_bounds=_widened(data, standardization.counts + CLEAR**2) if is_gaussian else None,
         side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
     )
 

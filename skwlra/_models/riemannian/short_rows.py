@@ -30,6 +30,12 @@ from skwlra._utils.typing import Array
 SAMPLED_ROWS = 2000
 
 
+def _remainders(model: RidgeModel, source: Source) -> Array:
+    """The share of each column's noise that a complete row's scores leave in its residual."""
+    leverages = np.sum(model.components.astype(np.float64) ** 2, axis=0)
+    return np.maximum(1 - leverages, np.finfo(source.dtype).eps ** 0.5)
+
+
 def column_noises(
     model: RidgeModel, source: Source, variances: Array, explained: Array | None
 ) -> Array:
@@ -48,13 +54,32 @@ def column_noises(
     else:
         squares = np.maximum(variances - explained, 0.0) * source.column_counts
     eps = np.finfo(source.dtype).eps
-    remainders = np.maximum(1 - np.sum(model.components.astype(np.float64) ** 2, axis=0), eps**0.5)
+    remainders = _remainders(model, source)
     degrees = np.maximum(source.column_counts - len(model.components), 1)
     noises = np.minimum(
         (squares / remainders + remainders * variances / degrees) / degrees, variances
     )
     # A constant column says nothing of the scores, whatever its weight.
     return np.where(variances > 0, np.maximum(noises, eps * variances), 1.0)
+
+
+def with_batch(
+    known: dict[str, Any], model: RidgeModel, batch: Source, weight_unit: float | Array
+) -> dict[str, Any]:
+    """What a stream has `known` of its columns, after one more batch.
+
+    The components improve as it goes on, so an entry counts in proportion to its place in the
+    stream. That forgets the noise of a column's first rows, for a third more variance.
+    """
+    counts, noises = known["counts"] + batch.column_counts, known["noises"]
+    if batch.nonzeros is None:  # or no column is late, and each zero would have to be visited
+        sample = batch.some_rows(SAMPLED_ROWS)
+        regression = model.regression(weight_unit, batch.dtype)
+        [squares] = sample.sum(residual_squares, regression, model.loss)
+        own = squares / _remainders(model, batch) / np.maximum(sample.column_counts, 1)
+        kept = (known["counts"] / np.maximum(counts, 1)) ** 2
+        noises = np.where(own > np.finfo(batch.dtype).eps, kept * noises + (1 - kept) * own, noises)
+    return known | {"counts": counts, "noises": noises}
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from skwlra._models.tables.local import LocalModels
 from skwlra._models.tables.mixture import Mixture
 from skwlra._models.tables.normal_scores import NormalScores
 from skwlra._prediction.protocols import Learner, PosteriorModel
+from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 Member = Mixture | LocalModels
@@ -242,30 +243,36 @@ class Ensemble:
 
         list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
-        blend += self._extrapolation(part.entries, posterior, weight_unit)
+        blend += self._extrapolation(part.entries, blend, posterior, weight_unit)
         return np.where(holes, blend, matrix), rare
 
     def _extrapolation(
-        self, entries: Entries, posterior: PosteriorModel, weight_unit: float | Array
+        self, entries: Entries, blend: Array, posterior: PosteriorModel, weight_unit: float | Array
     ) -> Array:
         """What entries beyond the training range add to the fills of models on normal scores.
 
         Those models see such entries clipped: from one column's guessed tail to another's, a fill
         could grow as any power of its entry. So this is the linear fill less that from clipped
         entries, times each column's weight on such models, times its `linear_merit`.
+
+        A clipped row may break a relation that all training rows kept, and its linear fill then
+        means nothing. That shows in a sum which is clearly farther from the whole row's linear fill
+        than the `blend` was. Such a distance is shrunk by the garrote (Breiman, 1995).
         """
         ends, shares = self._beyond_scores
         inside = np.clip(entries.values, *ends[:, entries.indices]).astype(entries.dtype)
         if entries.sides is not None:
             inside = np.where(entries.sides == 0, inside, entries.values)
         added, moved = np.zeros(entries.shape), inside != entries.values
-        if moved.any() and shares.any():
+        if moved.any() and (shares * self.linear_merit).any():
             rows = np.unique(entries.row_indices()[moved])
-            whole, clipped = (
-                posterior.reconstruct(source_of(each.take_rows(rows)), weight_unit)
-                for each in (entries, replace(entries, values=inside))
-            )
-            added[rows] = shares * (whole - clipped)
+            whole, variances = posterior.moments(source_of(entries.take_rows(rows)), weight_unit)
+            clipped = source_of(replace(entries, values=inside).take_rows(rows))
+            before = blend[rows] - whole
+            after = before + shares * (whole - posterior.reconstruct(clipped, weight_unit))
+            limits = np.hypot(before, CLEAR * np.sqrt(variances))
+            after /= np.fmax(np.abs(after) / limits, 1.0) ** 2
+            added[rows] = self.linear_merit * (after - before)
         return added
 
     @cached_property
@@ -276,9 +283,9 @@ class Ensemble:
 
     @cached_property
     def _beyond_scores(self) -> tuple[Array, Array]:
-        """Those ends in the model's units, and each column's share of the extrapolation."""
+        """Those ends in the model's units, and each column's weight on models of scores."""
         of_scores = sum(
             (each.weight for each in self.members if each.on_normal_scores), self.effect_weights
         )
         ends = self.units.centers + self.units.scales * self._ends
-        return ends, of_scores * self.linear_merit
+        return ends, of_scores

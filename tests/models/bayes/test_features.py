@@ -10,6 +10,7 @@ from sklearn.model_selection import cross_val_score
 
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.side.features import Features
+from skwlra._models.bayes.side.reader import FeatureReader
 from skwlra.model_selection import EntrySplitter
 from tests.data.dask.arrays import lazy
 from tests.helpers import bayesian
@@ -218,3 +219,39 @@ def test_a_missing_or_new_level_may_be_any_level(label, loss):
     values, std = model.reconstruct(new, row_features=unknown, return_std=True)
     assert_allclose(std[0], counts.std(axis=0), rtol=0.25)
     assert_allclose(values[1], rates[0], rtol=0.25)
+
+
+def traits_and_table():
+    rng = np.random.default_rng(3)
+    traits = rng.normal(size=(300, 2))
+    return traits, rng.normal(rng.normal(traits, 0.3) @ rng.normal(size=(2, 12)), 0.5)
+
+
+@pytest.mark.parametrize("row", [3, 290], ids=["in training", "in a new row"])
+def test_a_stray_feature_counts_as_missing(row):
+    def guesses(value):
+        traits, table = traits_and_table()
+        traits[row, 0] = value
+        model = bayesian().fit(table[:250], row_features=traits[:250])
+        return model.reconstruct(table[250:] * np.nan, row_features=traits[250:], return_std=True)
+
+    assert_allclose(guesses(-999.0), guesses(np.nan))
+
+
+def test_a_long_tail_and_a_far_group_are_no_strays():
+    traits, table = traits_and_table()
+    traits = np.column_stack([np.exp(2 * traits[:, 0]), traits[:, 1] + 500 * (traits[:, 1] > 1)])
+    reader = FeatureReader(**bayesian().fit(table, row_features=traits)._state["row_features"])
+    assert not reader.read(traits, table, 0, 300).missing.any()
+
+
+def test_a_feature_that_two_training_rows_had_is_not_extrapolated():
+    traits, table = traits_and_table()
+    useless = np.r_[50.0, 51.0, np.full(248, np.nan), np.linspace(20, 80, 50)]
+    found = [
+        bayesian()
+        .fit(table[:250], row_features=features[:250])
+        .reconstruct(table[250:] * np.nan, row_features=features[250:])
+        for features in (traits, np.column_stack([traits, useless]))
+    ]
+    assert_allclose(*found, atol=0.02)

@@ -376,3 +376,16 @@ def test_standard_deviations_follow_all_rows():
     varies = X[:100].any(axis=0)
     assert_allclose(model.scale_[varies], X.std(axis=0)[varies], rtol=0.05)
     assert np.abs(model.components_).max() < 0.4  # no rare pixel takes a component
+
+
+@pytest.mark.parametrize("n_early", [3, 5])
+def test_late_columns_inform_the_fills_of_rows_with_gaps(n_early):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(5300, 3)) @ rng.normal(size=(3, 20)), 0.3)
+    X, new = X[:5000], X[5000:]
+    X[:2000, n_early:], gaps = np.nan, rng.random(new.shape) < 0.2
+    ours, whole = (
+        np.std((model.reconstruct(np.where(gaps, np.nan, new)) - new)[gaps])
+        for model in (stream(wlra(3, lam="auto"), X), wlra(3, lam="auto").fit(X))
+    )
+    assert ours < 1.1 * whole

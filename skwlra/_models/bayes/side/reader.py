@@ -11,16 +11,36 @@ from scipy.sparse import csr_array, hstack, issparse
 from sklearn.preprocessing import OneHotEncoder
 
 from skwlra._data.categories import FOREIGN, Categories
+from skwlra._data.entries import Entries
 from skwlra._data.input import column_labels, read_features, unlisted
 from skwlra._data.input.columns import columns_of
+from skwlra._data.opening import source_of
 from skwlra._data.source import Source
 from skwlra._models.bayes.side.table import FeatureTable
+from skwlra._robust.strays import Strays
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
 _FEW = 10
 # In standard deviations, and for sparse features in their greatest values.
 _FARTHEST, _FARTHEST_SPARSE = 10.0, 3.0
+
+
+def _trusted_ends(numbers: Array) -> Array:
+    """Each feature's least and greatest value that counts, by the rule for the entries of X."""
+    is_known = ~np.isnan(numbers)
+    if not is_known.any():
+        return np.outer([-np.inf, np.inf], np.ones(numbers.shape[1]))
+    indptr, columns = np.append(0, is_known.sum(axis=1).cumsum()), np.nonzero(is_known)[1]
+    source = source_of(Entries(indptr, columns, numbers[is_known], None, numbers.shape[1]))
+    strays = Strays.of(source)
+    return strays.medians + np.outer([-1, 1], np.where(strays.is_group, np.inf, strays.radii))
+
+
+def _within(numbers: Array, ends: Array | None) -> Array:
+    if ends is None:
+        return numbers
+    return np.where((numbers < ends[0]) | (numbers > ends[1]), np.nan, numbers)
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,7 @@ class FeatureReader:
     centers: Array
     factors: Array
     moments: Any = None  # those of a `FeatureTable`
+    ends: Array | None = None  # beyond which a number counts as missing
 
     @classmethod
     def of(cls, features: Any, name: str, X: Any, axis: int, seen: Array) -> "FeatureReader":
@@ -49,6 +70,7 @@ class FeatureReader:
             )
         encoded = categories.encoded(features, columns_of(features), None)
         numbers = read_features(encoded, name, X, axis, len(seen))[seen]
+        ends = None
         if issparse(numbers):
             sizes = abs(numbers).max(axis=0).toarray().ravel()
             centers, counts = np.zeros_like(sizes), (numbers != 0).sum(axis=0)
@@ -56,19 +78,23 @@ class FeatureReader:
                 usual = np.median(sizes[sizes > 0])
                 sizes = np.where((counts < _FEW) & (sizes > 0), np.maximum(sizes, usual), sizes)
         else:
-            known = np.ma.masked_invalid(numbers)
+            ends = _trusted_ends(numbers)
+            ends[:, list(categories.levels)] = [[-np.inf], [np.inf]]
+            known = np.ma.masked_invalid(_within(numbers, ends))
             centers, peaks = known.mean(axis=0).filled(0.0), abs(known).max(axis=0).filled(0.0)
             sizes = (known / np.where(peaks > 0, peaks, 1.0)).std(axis=0).filled(0.0)
             sizes = np.where(sizes > 1e-12, sizes * peaks, 0.0)
+            # In units of the spread of up to three values, a new one has an infinite variance.
+            sizes[known.count(axis=0) <= 3] = 0.0
             # A rare flag should not weigh more than a common one.
             is_flag = ((known == 0) | (known == 1)).all(axis=0).filled(False)
             sizes[is_flag & (sizes > 0)] = 0.5
         factors = 1 / np.where(sizes > 0, sizes, np.inf)
         factors[categories.skipped] = 0
-        return cls(name, column_labels(features), vars(categories), centers, factors)
+        return cls(name, column_labels(features), vars(categories), centers, factors, ends=ends)
 
     def read(self, features: Any, X: Any, axis: int, length: int) -> FeatureTable:
-        """A missing number counts as its mean, and a new level as missing."""
+        """A missing number counts as its mean, and a stray one or a new level as missing."""
         labels, categories = column_labels(features), Categories(**self.categories)
         if labels and self.labels and labels != self.labels:
             raise ValueError(
@@ -86,7 +112,7 @@ class FeatureReader:
             numbers.data = np.clip(numbers.data, -_FARTHEST_SPARSE, _FARTHEST_SPARSE)
             matrix = hstack([numbers, np.ones((length, 1))], format="csr")
             return FeatureTable(matrix, np.zeros((length, 0), bool), np.zeros(0, int))
-        numbers = numbers.toarray() if issparse(numbers) else numbers
+        numbers = _within(numbers.toarray() if issparse(numbers) else numbers, self.ends)
         parts = [
             np.clip(np.nan_to_num((numbers - self.centers) * self.factors), -_FARTHEST, _FARTHEST)
         ]
