@@ -90,8 +90,13 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
 
 def expected_in_gaps(prior, values, weights, seen):
     """The conditional mean of a normal vector, whose signal and noise widen with their sizes."""
-    means, loadings, noises, uncertainties, _ = prior["model"].values()
-    own, noise, width = loadings[seen], np.diag((noises / weights + uncertainties)[seen]), 1.0
+    means, loadings, noises, uncertainties, _, bounds = prior["model"].values()
+    own, usual, width = loadings[seen], (noises / weights + uncertainties)[seen], 1.0
+    size = max(np.mean((values - means)[seen] ** 2 / (usual + np.sum(own**2, axis=1))), 1.0)
+    noise = np.diag(usual)
+    for _ in range(3):  # entries in conflict get more noise
+        residuals = noise @ np.linalg.solve(own @ own.T + noise, (values - means)[seen])
+        noise = np.diag(np.maximum(usual, residuals**2 / (size * bounds[seen])))
     for _ in range(4):
         scores = (
             width * own.T @ np.linalg.solve(width * own @ own.T + noise, (values - means)[seen])
