@@ -37,6 +37,14 @@ def _least_positive(block: Block) -> float:
 
 
 @skips_zeros()
+def _are_multiples(block: Block, count: float) -> bool:
+    values = block.own_entries.values
+    with np.errstate(over="ignore"):
+        ratios = values / np.float64(count)
+    return np.allclose(ratios, np.rint(ratios), 2 * np.finfo(values.dtype).eps, 0.0)
+
+
+@skips_zeros()
 def _pearson(block: Block, regression: Any) -> tuple[float]:
     """Σ w·(y − μ)²/μ, as half the deviance plus a difference that vanishes at a zero."""
     entries, scores = block.own_entries, regression.solve(block)
@@ -79,13 +87,14 @@ class CountNoise(Noise):
     def for_data(self, source: Source, measured: Measured) -> Noise:
         """A column of zeros has a mean of half a count over its rows, under Jeffreys's prior.
 
-        A count is the least positive value, so that the data may be in any unit.
+        A count is the least positive value, so that the data may be in any unit. Its multiples vary
+        at least as Poisson's do. The deviance does not show that where most of them are zero.
         """
         AnyCounts().check_all(source)
-        count = min(source.map(_least_positive)) / measured.unit
-        return CountNoise(
-            Divergence((count if count < np.inf else 1.0) / 2 / source.filled_shape[0])
-        )
+        least = min(source.map(_least_positive))
+        count = least / measured.unit if least < np.inf else 1.0
+        is_counted = least < np.inf and all(source.map(_are_multiples, least))
+        return CountNoise(Divergence(count / 2 / source.filled_shape[0]), count * is_counted)
 
     def informative(self, components: Array) -> Array | bool:
         """A count in a column that no factor has is impossible, whatever the contributions are."""
@@ -144,11 +153,11 @@ class CountNoise(Noise):
     def simulated(
         self, source: Source, model: Any, weight_unit: Any, variance: float, seed: int
     ) -> Source:
-        """The dispersion is Pearson's, since the deviance of small counts is far below theirs."""
+        """The dispersion is the fit's `variance`, or Pearson's if that is greater."""
         regression = model.regression(weight_unit, source.dtype)
         [pearson] = model.scored(source, weight_unit).sum(_pearson, regression)
         freedom = degrees_of_freedom(source.size, len(model.ridge) * sum(source.filled_shape))
-        draw = partial(_poisson, max(float(pearson) / freedom, np.finfo(float).eps))
+        draw = partial(_poisson, max(float(pearson) / freedom, variance))
         if source.nonzeros is None:
             return source.transformed(redrawn, model, weight_unit, draw, seed)
         parts = source.map_parts(_redrawn_nonzeros, model, weight_unit, draw, seed)

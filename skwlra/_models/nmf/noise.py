@@ -53,6 +53,7 @@ class Noise:
     """Additive noise, for the squared loss and the robust ones. Arrays are in solvers' units."""
 
     plain: Loss  # the loss that trusts every entry
+    least_variance: float = 0.0  # of √w·r, whatever the residuals are
     degree: ClassVar = 2  # the power of the data's unit in the loss
 
     def for_data(self, source: Source, measured: Measured) -> "Noise":

@@ -271,3 +271,14 @@ def test_negative_values_are_refused(complete):
 def test_it_serves_the_imputer():
     gaps, fills = np.isnan(HOLED), WLRAImputer(topics()).fit_transform(HOLED)
     assert np.abs(fills - FULL)[gaps].mean() < np.abs(FULL.mean(axis=0) - FULL)[gaps].mean() / 1.5
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_error_bars_hold_in_rows_of_a_few_counts(unit):
+    rng = np.random.default_rng(0)
+    rates = 0.2 * rng.gamma(0.5, size=(1000, 3)) @ rng.gamma(0.4, size=(3, 25))
+    X = unit * rng.poisson(rates)
+    model = WeightedNMF(3, loss="poisson", random_state=0).fit(X)
+    scores, stds = model.transform(X, return_std=True)
+    truth = unit * rates @ np.linalg.pinv(model.components_)
+    assert 0.86 < np.mean(np.abs(scores - truth) < 1.645 * stds) < 0.96
