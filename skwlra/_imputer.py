@@ -92,8 +92,9 @@ class WLRAImputer(StoredMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
     estimator_ : estimator
         The fitted linear model. Its columns are those of X without free text and identifiers. An
         unordered category has an indicator for all levels but the most common, and a blended model
-        has one for all levels from the 17th on. In a table with limits, a log-normal column is
-        replaced by its logarithms. Its error bars are calibrated only with `sample_posterior`.
+        has one for all levels from the 17th on. In a table with limits, a skewed column may be
+        replaced by its logarithms or cube roots. Its error bars are calibrated only with
+        `sample_posterior`.
     mixture_weight_ : float
         The share of the fills that does not come from `estimator_`.
     indicator_features_ : ndarray of int

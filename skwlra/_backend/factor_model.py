@@ -9,6 +9,7 @@ import numpy as np
 from skwlra._backend.cells import in_cells, matrix_of, standardized
 from skwlra._backend.conflicts import reconciled
 from skwlra._backend.regression import Regression
+from skwlra._backend.truncation import truncated
 from skwlra._backend.uncertain_design import FLOAT64
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
@@ -49,12 +50,32 @@ class FactorModel(NamedTuple):
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
         values, weights = standardized(entries, scaling)
-        if entries.sides is not None:  # before any fit, all values up to a limit are as likely
-            values = np.where(entries.sides < 0, values / 2, values)
-        entries = replace(entries, values=values, weights=weights, sides=None)
+        at = np.flatnonzero([] if entries.sides is None else entries.sides * (weights > 0))
+        columns, nearest = entries.indices[at], values.copy()
+        nearest[at] = np.minimum(values[at], self.means[columns])
+        entries = replace(entries, values=nearest, weights=weights.copy(), sides=None)
         left_out = self._plain_errors if self.loadings.size else None
         covered = TrustedRange(**self.trusted_range).covers(entries, left_out)
-        return self._reconciled(self._in_units(replace(entries, weights=weights * covered)))
+        if len(at):
+            values[at], weights[at] = self._for_limits(columns, values[at], weights[at])
+        white = self._in_units(replace(entries, values=values, weights=weights * covered))
+        return self._reconciled(white)
+
+    def _for_limits(self, columns: Array, limits: Array, weights: Array) -> tuple[Array, Array]:
+        """The values and weights of entries that say what lying below those `limits` does.
+
+        Each alone would cut its column's Gaussian down to the centre and the spread of its part
+        between the limit and about zero, as a site of expectation propagation does (Minka, 2001).
+        """
+        means, noises = self.means[columns], self.noises[columns] / weights
+        wholes = noises + (self.uncertainties + np.sum(self.loadings**2, axis=1))[columns]
+        stds, lows = np.sqrt(wholes), np.minimum(limits, 0.0) - np.sqrt(noises)
+        low, middle, high = (
+            truncated(means + z * stds, means, stds, lows, limits) for z in (-1, 0, 1)
+        )
+        removed = np.maximum(1 - ((high - low) / stds / 2) ** 2, np.finfo(float).eps ** 0.5)
+        added = wholes * (1 - removed) / removed
+        return means + (middle - means) / removed, weights / (1 + added / noises)
 
     @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # an entry may have no weight
     def _reconciled(self, white: Entries) -> Entries:

@@ -29,7 +29,7 @@ from skwlra._models.riemannian.stream_columns import (
     pooled_means,
     with_new_columns,
 )
-from skwlra._models.riemannian.stream_lam import lowered_lam
+from skwlra._models.riemannian.stream_lam import revised_lam
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
 from skwlra._optim.objective import Evaluation, Objective
@@ -165,12 +165,12 @@ class Stream:
     ) -> tuple["Stream", RidgeModel]:
         """With the batch's columns, and with standard deviations that count it too.
 
-        Those stay as they are if wild values could move them, or if there are no means.
+        Those stay as they are if there are no means.
         """
         center, kind = self.settings["center"], self.settings["scale"]
         if (is_new := (self.masses[0] == 0) & (batch.column_counts > 0)).any():
             model = with_new_columns(model, batch, is_new, center, kind)
-        if kind != "std" or center is None or model.loss.is_robust:
+        if kind != "std" or center is None:
             return self, model
         ratios = deviation_ratios(model, batch, weight_unit, self.masses[0])
         spread = (model.components / ratios).T * np.sqrt(self.energies)
@@ -225,9 +225,9 @@ class Stream:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
-        # A lam that has become too large shows in a batch that fits twice as badly as the first.
+        # A lam that no longer suits shows in a batch that fits twice as badly as the first.
         if chooses_lam and self.lam > 0 and here.value > 2 * self.first_loss * batch.size:
-            objective = objective.with_lam(lowered_lam(objective, point))
+            objective = objective.with_lam(revised_lam(objective, point, share))
             here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
         leverages = self.loads * [[1 - share], [(1 - share) ** 2]]
         leverages += here.leverage_sums * [[share], [share**2]]

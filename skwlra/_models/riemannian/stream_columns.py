@@ -6,6 +6,7 @@ import numpy as np
 
 from skwlra._data.source import Source
 from skwlra._data.standardization import Standardization, moments_of, standardize
+from skwlra._optim.losses.student import HALF_WIDTH
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._utils.typing import Array
@@ -31,11 +32,17 @@ def deviation_ratios(
 ) -> Array:
     """Each column's standard deviation with the batch, over that of earlier rows of those `masses`.
 
-    The model has the latter as its scale.
+    The model has the latter as its scale, but for a column that has been constant, and so has no
+    loadings. Under a robust loss only a lasting change moves a scale far, as with the noise's.
     """
+    batch = winsorized_columns(batch) if model.loss.is_robust else batch
     [moments] = batch.sum(moments_of, model.regression(weight_unit, batch.dtype).scaling)
-    squares, totals = masses + moments[:, 4] * model.unit**2, masses + moments[:, 1]
-    is_known = (squares > 0) & np.isfinite(squares)
+    own, totals = moments[:, 4] * model.unit**2, masses + moments[:, 1]
+    if model.loss.is_robust:
+        own = np.minimum(own, HALF_WIDTH**2 * moments[:, 1])
+    eps = np.finfo(batch.dtype).eps
+    squares = own + masses * (np.abs(model.components).max(axis=0) > eps)
+    is_known = (squares > eps * totals) & np.isfinite(squares)
     return np.sqrt(np.divide(squares, totals, np.ones(len(totals)), where=is_known))
 
 

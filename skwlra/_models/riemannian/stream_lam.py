@@ -1,4 +1,4 @@
-"""Lowering a stream's automatic lam, if its early rows had far less signal than the later ones."""
+"""Moving a stream's automatic lam, if its early rows had far less signal or far less noise."""
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.regression import Regression
@@ -17,17 +17,26 @@ def _left_out_losses(block: Block, regression: Regression) -> tuple[Array]:
     return (grouped(rows, weights * regression.left_out(block).errors ** 2),)
 
 
-def lowered_lam(objective: Objective, point: Point) -> float:
-    """As low as predicts a new batch markedly better, each entry from the rest of its row.
+def revised_lam(objective: Objective, point: Point, share: float) -> float:
+    """Towards one that predicts a new batch markedly better, each entry from the rest of its row.
 
-    The `point` has not met the batch, so nothing need be hidden from it.
+    The `point` has not met the batch, so nothing need be hidden from it. A batch that it has yet to
+    learn from looks like noise, and so raises lam only by its `share` of all rows.
     """
 
     def losses(lam: float) -> Array:
         regression = objective.with_lam(lam).regression(point)[0]
         return objective.source.sum(_left_out_losses, regression)[0]
 
-    lam, here = objective.lam, losses(objective.lam)
-    while Difference.of((1 - SETTLED) * here - (below := losses(lam / LAM_STEP))).is_clear:
-        lam, here = lam / LAM_STEP, below
-    return float(lam)
+    def last_better(candidate: float, step: float) -> float:
+        lam, here = objective.lam, first
+        while Difference.of((1 - SETTLED) * here - (there := losses(candidate))).is_clear:
+            lam, here, candidate = candidate, there, candidate * step
+        return float(lam)
+
+    first = losses(objective.lam)
+    if (lower := last_better(objective.lam / LAM_STEP, 1 / LAM_STEP)) < objective.lam:
+        return lower
+    # Below this, lam hardly shrinks a typical row, and the errors may be flat.
+    higher = last_better(max(objective.lam * LAM_STEP, SETTLED * objective.density), LAM_STEP)
+    return objective.lam + share * (higher - objective.lam)

@@ -1,25 +1,29 @@
 """The scale on which a table with limits is modelled.
 
 What lies beyond a limit is never seen, so neither ranks nor hidden cells can tell its shape. Each
-column of one sign is taken to be normal or log-normal, whichever has the greater likelihood.
+column of one sign is taken to be normal as it is, in its cube roots or in its logarithms, whichever
+has the greatest likelihood (Box and Cox, 1964). The cube root suits a gamma distribution, whose
+logarithms have a long left tail that a log-normal one would mirror on the right.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import boxcox, erfcx
 from scipy.stats import norm
 
 from skwlra._data.entries import Entries
+from skwlra._robust.winsorizing import column_medians
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 # EM leaves about the limited share of the error at each step: 0.9¹⁰⁰ is 0.003%.
 _STEPS = 100
+_EXPONENTS = np.array([1, 1 / 3, 0])
 
 
-def _log_likelihoods(entries: Entries, values: Array, sides: Array) -> Array:
-    """Of each column, under the normal distribution that fits its values and limits best."""
+def _normal_fit(entries: Entries, values: Array, sides: Array) -> tuple[Array, Array]:
+    """For each entry, the mean and deviation that fit its column's values and limits best."""
     columns, counts = entries.indices, np.maximum(entries.column_sums(np.ones(entries.size)), 1)
     filled, spreads, at = values.copy(), np.zeros(entries.size), np.flatnonzero(sides)
     for _ in range(_STEPS):
@@ -31,17 +35,39 @@ def _log_likelihoods(entries: Entries, values: Array, sides: Array) -> Array:
         hazards = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
         filled[at] = mean + sides[at] * std * hazards
         spreads[at] = std**2 * np.clip(1 - hazards * (hazards + z), 0, 1)
-    logs = norm.logpdf(values, means[columns], stds[columns])
-    logs[at] = norm.logcdf(z)
-    return entries.column_sums(logs)
+    return means[columns], stds[columns]
+
+
+def _best_exponents(entries: Entries, logs: Array, sides: Array, is_signed: Array) -> Array:
+    """The milder of those whose fits suit the whole column and its upper half, which sets its mean.
+
+    Columns are alike until they show otherwise: the table's verdict is each one's prior.
+    """
+    medians = column_medians(entries.indices, logs, entries.n_columns)[0][entries.indices]
+    is_low = (logs < medians) & (sides <= 0)
+    views = (logs, sides), (np.where(is_low, medians, logs), np.where(is_low, -1, sides))
+    gains = np.empty((len(_EXPONENTS), len(views), entries.n_columns))
+    for exponent, own in zip(_EXPONENTS, gains, strict=True):
+        means, stds = _normal_fit(entries, boxcox(np.exp(logs), exponent), sides)
+        for at, (seen, marks) in enumerate(views):
+            z = (means - boxcox(np.exp(seen), exponent)) / stds
+            exact = norm.logpdf(z) - np.log(stds) + (exponent - 1) * seen
+            own[at] = entries.column_sums(np.where(marks == 0, exact, norm.logcdf(marks * z)))
+    prior = CLEAR**2 / 2
+    totals = gains[:, :, is_signed].sum(axis=2) - prior * (_EXPONENTS[:, None] != 1)
+    gains += np.maximum(totals - totals.max(axis=0), -prior)[:, :, None]
+    return _EXPONENTS[gains.argmax(axis=0)].max(axis=0)
 
 
 @dataclass(frozen=True)
 class Logarithms:
-    """A value x becomes u·log(x / u), which rises with x. Stored by field."""
+    """A value x becomes u·boxcox(x / u), which rises with x. Stored by field."""
 
     units: Array  # each column's geometric mean u, with its sign, or zero to leave it as it is
     powers: Array  # of x / u, by which a weight is multiplied
+    exponents: Array | float = 0.0  # zero for the logarithm
+    # The least x / u in training. It stands in for a zero, and for a value of the other sign.
+    floors: Array | float = float(np.finfo(np.float32).tiny)
 
     @classmethod
     def of(cls, entries: Entries, is_number: Array) -> "Logarithms | None":
@@ -53,44 +79,45 @@ class Logarithms:
         logs = np.log(np.where(signs[columns] != 0, np.abs(values), 1.0))
         centers = entries.column_sums(logs) / counts
         logs, sides = logs - centers[columns], entries.sides * signs[columns]
-        gains = _log_likelihoods(entries, logs, sides) - entries.column_sums(logs * (sides == 0))
-        gains -= _log_likelihoods(entries, np.exp(logs), sides)
-        # Columns are alike until they show otherwise: the table's verdict is each one's prior.
-        prior = CLEAR**2 / 2
-        chosen = gains + np.clip(gains[signs != 0].sum() - prior, -prior, prior) > 0
-        if not (chosen & (signs != 0)).any():
+        exponents = _best_exponents(entries, logs, sides, signs != 0)
+        if not (units := signs * (exponents != 1) * np.exp(centers)).any():
             return None
-        # Weights of 1/σ² carry over by the delta method, with x². Those that only grade entries,
-        # as equal ones do, stay. The right reading leaves them the more even.
+        # Weights of 1/σ² carry over by the delta method. Those that only grade entries, as equal
+        # ones do, stay. The right reading leaves them the more even.
         slopes = entries.column_sums(logs * np.log(entries.new_weights()))
-        powers = 2.0 * (slopes < -entries.column_sums(logs**2))
-        return cls(signs * chosen * np.exp(centers), powers)
+        is_precision = slopes < (exponents - 1) * entries.column_sums(logs**2)
+        floors = np.exp(-entries.column_maxima(-logs))
+        return cls(units, 2 * (1 - exponents) * is_precision, exponents, floors)
+
+    def _at(self, columns: Array) -> list[Array]:
+        """The units, exponents and floors of some columns."""
+        fields = np.broadcast_arrays(self.units, self.exponents, self.floors)
+        return [each[columns] for each in fields]
 
     def forward(self, entries: Entries) -> Entries:
-        """A value of the other sign, or zero, has no logarithm and is left out."""
-        units = self.units[entries.indices]
-        entries = entries.at(
-            np.flatnonzero((units == 0) | (np.sign(entries.values) == np.sign(units)))
-        )
-        units = self.units[entries.indices]
+        units, exponents, floors = self._at(entries.indices)
         ratios = np.divide(entries.values, units, out=np.ones(entries.size), where=units != 0)
-        values = np.where(units == 0, entries.values, units * np.log(ratios)).astype(entries.dtype)
+        ratios = np.where(ratios > 0, ratios, floors)
+        values = np.where(units == 0, entries.values, units * boxcox(ratios, exponents))
+        entries = replace(entries, values=values.astype(entries.dtype))
         if entries.weights is None:
-            return replace(entries, values=values)
-        weights = entries.weights * ratios ** self.powers[entries.indices]
-        return replace(entries, values=values, weights=weights)
+            return entries
+        return replace(entries, weights=entries.weights * ratios ** self.powers[entries.indices])
 
     def of_bounds(self, bounds: Array) -> Array:
         at, bounds = np.flatnonzero(self.units), bounds.copy()
-        with np.errstate(divide="ignore"):
-            bounds[at] = self.units[at] * np.log(np.maximum(bounds[at] / self.units[at], 0))
+        units, exponents, _ = self._at(at)
+        bounds[at] = units * boxcox(np.maximum(bounds[at] / units, 0), exponents)
         return bounds
 
     def backward(self, matrix: Array, variances: Array | None = None) -> Array:
-        """The values, or with the `variances` of their logarithms the expected values."""
+        """The values, or with the `variances` on this scale the expected values."""
         at, matrix = np.flatnonzero(self.units), matrix.copy()
-        logs = matrix[:, at] / self.units[at]
-        if variances is not None:
-            logs += variances[:, at] / self.units[at] / self.units[at] / 2
-        matrix[:, at] = self.units[at] * np.exp(logs)
+        units, exponents, _ = self._at(at)
+        means = matrix[:, at] / units
+        spreads = 0.0 if variances is None else variances[:, at] / units / units
+        roots = np.maximum(1 + means / 3, 0.0)
+        ratios = roots * (roots**2 + spreads / 3)
+        np.exp(means + spreads / 2, out=ratios, where=exponents == 0)
+        matrix[:, at] = units * ratios
         return matrix

@@ -88,10 +88,16 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
     assert variance == pytest.approx(1, abs=4 * np.sqrt(2 / (np.sum(~below) - 136)))
 
 
-def expected_in_gaps(prior, values, weights, seen):
+def expected_in_gaps(prior, values, weights, seen, below):
     """The conditional mean of a normal vector, whose signal and noise widen with their sizes."""
     means, loadings, noises, uncertainties, _, bounds = prior["model"].values()
-    own, usual, width = loadings[seen], (noises / weights + uncertainties)[seen], 1.0
+    usual = noises / weights + uncertainties
+    stds = np.sqrt(usual + np.sum(loadings**2, axis=1))
+    ends = (-np.sqrt(noises / weights) - means) / stds, (values - means) / stds
+    low, middle, high = (truncnorm.ppf(norm.cdf(z), *ends) for z in (-1, 0, 1))
+    sites = np.maximum(4 / (high - low) ** 2 - 1, 1e-8)  # what each limit adds to the precision
+    values = np.where(below, means + stds * middle * (1 + 1 / sites), values)
+    own, usual, width = loadings[seen], (usual + below * stds**2 / sites)[seen], 1.0
     size = max(np.mean((values - means)[seen] ** 2 / (usual + np.sum(own**2, axis=1))), 1.0)
     noise = np.diag(usual)
     for _ in range(3):  # entries in conflict get more noise
@@ -104,7 +110,7 @@ def expected_in_gaps(prior, values, weights, seen):
         residuals = (values - means)[seen] - own @ scores
         misfit = max((4 + residuals @ np.linalg.solve(noise, residuals)) / (4 + seen.sum()), 1.0)
         width = max((4 + scores @ scores) / (4 + len(scores)) / misfit, 1.0)
-    return prior["means"] + loadings @ scores
+    return prior["means"] + loadings @ scores, max((4 + scores @ scores) / (4 + len(scores)), 1.0)
 
 
 @settings(max_examples=30, deadline=None)
@@ -119,9 +125,8 @@ def test_any_row_is_solved_as_by_scipy(model, with_prior, seed, weight, has_prio
     if has_prior:
         unit, pulls = model._state["unit"], prior["weights"] * W.mean() * ~seen
         level = np.exp(np.log(w / W.mean() / prior["usual_weights"])[seen].mean())
-        pulls *= max(level, prior["least_factor"])
-        values = np.where(below, x / 2, x) / unit
-        means = unit * expected_in_gaps(prior, values, w / W.mean(), seen)
+        means, width = expected_in_gaps(prior, x / unit, w / W.mean(), seen, below)
+        means, pulls = unit * means, pulls * max(level, prior["least_factor"] / width)
 
     def objective(g):
         value, slopes = tobit(g @ F[:, seen], x[seen], w[seen], below[seen], variance)
@@ -273,3 +278,17 @@ def test_standard_errors_hold_the_true_contributions():
     scores, std = model.transform(X, weights=W, below=below, return_std=True)
     held = np.abs(scores - signal @ np.linalg.pinv(PROFILES)) < 1.645 * std
     assert 0.86 < held[below.any(axis=1)].mean() < 0.97
+
+
+def test_a_limit_far_from_zero_informs_the_gaps_of_its_row():
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(3, 7, (400, 2)) @ [[1, 0.2, 2, 3, 0, 1], [0, 1, 1, 0.3, 2, 2]]
+    X, gaps = rng.normal(truth, 0.05), rng.random(truth.shape) < 0.3
+    limits = np.quantile(X, 0.3, axis=0)
+    below, X = (limits > X) & ~gaps, np.where(gaps, np.nan, np.maximum(X, limits))
+    marked, unmarked = (
+        WeightedNMF(2, n_init=1, random_state=0).fit(X, **marks).reconstruct(X, **marks) - truth
+        for marks in ({"below": below}, {})
+    )
+    cells = gaps & below.any(axis=1, keepdims=True)
+    assert np.linalg.norm(marked[cells]) < 0.8 * np.linalg.norm(unmarked[cells])

@@ -389,3 +389,29 @@ def test_late_columns_inform_the_fills_of_rows_with_gaps(n_early):
         for model in (stream(wlra(3, lam="auto"), X), wlra(3, lam="auto").fit(X))
     )
     assert ours < 1.1 * whole
+
+
+def hidden_error(model, rows):
+    gaps = np.random.default_rng(1).random(rows.shape) < 0.2
+    errors = (model.reconstruct(np.where(gaps, np.nan, rows)) - rows) / rows.std(axis=0)
+    return np.sqrt(np.mean(errors[gaps] ** 2))
+
+
+def test_an_automatic_lam_rises_after_early_rows_without_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 3)) @ rng.normal(size=(3, 6))
+    X[800:] = rng.normal(X[800:], 1.5)
+    holed = np.where(rng.random(X.shape) < 0.2, np.nan, X)[:3500]
+    model = stream(wlra(3, lam="auto"), holed, size=100)
+    assert hidden_error(model, X[3500:]) < 1.1 * hidden_error(
+        wlra(3, lam="auto").fit(holed), X[3500:]
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_deviations_follow_a_trend_and_a_column_that_began_constant(loss):
+    rng = np.random.default_rng(0)
+    X = 1000 * rng.normal(rng.normal(size=(4000, 2)) @ rng.normal(size=(2, 7)), 0.3)
+    X[:, 0], X[:, 1] = np.arange(4000), rng.normal(size=4000) * (np.arange(4000) > 1000)
+    model = stream(wlra(3, lam="auto", scale="std", loss=loss), X, size=100)
+    assert_allclose(model.scale_, X.std(axis=0), rtol=0.25)

@@ -88,6 +88,30 @@ def test_limits_on_raw_concentrations_are_as_good_as_on_logarithms(sign, sample_
         assert rms((ours - logs)[cells]) < 1.25 * rms((ideal - logs)[cells])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_top_coded_gamma_column_keeps_its_mean(seed):
+    rng = np.random.default_rng(seed)
+    full = np.column_stack([np.exp(correlated(500, 2)), rng.gamma(0.5, 1, 500)])
+    limits = np.quantile(full, 0.85, axis=0)
+    X, above = holed(np.minimum(full, limits)), holed(full) > limits
+    filled = imputer(n_clusters=1).fit_transform(X, above=above)[:, -1]
+    assert filled[np.isnan(X[:, -1])].mean() == pytest.approx(0.5, abs=0.2)
+    assert filled[above[:, -1]].mean() == pytest.approx(full[above[:, -1], -1].mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("value", [0, -0.01])
+def test_a_new_value_without_a_logarithm_counts_as_the_least_one(value):
+    full = np.exp(correlated(300, 3))
+    below = full < [0, 0, np.quantile(full[:, 2], 0.2)]
+    model = imputer(n_clusters=1).fit(np.where(below, full[below].max(), full), below=below)
+    fills = model.transform(
+        [[first, np.nan, np.nan] for first in (value, full[:, 0].min(), np.nan)]
+    )
+    assert fills[0, 0] == value
+    assert_allclose(fills[0, 1:], fills[1, 1:])
+    assert abs(np.log(fills[0, 1] / fills[2, 1])) > 1
+
+
 def test_columns_that_are_mostly_zero():
     rng, base = np.random.default_rng(0), correlated(1500, 4)
     spent = np.where(base[:, 0] > 0.9, rng.lognormal(3, 0.5, 1500), 0)
