@@ -342,8 +342,8 @@ class RiemannianWLRA(RiemannianModel):
             if result := stream.refit(batch, settings, self.random_state):
                 self._set_fit(None, result, settings, stream)
                 return self
-            known = self._state["short_rows"]
-            known = known and with_batch(known, factors.model, batch, weight_unit)
+            known, variances = self._state["short_rows"], stream.energies / stream.n_rows
+            known = known and with_batch(known, factors.model, variances, batch, weight_unit)
         lam = stream.lam if settings.lam is None else self.lam_
         self._set_solved(
             None,

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skwlra._data.entries import Entries
+from skwlra._data.entries import Entries, row_positions
 from skwlra._utils.typing import Array
 
 # The first lightens most of a row, whose scores have gone astray. The second restores the entries
@@ -19,26 +19,26 @@ from skwlra._utils.typing import Array
 _ROUNDS = 3
 
 
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")  # an entry may have no weight
 def reconciled(
     entries: Entries,
+    doubted: Array,
     residuals_of: Callable[[Entries], Array],
-    residuals: Array,
-    bounds: Array,
-    sizes: Array,
+    limits_of: Callable[[Entries], tuple[Array, Array]],
 ) -> Entries:
-    """With lighter weights where the squares of the `residuals` exceed their `bounds`.
+    """With lighter weights in the `doubted` rows, where squared residuals exceed their bounds.
 
-    A large row may be as much noisier. `sizes` are its entries' squares over their whole variances.
+    `limits_of` gives each entry's bound, and its square over its whole variance. A row that is
+    large by the latter may be as much noisier.
     """
-    widths = entries.row_sums(sizes) / np.maximum(np.diff(entries.indptr), 1)
-    bounds = bounds * entries.by_entry(np.maximum(widths, 1.0))
-    if not (is_beyond := residuals**2 > bounds).any():
+    if not len(doubted):
         return entries
-    is_doubted = entries.row_sums(1.0 * is_beyond) > 0
-    own, rows = entries.by_entry(is_doubted), entries.take_rows(np.flatnonzero(is_doubted))
-    residuals, weights = residuals[own], entries.new_weights()
-    for left in reversed(range(_ROUNDS)):
-        weights[own] = rows.new_weights() / np.fmax(residuals**2 / bounds[own], 1.0)
-        if left:
-            residuals = residuals_of(replace(rows, weights=weights[own]))
+    rows = lighter = entries.take_rows(doubted)
+    bounds, sizes = limits_of(rows)
+    bounds *= rows.by_entry(np.maximum(rows.row_sums(sizes) / np.diff(rows.indptr), 1.0))
+    for _ in range(_ROUNDS):
+        excesses = np.fmax(residuals_of(lighter) ** 2 / bounds, 1.0)
+        lighter = replace(rows, weights=rows.new_weights() / excesses)
+    weights = entries.new_weights()
+    weights[row_positions(entries.indptr, doubted)[0]] = lighter.weights
     return replace(entries, weights=weights)

@@ -58,8 +58,7 @@ class FactorModel(NamedTuple):
         covered = TrustedRange(**self.trusted_range).covers(entries, left_out)
         if len(at):
             values[at], weights[at] = self._for_limits(columns, values[at], weights[at])
-        white = self._in_units(replace(entries, values=values, weights=weights * covered))
-        return self._reconciled(white)
+        return self._in_units(replace(entries, values=values, weights=weights * covered))
 
     def _for_limits(self, columns: Array, limits: Array, weights: Array) -> tuple[Array, Array]:
         """The values and weights of entries that say what lying below those `limits` does.
@@ -70,26 +69,28 @@ class FactorModel(NamedTuple):
         means, noises = self.means[columns], self.noises[columns] / weights
         wholes = noises + (self.uncertainties + np.sum(self.loadings**2, axis=1))[columns]
         stds, lows = np.sqrt(wholes), np.minimum(limits, 0.0) - np.sqrt(noises)
-        low, middle, high = (
-            truncated(means + z * stds, means, stds, lows, limits) for z in (-1, 0, 1)
-        )
+        draws = means + np.outer([-1, 0, 1], stds)
+        low, middle, high = truncated(*np.broadcast_arrays(draws, means, stds, lows, limits))
         removed = np.maximum(1 - ((high - low) / stds / 2) ** 2, np.finfo(float).eps ** 0.5)
         added = wholes * (1 - removed) / removed
         return means + (middle - means) / removed, weights / (1 + added / noises)
 
-    @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # an entry may have no weight
-    def _reconciled(self, white: Entries) -> Entries:
-        if self.conflict_bounds is None or not self.loadings.size:
+    def _reconciled(self, white: Entries, residuals: Array) -> Entries:
+        if (bounds := self.conflict_bounds) is None:
             return white
-        (regression, lengths), noises = self._regression(), 1 / white.new_weights()
+        regression, lengths = self._regression()
 
         def residuals_of(rows: Entries) -> Array:
             scores = regression.solve(Block.of(rows))
             return rows.values - in_cells(rows, scores, regression.design)
 
-        sizes = white.values**2 / (noises + (regression.design**2 @ lengths**2)[white.indices])
-        bounds = self.conflict_bounds[white.indices] * noises
-        return reconciled(white, residuals_of, residuals_of(white), bounds, sizes)
+        def limits_of(rows: Entries) -> tuple[Array, Array]:
+            noises, signals = 1 / rows.new_weights(), regression.design**2 @ lengths**2
+            return bounds[rows.indices] * noises, rows.values**2 / (noises + signals[rows.indices])
+
+        is_beyond = white.new_weights() * residuals**2 > bounds[white.indices]
+        doubted = np.flatnonzero(white.row_sums(1.0 * is_beyond))
+        return reconciled(white, doubted, residuals_of, limits_of)
 
     def _in_units(self, entries: Entries) -> Entries:
         columns, weights = entries.indices, entries.new_weights()
@@ -132,6 +133,8 @@ class FactorModel(NamedTuple):
             return scores, wide, white.values - in_cells(white, scores, regression.design)
 
         scores, wide, residuals = solve(np.ones(len(counts)))
+        if (mended := self._reconciled(white, residuals)) is not white:
+            return self._replace(conflict_bounds=None)._solved(mended)
         totals, left = (white.row_sums(weights * each**2) for each in (white.values, residuals))
         if (is_shrunk := left - counts > totals / 2**2).any():
             sizes = _width(totals - counts, white.row_sums(weights * variances[white.indices]))

@@ -122,11 +122,10 @@ class Categories:
             column = _labelled(columns, at, marker)
             levels = levels if columns.library == "pandas" else list(map(str, levels))
             places = {label: place for place, label in enumerate(levels)}
-            used = (column.labels[code] for code in np.unique(column.codes) if code >= 0)
-            new = [label for label in used if label not in places]
-            _check_spelling(new, levels, columns.frame.columns[at], argument)
             codes = np.array([*(places.get(label, FOREIGN) for label in column.labels), np.nan])
             numbers[at] = codes[column.codes]
+            new = [column.labels[code] for code in np.unique(column.codes[numbers[at] == FOREIGN])]
+            _check_spelling(new, levels, columns.frame.columns[at], argument)
         fraction = 0.25 if marker is not None and marker % 1 == 0.5 else 0.5
         return columns.with_numbers({at: codes + fraction for at, codes in numbers.items()})
 

@@ -57,6 +57,9 @@ class PosteriorModel(RowModel, Protocol):
     def t_ratios(self) -> Array:
         """The size of each column's loadings, over that of their standard errors."""
 
+    def without_conflicts(self, part: Source, weight_unit: float | Array) -> Source:
+        """The rows, with less weight on entries that contradict one another."""
+
     def working(self, part: Source, weight_unit: float | Array) -> Source:
         """The Gaussian entries that stand for the rows, with their limits and outliers."""
 

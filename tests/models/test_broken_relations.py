@@ -13,6 +13,7 @@ MODELS = {
     "student": lambda: BayesianWLRA(loss="student", random_state=0),
     "riemannian": lambda: RiemannianWLRA(4, random_state=0),
     "nmf": lambda: WeightedNMF(5, n_init=1, random_state=0),
+    "draws": lambda: WLRAImputer(sample_posterior=True, random_state=0),
     "imputer": lambda: WLRAImputer(random_state=0),
 }
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.cells import standardized
-from skwlra._backend.conflicts import reconciled
 from skwlra._backend.gaussians import Gaussians, spans, triangle
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._data.entries import Entries
@@ -22,6 +21,7 @@ from skwlra._models.bayes.likelihood import EntryPosteriors, Likelihood
 from skwlra._models.bayes.likelihood.dropout import with_gaps
 from skwlra._models.bayes.outlying import as_ordinary
 from skwlra._models.bayes.prior import Prior
+from skwlra._models.bayes.reconciling import with_conflicts_lightened
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._robust.weights import capped
@@ -138,28 +138,13 @@ class Posterior:
         entries = replace(entries, weights=None, sides=None)
         return problem.left_out(entries, problem.design)[0] * self.scale[entries.indices]
 
-    @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # the results are checked
     def _reconciled(
-        self, entries: Entries, problem: UncertainRegression, means: Array | None = None
-    ) -> Entries:
-        """With less weight on exact values that are in conflict, given the rows' `means`."""
+        self, source: Source, problem: UncertainRegression, means: Array | None = None
+    ) -> Source:
         if self.conflict_bounds is None:
-            return entries
-
-        def fitted(rows: Entries, means: Array | None = None) -> Array:
-            if means is None:
-                means = problem.solve(source_of(rows.exact()), covariances=False).lines.means
-            return problem.predict_cells(rows, means)
-
-        (values, precisions), columns = standardized(entries, problem.scaling), entries.indices
-        noises = 1 / (precisions if entries.sides is None else precisions * (entries.sides == 0))
-        return reconciled(
-            entries,
-            lambda rows: standardized(rows, problem.scaling)[0] - fitted(rows),
-            values - fitted(entries, means),
-            self.conflict_bounds[columns] * (noises + self._signal_doubts()[columns]),
-            values**2 / (1 + noises),
-        )
+            return source
+        known = self.conflict_bounds, self._signal_doubts()
+        return with_conflicts_lightened(source, problem, *known, means)
 
     def infer(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Inferred:
         """All that is known of rows in memory."""
@@ -169,11 +154,10 @@ class Posterior:
         with np.errstate(over="ignore", invalid="ignore"):
             if self.likelihood is None and not source.has_limits:
                 rows = problem.solve(source, covariances=covariances).lines
-                mended = source.transformed(self._reconciled, problem, rows.means)
-                if mended is not source:
+                if (mended := self._reconciled(source, problem, rows.means)) is not source:
                     source, rows = mended, problem.solve(mended, covariances=covariances).lines
             else:
-                source = source.transformed(self._reconciled, problem)
+                source = self._reconciled(source, problem)
                 entries, likelihood = source.entries, self._likelihood
                 local = likelihood.settled(problem, entries)
                 source = source.transformed(local.applied_to)
@@ -199,6 +183,9 @@ class Posterior:
         if self.likelihood is None and not part.has_limits:
             return part.transformed(self._usable)
         return self.infer(part, weight_unit).working
+
+    def without_conflicts(self, part: Source, weight_unit: float | Array) -> Source:
+        return self._reconciled(part, self._problem(weight_unit))
 
     def rows(self, part: Source, weight_unit: float | Array, covariances: bool = True) -> Gaussians:
         return self.infer(part, weight_unit, covariances).rows
@@ -234,7 +221,7 @@ class Posterior:
             if self.trusted_range:
                 trusted = TrustedRange(**self.trusted_range)
                 used *= trusted.covers(entries, self._plain_errors) | ~exact
-            entries = self._reconciled(replace(entries, weights=used), problem)
+            entries = self._reconciled(source_of(replace(entries, weights=used)), problem).entries
             if self.likelihood is not None or entries.sides is not None:
                 entries = likelihood.settled(problem, entries).applied_to(entries)
             misses, doubts = problem.left_out(entries, design)

@@ -37,14 +37,6 @@ def _least_positive(block: Block) -> float:
 
 
 @skips_zeros()
-def _are_multiples(block: Block, count: float) -> bool:
-    values = block.own_entries.values
-    with np.errstate(over="ignore"):
-        ratios = values / np.float64(count)
-    return np.allclose(ratios, np.rint(ratios), 2 * np.finfo(values.dtype).eps, 0.0)
-
-
-@skips_zeros()
 def _pearson(block: Block, regression: Any) -> tuple[float]:
     """Σ w·(y − μ)²/μ, as half the deviance plus a difference that vanishes at a zero."""
     entries, scores = block.own_entries, regression.solve(block)
@@ -87,14 +79,22 @@ class CountNoise(Noise):
     def for_data(self, source: Source, measured: Measured) -> Noise:
         """A column of zeros has a mean of half a count over its rows, under Jeffreys's prior.
 
-        A count is the least positive value, so that the data may be in any unit. Its multiples vary
-        at least as Poisson's do. The deviance does not show that where most of them are zero.
+        A count is the least positive value, so that the data may be in any unit.
         """
         AnyCounts().check_all(source)
-        least = min(source.map(_least_positive))
-        count = least / measured.unit if least < np.inf else 1.0
-        is_counted = least < np.inf and all(source.map(_are_multiples, least))
-        return CountNoise(Divergence(count / 2 / source.filled_shape[0]), count * is_counted)
+        count = min(source.map(_least_positive)) / measured.unit
+        return CountNoise(
+            Divergence((count if count < np.inf else 1.0) / 2 / source.filled_shape[0])
+        )
+
+    def least_variance(self, fitted: Any) -> float:
+        """The deviance for each count, up to Poisson's dispersion.
+
+        A zero at a low rate adds next to nothing to the deviance, and so is no degree of freedom.
+        """
+        count = 2 * self.plain.scale * fitted.problem.source.filled_shape[0]
+        total = fitted.problem.moments[:, 3].sum()
+        return count * min(fitted.loss() / (total or 1.0), 1.0)
 
     def informative(self, components: Array) -> Array | bool:
         """A count in a column that no factor has is impossible, whatever the contributions are."""

@@ -176,7 +176,7 @@ def fit(
         noise = problem.loss.scale**2
     elif not loss.is_robust:
         noise = best.loss() / degrees_of_freedom(source.size, unknowns)
-        noise = max(noise, problem.least_variance, kind.least_variance)
+        noise = max(noise, problem.least_variance, kind.least_variance(best))
     else:
         noise = NoiseScale.of(clean, unknowns).variance(
             problem.source, problem.regression(best.at.profiles)

@@ -53,7 +53,6 @@ class Noise:
     """Additive noise, for the squared loss and the robust ones. Arrays are in solvers' units."""
 
     plain: Loss  # the loss that trusts every entry
-    least_variance: float = 0.0  # of √w·r, whatever the residuals are
     degree: ClassVar = 2  # the power of the data's unit in the loss
 
     def for_data(self, source: Source, measured: Measured) -> "Noise":
@@ -67,6 +66,10 @@ class Noise:
                 UserWarning,
             )
         return self
+
+    def least_variance(self, fitted: Any) -> float:
+        """Of √w·r, however many entries a `fitted` descent has."""
+        return 0.0
 
     def informative(self, components: Array) -> Array | bool:
         """The columns that count in a new row."""

@@ -21,6 +21,7 @@ from skwlra._models.riemannian.chi_squared import residual_squares
 from skwlra._models.riemannian.completion import Completion
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.row_sizes import RowSizes
+from skwlra._optim.losses.student import Student
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._utils.memory import check_result_fits
@@ -64,19 +65,26 @@ def column_noises(
 
 
 def with_batch(
-    known: dict[str, Any], model: RidgeModel, batch: Source, weight_unit: float | Array
+    known: dict[str, Any],
+    model: RidgeModel,
+    variances: Array,
+    batch: Source,
+    weight_unit: float | Array,
 ) -> dict[str, Any]:
     """What a stream has `known` of its columns, after one more batch.
 
     The components improve as it goes on, so an entry counts in proportion to its place in the
-    stream. That forgets the noise of a column's first rows, for a third more variance.
+    stream. That forgets the noise of a column's first rows, for a third more variance. As in a fit,
+    no noise exceeds its column's whole variance, for scores of those `variances`.
     """
     counts, noises = known["counts"] + batch.column_counts, known["noises"]
     if batch.nonzeros is None:  # or no column is late, and each zero would have to be visited
         sample = batch.some_rows(SAMPLED_ROWS)
         regression = model.regression(weight_unit, batch.dtype)
-        [squares] = sample.sum(residual_squares, regression, model.loss)
+        bounded = Student(model.loss.scale) if model.loss.is_robust else model.loss
+        [squares] = sample.sum(residual_squares, regression, bounded)
         own = squares / _remainders(model, batch) / np.maximum(sample.column_counts, 1)
+        own = np.minimum(own, variances @ model.components**2 + noises)
         kept = (known["counts"] / np.maximum(counts, 1)) ** 2
         noises = np.where(own > np.finfo(batch.dtype).eps, kept * noises + (1 - kept) * own, noises)
     return known | {"counts": counts, "noises": noises}

@@ -32,17 +32,16 @@ def deviation_ratios(
 ) -> Array:
     """Each column's standard deviation with the batch, over that of earlier rows of those `masses`.
 
-    The model has the latter as its scale, but for a column that has been constant, and so has no
-    loadings. Under a robust loss only a lasting change moves a scale far, as with the noise's.
+    The model has the latter as its scale. Under a robust loss only a lasting change moves that far,
+    as with the noise's scale.
     """
     batch = winsorized_columns(batch) if model.loss.is_robust else batch
     [moments] = batch.sum(moments_of, model.regression(weight_unit, batch.dtype).scaling)
-    own, totals = moments[:, 4] * model.unit**2, masses + moments[:, 1]
+    own = moments[:, 4] * model.unit**2
     if model.loss.is_robust:
         own = np.minimum(own, HALF_WIDTH**2 * moments[:, 1])
-    eps = np.finfo(batch.dtype).eps
-    squares = own + masses * (np.abs(model.components).max(axis=0) > eps)
-    is_known = (squares > eps * totals) & np.isfinite(squares)
+    squares, totals = masses + own, masses + moments[:, 1]
+    is_known = (squares > 0) & np.isfinite(squares)
     return np.sqrt(np.divide(squares, totals, np.ones(len(totals)), where=is_known))
 
 

@@ -21,7 +21,8 @@ def revised_lam(objective: Objective, point: Point, share: float) -> float:
     """Towards one that predicts a new batch markedly better, each entry from the rest of its row.
 
     The `point` has not met the batch, so nothing need be hidden from it. A batch that it has yet to
-    learn from looks like noise, and so raises lam only by its `share` of all rows.
+    learn from looks like noise, and so raises lam only by its `share` of all rows, and only towards
+    the lam that halves a typical row's fit.
     """
 
     def losses(lam: float) -> Array:
@@ -39,4 +40,4 @@ def revised_lam(objective: Objective, point: Point, share: float) -> float:
         return lower
     # Below this, lam hardly shrinks a typical row, and the errors may be flat.
     higher = last_better(max(objective.lam * LAM_STEP, SETTLED * objective.density), LAM_STEP)
-    return objective.lam + share * (higher - objective.lam)
+    return objective.lam + share * max(min(higher, objective.density) - objective.lam, 0.0)

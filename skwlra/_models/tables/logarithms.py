@@ -1,9 +1,9 @@
 """The scale on which a table with limits is modelled.
 
 What lies beyond a limit is never seen, so neither ranks nor hidden cells can tell its shape. Each
-column of one sign is taken to be normal as it is, in its cube roots or in its logarithms, whichever
-has the greatest likelihood (Box and Cox, 1964). The cube root suits a gamma distribution, whose
-logarithms have a long left tail that a log-normal one would mirror on the right.
+column of one sign is taken to be normal as it is, in its cube roots or in its logarithms, by their
+likelihoods (Box and Cox, 1964). The cube root suits a gamma distribution, whose logarithms have a
+long left tail that a log-normal one would mirror on the right.
 """
 
 from dataclasses import dataclass, replace
@@ -66,8 +66,7 @@ class Logarithms:
     units: Array  # each column's geometric mean u, with its sign, or zero to leave it as it is
     powers: Array  # of x / u, by which a weight is multiplied
     exponents: Array | float = 0.0  # zero for the logarithm
-    # The least x / u in training. It stands in for a zero, and for a value of the other sign.
-    floors: Array | float = float(np.finfo(np.float32).tiny)
+    floors: Array | float = 0.0  # the least x / u in training
 
     @classmethod
     def of(cls, entries: Entries, is_number: Array) -> "Logarithms | None":
@@ -95,9 +94,17 @@ class Logarithms:
         return [each[columns] for each in fields]
 
     def forward(self, entries: Entries) -> Entries:
+        """Zero and small values of the other sign count as the floor. Large ones are left out."""
         units, exponents, floors = self._at(entries.indices)
         ratios = np.divide(entries.values, units, out=np.ones(entries.size), where=units != 0)
-        ratios = np.where(ratios > 0, ratios, floors)
+        ratios = np.where((ratios > -1) & (ratios <= 0), floors, ratios)
+        kept = np.flatnonzero(ratios > 0)
+        entries, units, exponents, ratios = (
+            entries.at(kept),
+            units[kept],
+            exponents[kept],
+            ratios[kept],
+        )
         values = np.where(units == 0, entries.values, units * boxcox(ratios, exponents))
         entries = replace(entries, values=values.astype(entries.dtype))
         if entries.weights is None:

@@ -82,6 +82,8 @@ class Predictor:
         if logarithms:
             choices = [c for c in choices if not logarithms.units[encoding.owners[c.span.start]]]
         rows, ensemble = self._credible(part), self.ensemble
+        if ensemble:  # whose Gaussians for draws keep a relation as strictly as the rows did
+            rows = self.row_model.without_conflicts(rows, self.weight_unit)
         first, rare = np.full(rows.shape, np.nan), None
         if ensemble and ensemble.effects:
             cells = ensemble.units.cells(rows, self.row_model, self.weight_unit)

@@ -240,7 +240,7 @@ def test_a_stray_feature_counts_as_missing(row):
 
 def test_a_long_tail_and_a_far_group_are_no_strays():
     traits, table = traits_and_table()
-    traits = np.column_stack([np.exp(2 * traits[:, 0]), traits[:, 1] + 500 * (traits[:, 1] > 1)])
+    traits = np.column_stack([np.exp(2 * traits[:, 0]), traits[:, 1] + 500 * (traits[:, 1] > 2)])
     reader = FeatureReader(**bayesian().fit(table, row_features=traits)._state["row_features"])
     assert not reader.read(traits, table, 0, 300).missing.any()
 

@@ -282,3 +282,14 @@ def test_error_bars_hold_in_rows_of_a_few_counts(unit):
     scores, stds = model.transform(X, return_std=True)
     truth = unit * rates @ np.linalg.pinv(model.components_)
     assert 0.86 < np.mean(np.abs(scores - truth) < 1.645 * stds) < 0.96
+
+
+def test_rounding_precise_values_does_not_make_counts_of_them():
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.uniform(5, 9, (200, 2)) @ rng.uniform(1, 9, (2, 12)), 1.0)
+    X[:, 0] = 1
+    precise, rounded = (
+        WeightedNMF(2, loss="poisson", random_state=0).fit(x).transform(x, return_std=True)[1]
+        for x in (X, X.round())
+    )
+    assert np.median(rounded) == pytest.approx(np.median(precise), rel=0.2)

@@ -108,6 +108,7 @@ def test_a_new_value_without_a_logarithm_counts_as_the_least_one(value):
         [[first, np.nan, np.nan] for first in (value, full[:, 0].min(), np.nan)]
     )
     assert fills[0, 0] == value
+    assert_allclose(model.transform([[-999, np.nan, np.nan]])[0, 1:], fills[2, 1:])
     assert_allclose(fills[0, 1:], fills[1, 1:])
     assert abs(np.log(fills[0, 1] / fills[2, 1])) > 1
 

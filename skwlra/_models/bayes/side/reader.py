@@ -22,19 +22,28 @@ from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
 _FEW = 10
+# In units of the spread of up to so many values, a new one has an infinite variance.
+_NO_SPREAD = 3
 # In standard deviations, and for sparse features in their greatest values.
 _FARTHEST, _FARTHEST_SPARSE = 10.0, 3.0
 
 
 def _trusted_ends(numbers: Array) -> Array:
-    """Each feature's least and greatest value that counts, by the rule for the entries of X."""
+    """Each feature's least and greatest value that counts.
+
+    A code repeats one value, so far ones are also a group if they show a spread of their own.
+    """
     is_known = ~np.isnan(numbers)
     if not is_known.any():
         return np.outer([-np.inf, np.inf], np.ones(numbers.shape[1]))
     indptr, columns = np.append(0, is_known.sum(axis=1).cumsum()), np.nonzero(is_known)[1]
     source = source_of(Entries(indptr, columns, numbers[is_known], None, numbers.shape[1]))
     strays = Strays.of(source)
-    return strays.medians + np.outer([-1, 1], np.where(strays.is_group, np.inf, strays.radii))
+    is_far, radii = np.abs(numbers - strays.medians) >= strays.radii, strays.radii
+    for at in np.flatnonzero(strays.counts):
+        if strays.is_group[at] or len(np.unique(numbers[is_far[:, at], at])) > _NO_SPREAD:
+            radii[at] = np.inf
+    return strays.medians + np.outer([-1, 1], radii)
 
 
 def _within(numbers: Array, ends: Array | None) -> Array:
@@ -84,8 +93,7 @@ class FeatureReader:
             centers, peaks = known.mean(axis=0).filled(0.0), abs(known).max(axis=0).filled(0.0)
             sizes = (known / np.where(peaks > 0, peaks, 1.0)).std(axis=0).filled(0.0)
             sizes = np.where(sizes > 1e-12, sizes * peaks, 0.0)
-            # In units of the spread of up to three values, a new one has an infinite variance.
-            sizes[known.count(axis=0) <= 3] = 0.0
+            sizes[known.count(axis=0) <= _NO_SPREAD] = 0.0
             # A rare flag should not weigh more than a common one.
             is_flag = ((known == 0) | (known == 1)).all(axis=0).filled(False)
             sizes[is_flag & (sizes > 0)] = 0.5

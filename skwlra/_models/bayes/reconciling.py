@@ -1,0 +1,50 @@
+"""A posterior's side of the rule for entries in conflict."""
+
+import numpy as np
+
+from skwlra._backend.cells import standardized
+from skwlra._backend.conflicts import reconciled
+from skwlra._backend.uncertain_regression import UncertainRegression
+from skwlra._data.entries import Entries
+from skwlra._data.opening import source_of
+from skwlra._data.source import Block, Source
+from skwlra._utils.typing import Array
+
+
+def _means(problem: UncertainRegression, source: Source) -> Array:
+    return problem.solve(source.transformed(Entries.exact), covariances=False).lines.means
+
+
+@np.errstate(over="ignore", invalid="ignore")  # on whichever thread runs it
+def _doubted_rows(block: Block, problem: UncertainRegression, means: Array, bounds: Array) -> Array:
+    entries = block.own_entries.exact()
+    values, precisions = standardized(entries, problem.scaling)
+    values -= problem.predict_cells(entries, means[block.rows])
+    is_beyond = precisions * values**2 > bounds.take(entries.indices)
+    return block.rows[entries.row_sums(1.0 * is_beyond) > 0 if is_beyond.any() else slice(0)]
+
+
+def with_conflicts_lightened(
+    source: Source,
+    problem: UncertainRegression,
+    bounds: Array,
+    doubts: Array,
+    means: Array | None,
+) -> Source:
+    """For rows in memory, whose `means` may be known. A limit is in conflict with nothing.
+
+    Each column has its `bounds` in variances, and `doubts` as the variance of its signal.
+    """
+
+    def residuals_of(rows: Entries) -> Array:
+        fitted = problem.predict_cells(rows, _means(problem, source_of(rows)))
+        return standardized(rows, problem.scaling)[0] - fitted
+
+    def limits_of(rows: Entries) -> tuple[Array, Array]:
+        values, precisions = standardized(rows, problem.scaling)
+        noises = 1 / (precisions if rows.sides is None else precisions * (rows.sides == 0))
+        return bounds[rows.indices] * (noises + doubts[rows.indices]), values**2 / (1 + noises)
+
+    means = _means(problem, source) if means is None else means
+    doubted = np.concatenate(list(source.map(_doubted_rows, problem, means, bounds)))
+    return source.transformed(reconciled, doubted, residuals_of, limits_of)
