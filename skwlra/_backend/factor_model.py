@@ -50,15 +50,16 @@ class FactorModel(NamedTuple):
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
         values, weights = standardized(entries, scaling)
-        at = np.flatnonzero([] if entries.sides is None else entries.sides * (weights > 0))
-        columns, nearest = entries.indices[at], values.copy()
-        nearest[at] = np.minimum(values[at], self.means[columns])
-        entries = replace(entries, values=nearest, weights=weights.copy(), sides=None)
+        judged = replace(entries, values=values, weights=weights, sides=None)
+        if entries.sides is not None:
+            at, nearest = np.flatnonzero(entries.sides * (weights > 0)), values.copy()
+            columns, limits = entries.indices[at], values[at]
+            nearest[at] = np.minimum(limits, self.means[columns])  # only a low limit is far out
+            judged = replace(judged, values=nearest, weights=weights.copy())
+            values[at], weights[at] = self._for_limits(columns, limits, weights[at])
         left_out = self._plain_errors if self.loadings.size else None
-        covered = TrustedRange(**self.trusted_range).covers(entries, left_out)
-        if len(at):
-            values[at], weights[at] = self._for_limits(columns, values[at], weights[at])
-        return self._in_units(replace(entries, values=values, weights=weights * covered))
+        covered = TrustedRange(**self.trusted_range).covers(judged, left_out)
+        return self._in_units(replace(judged, values=values, weights=weights * covered))
 
     def _for_limits(self, columns: Array, limits: Array, weights: Array) -> tuple[Array, Array]:
         """The values and weights of entries that say what lying below those `limits` does.
@@ -75,17 +76,18 @@ class FactorModel(NamedTuple):
         added = wholes * (1 - removed) / removed
         return means + (middle - means) / removed, weights / (1 + added / noises)
 
-    def _reconciled(self, white: Entries, residuals: Array) -> Entries:
+    def _reconciled(
+        self, white: Entries, residuals: Array, regression: Regression, signals: Array
+    ) -> Entries:
         if (bounds := self.conflict_bounds) is None:
             return white
-        regression, lengths = self._regression()
 
         def residuals_of(rows: Entries) -> Array:
             scores = regression.solve(Block.of(rows))
             return rows.values - in_cells(rows, scores, regression.design)
 
         def limits_of(rows: Entries) -> tuple[Array, Array]:
-            noises, signals = 1 / rows.new_weights(), regression.design**2 @ lengths**2
+            noises = 1 / rows.new_weights()
             return bounds[rows.indices] * noises, rows.values**2 / (noises + signals[rows.indices])
 
         is_beyond = white.new_weights() * residuals**2 > bounds[white.indices]
@@ -133,7 +135,7 @@ class FactorModel(NamedTuple):
             return scores, wide, white.values - in_cells(white, scores, regression.design)
 
         scores, wide, residuals = solve(np.ones(len(counts)))
-        if (mended := self._reconciled(white, residuals)) is not white:
+        if (mended := self._reconciled(white, residuals, regression, variances)) is not white:
             return self._replace(conflict_bounds=None)._solved(mended)
         totals, left = (white.row_sums(weights * each**2) for each in (white.values, residuals))
         if (is_shrunk := left - counts > totals / 2**2).any():

@@ -13,6 +13,9 @@ from skwlra._utils.typing import Array
 
 # In multiples of the column's greatest deviation in training.
 FARTHEST = 10.0
+# In units of the spread of n values, a new one has Student's t distribution with n − 1 degrees of
+# freedom. Up to this n, its variance is infinite.
+TOO_FEW_FOR_SPREAD = 3
 # By how much a row's far entries must outweigh its near ones, in explained shares. A column of
 # pure noise has less.
 _MARGIN = 0.25
@@ -90,11 +93,10 @@ class TrustedRange:
     def of_short_columns(cls, source: Source, centers: Array, t_ratios: Array) -> Self | None:
         """For columns of up to three entries, whose loadings are `t_ratios` times their errors.
 
-        In units of a spread with ν degrees of freedom, a new value has Student's t distribution. Up
-        to ν = 2 its variance is infinite, and so is that of what a line extrapolates from it. So
+        A new value has an infinite variance there, and so has what a line extrapolates from it. So
         the line is followed only until its error is as large as the column's deviations.
         """
-        if not (is_short := source.column_counts - 1 <= 2).any():
+        if not (is_short := source.column_counts <= TOO_FEW_FOR_SPREAD).any():
             return None
         deviations = Spreads.of(source, centers).greatest * t_ratios.clip(1)
         radii = np.where(is_short, np.nextafter(deviations, np.inf), np.inf)

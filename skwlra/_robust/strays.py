@@ -31,13 +31,13 @@ class Strays(NamedTuple):
         return cls(medians, widths, radii, counts, counts**2 > source.column_counts)
 
 
-def _distances(entries: Entries, medians: Array) -> Array:
+def distances_from(entries: Entries, medians: Array) -> Array:
     return np.abs(entries.values - medians[entries.indices])
 
 
 def _farthest_within(block: Block, medians: Array, radii: Array) -> Array:
     entries = block.own_entries.exact()
-    distances = _distances(entries, medians)
+    distances = distances_from(entries, medians)
     return entries.column_maxima(distances * (distances <= radii[entries.indices]))
 
 
@@ -52,4 +52,6 @@ def trusted_radii(source: Source, medians: Array, radii: Array) -> Array:
 
 def _count_beyond(block: Block, medians: Array, radii: Array) -> tuple[Array]:
     entries = block.own_entries.exact()
-    return (entries.column_sums(1.0 * (_distances(entries, medians) >= radii[entries.indices])),)
+    return (
+        entries.column_sums(1.0 * (distances_from(entries, medians) >= radii[entries.indices])),
+    )

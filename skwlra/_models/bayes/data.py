@@ -15,6 +15,7 @@ from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, moments_of, standardize
 from skwlra._data.transposition import transposed_source
+from skwlra._data.trusted_range import TOO_FEW_FOR_SPREAD
 from skwlra._models.bayes.likelihood import Likelihood
 from skwlra._models.bayes.likelihood.dropout import Dropout, with_gaps, without_gaps
 from skwlra._models.bayes.likelihood.tails import Tails
@@ -148,9 +149,8 @@ def prepare(
     # Limits, the gaps of dropout and features may all tell of a loading.
     constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
     constant &= not one_unit and features[1] is None
-    # Its unit is guessed from the others' sizes. From up to three, a new one has Student's t
-    # distribution with an infinite variance.
-    constant &= np.count_nonzero(measured.sizes) <= 3
+    # Its unit is guessed from the others' sizes.
+    constant &= np.count_nonzero(measured.sizes) <= TOO_FEW_FOR_SPREAD
     likelihood = None
     if robust or low or source.has_limits:
         likelihood = Likelihood(

@@ -16,7 +16,7 @@ from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.learner import quick_posterior
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._optim.monitor import Monitor
-from skwlra._robust.strays import Strays, trusted_radii
+from skwlra._robust.strays import Strays, distances_from, trusted_radii
 from skwlra._utils.typing import Array
 
 
@@ -41,5 +41,5 @@ def _farthest_predicted(part: Source, posterior: Posterior, medians: Array) -> A
     """Of the entries of whose distance the rest of their row predicts a half."""
     entries = part.entries.exact()
     errors = posterior.errors_of(part.weight_unit)(part.entries)[0]
-    distances = np.abs(entries.values - medians[entries.indices])
+    distances = distances_from(entries, medians)
     return entries.column_maxima(distances * (2 * np.abs(errors) < distances))

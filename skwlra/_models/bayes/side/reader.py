@@ -16,14 +16,13 @@ from skwlra._data.input import column_labels, read_features, unlisted
 from skwlra._data.input.columns import columns_of
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
+from skwlra._data.trusted_range import TOO_FEW_FOR_SPREAD
 from skwlra._models.bayes.side.table import FeatureTable
 from skwlra._robust.strays import Strays
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
 _FEW = 10
-# In units of the spread of up to so many values, a new one has an infinite variance.
-_NO_SPREAD = 3
 # In standard deviations, and for sparse features in their greatest values.
 _FARTHEST, _FARTHEST_SPARSE = 10.0, 3.0
 
@@ -41,7 +40,8 @@ def _trusted_ends(numbers: Array) -> Array:
     strays = Strays.of(source)
     is_far, radii = np.abs(numbers - strays.medians) >= strays.radii, strays.radii
     for at in np.flatnonzero(strays.counts):
-        if strays.is_group[at] or len(np.unique(numbers[is_far[:, at], at])) > _NO_SPREAD:
+        n_distinct = len(np.unique(numbers[is_far[:, at], at]))
+        if strays.is_group[at] or n_distinct > TOO_FEW_FOR_SPREAD:
             radii[at] = np.inf
     return strays.medians + np.outer([-1, 1], radii)
 
@@ -93,7 +93,7 @@ class FeatureReader:
             centers, peaks = known.mean(axis=0).filled(0.0), abs(known).max(axis=0).filled(0.0)
             sizes = (known / np.where(peaks > 0, peaks, 1.0)).std(axis=0).filled(0.0)
             sizes = np.where(sizes > 1e-12, sizes * peaks, 0.0)
-            sizes[known.count(axis=0) <= _NO_SPREAD] = 0.0
+            sizes[known.count(axis=0) <= TOO_FEW_FOR_SPREAD] = 0.0
             # A rare flag should not weigh more than a common one.
             is_flag = ((known == 0) | (known == 1)).all(axis=0).filled(False)
             sizes[is_flag & (sizes > 0)] = 0.5
