@@ -38,6 +38,7 @@ class GapPrior(NamedTuple):
     # A row's gaps are as light or heavy as its entries are beside these, but not below this factor.
     usual_weights: Array
     least_factor: float
+    heaviest: Array | None = None  # each column's greatest training weight
 
     @classmethod
     def restored(cls, model: dict[str, Any], **others: Any) -> "GapPrior":
@@ -51,7 +52,8 @@ class GapPrior(NamedTuple):
         """For entries whose weights are all multiplied by that."""
         model = self.model._replace(noises=self.model.noises * factor)
         weights, usual = self.weights * factor, self.usual_weights * factor
-        return self._replace(weights=weights, usual_weights=usual, model=model)
+        heaviest = None if self.heaviest is None else self.heaviest * factor
+        return self._replace(weights=weights, usual_weights=usual, model=model, heaviest=heaviest)
 
     def scored(
         self,

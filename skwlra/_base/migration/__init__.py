@@ -32,7 +32,8 @@ def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:
     known = state["_state"].get("short_rows")
     if not known:
         return state
-    known = {"counts": np.full(len(known["noises"]), np.inf), "sizes": None} | known
+    endless = np.full(len(known["noises"]), np.inf)
+    known = {"counts": endless, "heaviest": endless, "sizes": None} | known
     return state | {"_state": state["_state"] | {"short_rows": known}}
 
 

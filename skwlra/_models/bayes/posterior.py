@@ -24,6 +24,7 @@ from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.reconciling import with_conflicts_lightened
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.leave_one_out import Errors
+from skwlra._robust.heavy_rows import RowLaw, with_credible_weights
 from skwlra._robust.weights import capped
 from skwlra._utils.typing import Array
 
@@ -56,6 +57,7 @@ class Posterior:
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
     # Under Gaussian noise, the most variances that each column's squared residual may have.
     conflict_bounds: Array | None = None
+    heaviest: Array | None = None  # each column's greatest training weight, in the user's unit
     symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
     @property
@@ -130,7 +132,13 @@ class Posterior:
         entries = self._with_gaps(entries)
         if self.trusted_range:
             entries = TrustedRange(**self.trusted_range).within(entries, self._plain_errors)
-        return capped(entries, self.weight_caps)
+        entries = capped(entries, self.weight_caps)
+        if self.heaviest is None or entries.weights is None:
+            return entries
+        unit = entries.weight_unit
+        scaling = make_scaling(self.offsets, 1 / self.scale, self.weight_factors * unit)
+        law = RowLaw(scaling, self.prior_loadings()[0])
+        return with_credible_weights(entries, self.heaviest / unit, law)
 
     def _plain_errors(self, entries: Entries) -> Array:
         """Those of entries that are left out, as exact values of their columns' usual weights."""

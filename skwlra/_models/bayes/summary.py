@@ -26,6 +26,7 @@ from skwlra._models.bayes.sweep import State, row_problem, sweep
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.loadings import Factors, Loadings
+from skwlra._robust.heavy_rows import heaviest_weights
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -213,6 +214,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
     precisions = credible_precisions(data.rows, state.noise, state.rank, sizes)
     is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
+    heaviest = _widened(data, heaviest_weights(data.rows) * data.rows.weight_unit)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
         rank=state.rank,
         row_offsets=row_offsets,
@@ -228,6 +230,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
         to_scores=np.empty(0),
         likelihood=likelihood.widened(data.seen).stored if likelihood else None,
         conflict_bounds=_widened(data, standardization.counts + CLEAR**2) if is_gaussian else None,
+        heaviest=None if data.noise == "fixed" else heaviest,
         side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
     )
 

@@ -20,6 +20,7 @@ from skwlra._data.source import Source
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.starts import START_TOL, split_means
 from skwlra._models.nmf.weight_bias import weight_biases
+from skwlra._robust.heavy_rows import heaviest_weights
 from skwlra._robust.winsorizing import winsorized_residuals
 from skwlra._selection.search import CLEAR
 from skwlra._utils.progress_bar import ProgressBar
@@ -132,9 +133,9 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior,
     weights = np.clip(noises / own, holding, most)
     # Only the first kind of weight follows a row's own.
     least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
-    return GapPrior(
-        means, weights, model, least, usual, least_factor
-    ), limit if modelled > limit else np.inf
+    heaviest = heaviest_weights(problem.source) * problem.scaling[:, WEIGHT]
+    prior = GapPrior(means, weights, model, least, usual, least_factor, heaviest)
+    return prior, limit if modelled > limit else np.inf
 
 
 def _biases(model: FactorModel, problem: Factorization) -> Array | float:

@@ -12,13 +12,14 @@ from skwlra._backend.nonnegative import NonnegativeRegression
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
-from skwlra._data.scaling import make_scaling
+from skwlra._data.scaling import WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._models.nmf.descent import scored, with_prior
 from skwlra._models.nmf.losses import noise_of
 from skwlra._optim.losses import Loss
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._robust.heavy_rows import RowLaw, with_credible_weights
 from skwlra._utils.typing import Array
 
 
@@ -81,7 +82,16 @@ class NonnegativeModel(RidgeModel):
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
         if not source.is_local:  # Dask, whose parts are scored only once they are asked for
             return source.stack_parts(len(self.ridge), self.transform, weight_unit)
+        source = self._credible(source, weight_unit)
         return super().transform(self.scored(source, weight_unit), weight_unit)
+
+    def _credible(self, source: Source, weight_unit: float | Array) -> Source:
+        if not (self.prior and self.prior.heaviest is not None and source.is_weighted):
+            return source
+        model, factors = self.prior.model, self.scaling(weight_unit)[:, WEIGHT]
+        scaling = make_scaling(0.0, 1 / self.unit, factors / model.noises, model.means)
+        heaviest = np.divide(self.prior.heaviest, factors, 0 * factors, where=factors > 0)
+        return source.transformed(with_credible_weights, heaviest, RowLaw(scaling, model.loadings))
 
     def in_data_units(self, scores: Array) -> Array:
         return super().in_data_units(scores / self.lengths / self.unit)

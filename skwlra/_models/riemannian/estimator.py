@@ -40,6 +40,7 @@ from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._robust.heavy_rows import heaviest_weights
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
@@ -69,6 +70,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             familiar=FamiliarRows(**known["familiar"]),
             noises=known["noises"],
             counts=known["counts"],
+            heaviest=known["heaviest"],
             sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
@@ -262,6 +264,7 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
         "sizes": row_sizes and row_sizes._asdict(),
         "familiar": vars(FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)),
         "counts": measured.counts,
+        "heaviest": heaviest_weights(source) * source.weight_unit,
         "noises": column_noises(model, source, variances, explained),
     }
 

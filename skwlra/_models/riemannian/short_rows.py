@@ -24,6 +24,7 @@ from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._optim.losses.student import Student
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._robust.heavy_rows import RowLaw, heaviest_weights, with_credible_weights
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
 
@@ -87,7 +88,8 @@ def with_batch(
         own = np.minimum(own, variances @ model.components**2 + noises)
         kept = (known["counts"] / np.maximum(counts, 1)) ** 2
         noises = np.where(own > np.finfo(batch.dtype).eps, kept * noises + (1 - kept) * own, noises)
-    return known | {"counts": counts, "noises": noises}
+    heaviest = np.maximum(known["heaviest"], heaviest_weights(batch) * weight_unit)
+    return known | {"counts": counts, "noises": noises, "heaviest": heaviest}
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class ShortRowModel(RidgeModel):
     variances: Array  # of the scores, in the solvers' units
     counts: Array  # of each column's training entries
     usual_weights: Array  # of those, in the solvers' units
+    heaviest: Array  # of those weights, in the user's unit
     sizes: RowSizes | None  # None if heavy rows are no smaller than the rest
 
     def transform(self, source: Source, weight_unit: float | Array) -> Any:
@@ -107,7 +110,19 @@ class ShortRowModel(RidgeModel):
         if longest or self._projects(source, weight_unit):
             return super().transform(source, weight_unit)
         completion = self._completion(weight_unit, source.dtype)
+        if source.is_weighted:
+            prior = completion.prior
+            scaling = prior.scaling.copy()
+            scaling[:, WEIGHT] /= self._noise_unit
+            ridge = np.maximum(prior.ridge / self._noise_unit, np.finfo(np.float32).eps)
+            law = RowLaw(scaling, prior.design / np.sqrt(ridge))
+            source = source.transformed(with_credible_weights, self.heaviest / weight_unit, law)
         return source.stack(completion.usual.size, self._either_block, completion)
+
+    @property
+    def _noise_unit(self) -> float:
+        """In this unit a robust loss keeps its scale, and the ridge is comparable with lam."""
+        return float(np.median(self.noises)) if self.loss.is_squared else self.loss.scale**2
 
     def _prior(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         """The regression whose solution is the factor model's posterior mean."""
@@ -116,8 +131,7 @@ class ShortRowModel(RidgeModel):
         totals = self.variances * (1 + self.ridge / self.density) ** 2
         totals = np.maximum(totals, np.finfo(float).eps)
         signals = totals / (1 + self.components**2 @ self.noises / self.density / totals)
-        # In this unit a robust loss keeps its scale, and the ridge is comparable with lam.
-        unit = float(np.median(self.noises)) if self.loss.is_squared else self.loss.scale**2
+        unit = self._noise_unit
         weights = unit / self.noises
         # A complete row is shrunk at least as far as lam shrinks it.
         least = self.ridge * np.minimum(self.components**2 @ weights, 1.0)
