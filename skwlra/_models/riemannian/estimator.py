@@ -38,6 +38,7 @@ from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
+from skwlra._prediction.rate_ceilings import log_ceilings
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._robust.heavy_rows import heaviest_weights
@@ -60,8 +61,9 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         stored = {name: self._state[name] for name in _STORED_OF_MODEL}
         name, scale = self._state["loss"] or ("squared", 1.0)
         loss = loss_named(name, scale)
-        kind: Any = LinkedModel if isinstance(loss, Likelihood) else RidgeModel
-        model = kind(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        model = RidgeModel(self.components_, self.mean_, self.scale_, loss=loss, **stored)
+        if isinstance(loss, Likelihood):
+            return LinkedModel(**vars(model), log_ceilings=self._state.get("log_ceilings"))
         if (known := self._state["short_rows"]) is None:
             return model
         stream, weights = self._state["stream"], self._state["mean_weights"]
@@ -230,6 +232,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
                 "mean_weights": result.problem.measured.mean_weights if weighted else None,
                 "short_rows": _for_short_rows(result, settings, stream.rows_by_count),
                 "pattern": None if settings.first_batch else stored_pattern(objective.source),
+                **_for_rates(result, settings),
             },
             lam_=float(result.lam),
             lambda_=float(result.lam / objective.source.size),
@@ -267,6 +270,15 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
         "heaviest": heaviest_weights(source) * source.weight_unit,
         "noises": column_noises(model, source, variances, explained),
     }
+
+
+def _for_rates(result: Fit, settings: Settings) -> dict[str, Array]:
+    """Likewise, only a lam that was chosen leaves `transform` free to do more than it says."""
+    if settings.lam is not None or settings.loss != "poisson":
+        return {}
+    source = result.problem.objective.source
+    regression: Any = result.factors.model.regression(source.weight_unit, source.dtype)
+    return {"log_ceilings": log_ceilings(source, regression)}
 
 
 def _n_noise_components(result: Fit) -> int:

@@ -315,6 +315,35 @@ def test_short_new_rows_get_bounded_rates_after_a_fit_to_long_ones(seed):
     assert model.lam_ > 0.5 / model.explained_variance_[0]
 
 
+def counts_with_a_block_of_zeros():
+    """The last three columns have a component to themselves, which the others hardly see."""
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(4, 1, (200, 1)) + rng.normal(0, 0.3, (200, 12)))
+    rates[:8, -3:] = 0
+    return rng.poisson(rates).astype(float)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: lazy(X, 50)])
+def test_the_rates_in_gaps_stay_near_the_greatest_counts(form):
+    X = counts_with_a_block_of_zeros()
+    new = np.where(np.arange(12) < 9, X, np.nan)
+    model = RiemannianWLRA(2, loss="poisson", random_state=0).fit(X)
+    free = RiemannianWLRA(2, loss="poisson", lam=model.lam_, random_state=0).fit(X)
+    assert free.reconstruct(new).max() > 10 * X.max()
+    assert np.all(np.asarray(model.reconstruct(form(new))) < 1.5 * X.max())
+    # Rows that are far larger in their entries are so in their gaps too.
+    deep = 100 * np.median(X[8:], axis=0, keepdims=True)
+    deep[0, 0] = np.nan
+    assert model.reconstruct(deep)[0, 0] > 3 * X.max()
+
+
+def test_no_training_row_meets_a_ceiling():
+    X = counts_with_a_block_of_zeros()
+    X[X[:, 0] > np.median(X[:, 0]), 1] = np.nan
+    model = RiemannianWLRA(2, loss="poisson", random_state=0).fit(X)
+    assert_allclose(model.transform(X), model.embedding_, atol=1e-4)
+
+
 @pytest.mark.parametrize("form", [np.asarray, csr_array, lambda X: lazy(X, 50)])
 @pytest.mark.parametrize("loss", ["poisson", "squared"])
 def test_components_that_are_sorted_by_gain_keep_their_scores(loss, form):
