@@ -19,8 +19,6 @@ from skwlra._utils.typing import Array
 
 # The degrees of freedom that Lange, Little and Taylor (1989) advise where they are not fitted.
 _FREEDOM = 4
-# Each takes most of the shrinkage off a large row that its entries determine.
-_ROUNDS = 3
 
 
 def _width(squares: Array, counts: Array | int) -> Array:
@@ -36,16 +34,21 @@ def prior_widths(scores: Array) -> Array:
 class FactorModel(NamedTuple):
     """A row is means + loadings·scores + noise, for scores of unit size.
 
-    An entry of weight w has the variance noise / w + uncertainty. The scores have the tails of
-    Student's t, or a row that is many times the usual size would be shrunk far too much.
+    An entry of weight w has the variance noise / w + uncertainty.
     """
 
     means: Array
     loadings: Array
     noises: Array
     uncertainties: Array  # what the errors of each column's own mean and loadings add
+    usual_weights: Array  # of each column's training entries
     trusted_range: dict[str, Array]  # the fields of a `TrustedRange`
     conflict_bounds: Array | None = None  # in variances, for each column's squared residuals
+
+    def log_weights(self, entries: Entries, scaling: Array) -> tuple[Array, Array]:
+        """Beside the usual ones, and which entries have any weight."""
+        ratios = standardized(entries, scaling)[1] / self.usual_weights[entries.indices]
+        return np.log(ratios, out=np.zeros(len(ratios)), where=ratios > 0), 1.0 * (ratios > 0)
 
     def _whitened(self, entries: Entries, scaling: Array) -> Entries:
         """Deviations from the means with their precisions, in each column's `_units`."""
@@ -116,35 +119,26 @@ class FactorModel(NamedTuple):
         plain = make_scaling(0.0, 1.0, ones)
         return Regression.of(plain, design / lengths, lengths**-2.0, FLOAT64), lengths
 
-    def _solved(self, white: Entries) -> tuple[Array, Entries]:
+    def _solved(self, white: Entries, entries: Entries, scaling: Array) -> tuple[Array, Entries]:
         """The scores, and the entries that have them under a standard normal prior.
 
-        A row's prior widens with its scores, as in EM, which is the same as heavier entries. Its
-        noise widens with its residuals, or a row that has left the model's plane would be
-        explained by huge scores along directions that it hardly sees.
-
-        EM starts from a prior as wide as the row is large if the usual one misses half of the row,
-        since what it leaves would pass for such noise.
+        A row that is many times the usual size, with error bars to match, would be shrunk far too
+        much. Its scores and its noise share one scale, as under Student's t. So its prior widens
+        with its size, which is the same as heavier entries, until those have their usual weights.
         """
-        (regression, lengths), weights = self._regression(), white.new_weights()
-        counts, variances = white.row_sums(1.0 * (weights > 0)), regression.design**2 @ lengths**2
-
-        def solve(widths: Array) -> tuple[Array, Entries, Array]:
-            wide = replace(white, weights=weights * white.by_entry(np.maximum(widths, 1.0)))
-            scores = regression.solve(Block.of(wide))
-            return scores, wide, white.values - in_cells(white, scores, regression.design)
-
-        scores, wide, residuals = solve(np.ones(len(counts)))
-        if (mended := self._reconciled(white, residuals, regression, variances)) is not white:
-            return self._replace(conflict_bounds=None)._solved(mended)
-        totals, left = (white.row_sums(weights * each**2) for each in (white.values, residuals))
-        if (is_shrunk := left - counts > totals / 2**2).any():
-            sizes = _width(totals - counts, white.row_sums(weights * variances[white.indices]))
-            scores, wide, residuals = solve(np.where(is_shrunk, sizes, 1.0))
-        for _ in range(_ROUNDS):
-            noises = _width(white.row_sums(weights * residuals**2), counts)
-            scores, wide, residuals = solve(prior_widths(scores / lengths) / noises)
-        return scores / lengths, wide
+        regression, lengths = self._regression()
+        scores, variances = regression.solve(Block.of(white)), regression.design**2 @ lengths**2
+        residuals = white.values - in_cells(white, scores, regression.design)
+        mended = self._reconciled(white, residuals, regression, variances)
+        weights = mended.new_weights()
+        excesses = white.row_sums(weights * white.values**2 - (weights > 0))
+        sizes = _width(excesses, white.row_sums(weights * variances[white.indices]))
+        logs, counts = map(entries.row_sums, self.log_weights(entries, scaling))
+        widths = np.clip(np.exp(-logs / np.maximum(counts, 1)), 1.0, sizes)
+        if mended is not white or (widths > 1).any():
+            white = replace(white, weights=weights * white.by_entry(widths))
+            scores = regression.solve(Block.of(white))
+        return scores / lengths, white
 
     def scores(
         self,
@@ -159,7 +153,7 @@ class FactorModel(NamedTuple):
             if under_loss:
                 robust, block = under_loss(self._regression()[0]), Block.of(white)
                 white = robust.working(block, robust.solve(block))[0].entries
-            scores = self._solved(white)[0]
+            scores = self._solved(white, entries, scaling)[0]
         return scores
 
     def left_out(self, entries: Entries, scaling: Array) -> tuple[Array, Entries]:
@@ -169,7 +163,7 @@ class FactorModel(NamedTuple):
         """
         white = self._whitened(entries, scaling)
         if self.loadings.size:
-            white = self._solved(white)[1]
+            white = self._solved(white, entries, scaling)[1]
             errors = self._regression()[0].left_out(Block.of(white)).errors
             white = replace(white, values=errors)
         return white.values * self._units[entries.indices], white

@@ -35,8 +35,7 @@ class GapPrior(NamedTuple):
     weights: Array
     model: FactorModel  # whose loadings move those means from row to row
     least_rates: Array  # to which the expected values of counts are raised
-    # A row's gaps are as light or heavy as its entries are beside these, but not below this factor.
-    usual_weights: Array
+    # A row's gaps are as light or heavy as its entries are beside the usual ones, down to this.
     least_factor: float
     heaviest: Array | None = None  # each column's greatest training weight
 
@@ -50,10 +49,10 @@ class GapPrior(NamedTuple):
 
     def reweighted(self, factor: float) -> "GapPrior":
         """For entries whose weights are all multiplied by that."""
-        model = self.model._replace(noises=self.model.noises * factor)
-        weights, usual = self.weights * factor, self.usual_weights * factor
+        noises, usual = self.model.noises * factor, self.model.usual_weights * factor
+        model = self.model._replace(noises=noises, usual_weights=usual)
         heaviest = None if self.heaviest is None else self.heaviest * factor
-        return self._replace(weights=weights, usual_weights=usual, model=model, heaviest=heaviest)
+        return self._replace(weights=self.weights * factor, model=model, heaviest=heaviest)
 
     def scored(
         self,
@@ -62,7 +61,7 @@ class GapPrior(NamedTuple):
         under_loss: Callable[[Regression], Any] | None = None,
     ) -> Entries:
         """The same entries, whose `row_shifts` hold each row's factor and then its scores."""
-        logs, counts = map(entries.row_sums, self._log_weights(entries, scaling))
+        logs, counts = map(entries.row_sums, self.model.log_weights(entries, scaling))
         scores = self.model.scores(entries, scaling, under_loss)
         factors = self._factors(logs, counts, prior_widths(scores))
         return replace(entries, row_shifts=np.column_stack([factors, scores]))
@@ -71,14 +70,9 @@ class GapPrior(NamedTuple):
         """That of each entry's row without it, which then has those `scores`."""
         logs, counts = (
             entries.by_entry(entries.row_sums(each)) - each
-            for each in self._log_weights(entries, scaling)
+            for each in self.model.log_weights(entries, scaling)
         )
         return self._factors(logs, counts, prior_widths(scores))
-
-    def _log_weights(self, entries: Entries, scaling: Array) -> tuple[Array, Array]:
-        """Beside the usual ones, and which entries have any weight."""
-        ratios = standardized(entries, scaling)[1] / self.usual_weights[entries.indices]
-        return np.log(ratios, out=np.zeros(len(ratios)), where=ratios > 0), 1.0 * (ratios > 0)
 
     def _factors(self, logs: Array, counts: Array, widths: Array) -> Array:
         """The least one holds a gap within its column's variance, which is wider in a large row."""

@@ -45,9 +45,8 @@ def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
     means, ones = prior["means"], np.ones_like(prior["means"])
     model = {"means": means, "loadings": np.empty((len(means), 0)), "noises": ones}
     trusted = {"centers": means, "radii": np.inf * ones, "explained_shares": 0 * ones}
-    model |= {"uncertainties": ones, "trusted_range": trusted}
-    prior = prior | {"model": model, "least_rates": 0 * ones}
-    prior |= {"usual_weights": np.inf * ones, "least_factor": 1.0}
+    model |= {"uncertainties": ones, "usual_weights": np.inf * ones, "trusted_range": trusted}
+    prior = prior | {"model": model, "least_rates": 0 * ones, "least_factor": 1.0}
     return state | {"_state": state["_state"] | {"gap_prior": prior}}
 
 

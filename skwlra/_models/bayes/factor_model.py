@@ -16,8 +16,8 @@ from skwlra._utils.typing import Array
 _MAX_ITER, _TOL = 500, 1e-4
 
 
-def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorModel, Array]:
-    """Of at most that rank, with each column's usual weight. Both are in the units of `scaling`."""
+def fit_factor_model(source: Source, scaling: Array, rank: int) -> FactorModel:
+    """Of at most that rank, in the units of `scaling`."""
     data, bound = prepare(source, "columns", "auto"), min(rank, most_rank(None, source))
     # Only gaps make the long, flat valleys in which a rough fit would stop too soon.
     tol = ROUGH_TOL if source.size == np.prod(source.shape) else _TOL
@@ -30,5 +30,5 @@ def fit_factor_model(source: Source, scaling: Array, rank: int) -> tuple[FactorM
     trusted = dict(posterior.trusted_range or {})
     trusted |= {name: trusted[name] * scaling[:, FACTOR] for name in ("centers", "radii")}
     means, variances = posterior.offsets * scaling[:, FACTOR], scale**2 * [noises, uncertainties]
-    known = variances[0], variances[1], trusted, posterior.conflict_bounds
-    return FactorModel(means, loadings * scale[:, None], *known), usual
+    known = variances[0], variances[1], usual, trusted, posterior.conflict_bounds
+    return FactorModel(means, loadings * scale[:, None], *known)

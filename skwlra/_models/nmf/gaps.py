@@ -40,8 +40,8 @@ _PASSES = 6 * WINDOW
 # So many cuts by `_HEAVIEST` take a weight below the rounding of float32.
 _MOST_CUTS = 6
 
-# From rows, their scaling and a bound on the rank, to a model and the columns' usual weights.
-FitModel = Callable[[Source, Array, int], tuple[FactorModel, Array]]
+# From rows, their scaling and a bound on the rank, to a model.
+FitModel = Callable[[Source, Array, int], FactorModel]
 
 
 def prior_for_gaps(
@@ -56,10 +56,10 @@ def prior_for_gaps(
     A model whose own residuals are clearly above the noise must not spoil the fit of the entries.
     Its weights fall until theirs are not, which is Morozov's discrepancy principle.
     """
-    model, usual = fit_model(problem.source, problem.scaling, _ROOM * rank)
+    model = fit_model(problem.source, problem.scaling, _ROOM * rank)
     start = split_means(rank, rng, np.maximum(model.means, 0) * (problem.source.column_counts > 0))
     free = Descent.of(problem, start).run(_PASSES, START_TOL, bar, inexact=True)
-    prior, limit = _weighed(model, usual, free)
+    prior, limit = _weighed(model, free)
     for _ in range(_MOST_CUTS if limit < np.inf else 0):
         held = Descent.of(replace(problem, prior=prior).on(problem.source), start)
         if held.run(_PASSES, START_TOL, bar, inexact=True).loss() <= limit * problem.source.size:
@@ -78,7 +78,7 @@ def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
     leverage = rank / source.shape[1]
     share = min(max((_HEAVIEST * leverage) ** 2, leverage), 1.0)
     bound = math.ceil(share * _ROOM * rank)
-    prior = _weighed(*fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)[0]
+    prior = _weighed(fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)[0]
     return prior._replace(weights=prior.weights * share)
 
 
@@ -95,7 +95,7 @@ def with_refitted_prior(
         arguments = problem.regression(profiles), deviations
         clean = problem.on(source).source.transformed(_winsorized, *arguments)
     scaling[:, WEIGHT] = scaling[:, WEIGHT].max()  # a column that says nothing has none
-    model = fit_model(clean, scaling, _ROOM * profiles.shape[1])[0]
+    model = fit_model(clean, scaling, _ROOM * profiles.shape[1])
     prior = prior._replace(model=model, means=model.means + prior.means - prior.model.means)
     return replace(problem, prior=prior).on(source)
 
@@ -111,7 +111,7 @@ def _sample(source: Source, rank: int) -> Source:
     )
 
 
-def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior, float]:
+def _weighed(model: FactorModel, free: Descent) -> tuple[GapPrior, float]:
     """With weights beside those of the entries, whose usual loss the `free` fit has measured.
 
     A gap weighs as much as a measurement with the model's error bar. It also weighs enough to keep
@@ -120,7 +120,8 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior,
 
     The number is the most loss to allow an entry, and is infinite if the model keeps within it.
     """
-    problem, own = free.problem, model.noises / usual + model.uncertainties
+    problem, usual = free.problem, model.usual_weights
+    own = model.noises / usual + model.uncertainties
     counts, whole = problem.source.column_counts, own + np.sum(model.loadings**2, axis=1)
     means = model.means + _biases(model, problem)
     densities = counts / problem.source.filled_shape[0]
@@ -134,7 +135,7 @@ def _weighed(model: FactorModel, usual: Array, free: Descent) -> tuple[GapPrior,
     # Only the first kind of weight follows a row's own.
     least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
     heaviest = heaviest_weights(problem.source) * problem.scaling[:, WEIGHT]
-    prior = GapPrior(means, weights, model, least, usual, least_factor, heaviest)
+    prior = GapPrior(means, weights, model, least, least_factor, heaviest)
     return prior, limit if modelled > limit else np.inf
 
 

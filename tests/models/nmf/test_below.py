@@ -60,7 +60,9 @@ def model():
 
 @pytest.fixture(scope="module")
 def with_prior():
-    return fitted(*table()[:3], lam="auto")
+    model = fitted(*table()[:3], lam="auto")
+    model._state["gap_prior"]["heaviest"] = None  # so that any weight is taken at its word
+    return model
 
 
 def test_scipy_finds_the_same_minimum_from_elsewhere(model):
@@ -89,27 +91,25 @@ def test_chi2_counts_what_is_expected_of_the_unseen_values(model):
 
 
 def expected_in_gaps(prior, values, weights, seen, below):
-    """The conditional mean of a normal vector, whose signal and noise widen with their sizes."""
-    means, loadings, noises, uncertainties, _, bounds = prior["model"].values()
+    """The conditional mean of a normal vector, whose signal widens in a large, light row."""
+    means, loadings, noises, uncertainties, usual_weights, _, bounds = prior["model"].values()
     usual = noises / weights + uncertainties
     stds = np.sqrt(usual + np.sum(loadings**2, axis=1))
     ends = (-np.sqrt(noises / weights) - means) / stds, (values - means) / stds
     low, middle, high = (truncnorm.ppf(norm.cdf(z), *ends) for z in (-1, 0, 1))
     sites = np.maximum(4 / (high - low) ** 2 - 1, 1e-8)  # what each limit adds to the precision
     values = np.where(below, means + stds * middle * (1 + 1 / sites), values)
-    own, usual, width = loadings[seen], (usual + below * stds**2 / sites)[seen], 1.0
+    own, usual = loadings[seen], (usual + below * stds**2 / sites)[seen]
     size = max(np.mean((values - means)[seen] ** 2 / (usual + np.sum(own**2, axis=1))), 1.0)
     noise = np.diag(usual)
     for _ in range(3):  # entries in conflict get more noise
         residuals = noise @ np.linalg.solve(own @ own.T + noise, (values - means)[seen])
         noise = np.diag(np.maximum(usual, residuals**2 / (size * bounds[seen])))
-    for _ in range(4):
-        scores = (
-            width * own.T @ np.linalg.solve(width * own @ own.T + noise, (values - means)[seen])
-        )
-        residuals = (values - means)[seen] - own @ scores
-        misfit = max((4 + residuals @ np.linalg.solve(noise, residuals)) / (4 + seen.sum()), 1.0)
-        width = max((4 + scores @ scores) / (4 + len(scores)) / misfit, 1.0)
+    deviations, precisions = (values - means)[seen], 1 / np.diag(noise)
+    signal = precisions @ np.sum(own**2, axis=1)
+    size = (4 + precisions @ deviations**2 - seen.sum()) / (4 + signal)
+    width = max(min(size, np.exp(np.log(usual_weights / weights)[seen].mean())), 1.0)
+    scores = width * own.T @ np.linalg.solve(width * own @ own.T + noise, deviations)
     return prior["means"] + loadings @ scores, max((4 + scores @ scores) / (4 + len(scores)), 1.0)
 
 
@@ -124,7 +124,7 @@ def test_any_row_is_solved_as_by_scipy(model, with_prior, seed, weight, has_prio
     means, pulls = np.zeros((2, 8))
     if has_prior:
         unit, pulls = model._state["unit"], prior["weights"] * W.mean() * ~seen
-        level = np.exp(np.log(w / W.mean() / prior["usual_weights"])[seen].mean())
+        level = np.exp(np.log(w / W.mean() / prior["model"]["usual_weights"])[seen].mean())
         means, width = expected_in_gaps(prior, x / unit, w / W.mean(), seen, below)
         means, pulls = unit * means, pulls * max(level, prior["least_factor"] / width)
 
@@ -151,7 +151,7 @@ def test_it_beats_half_the_limit_in_rows_with_enough_values(noise):
 @pytest.mark.parametrize("name", ["model", "with_prior"])
 def test_score_predicts_each_value_from_the_rest_of_its_row(name, request):
     model, (X, W, below) = request.getfixturevalue(name), (each[:12] for each in table()[:3])
-    errors = np.empty(X.shape)
+    errors, W = np.empty(X.shape), 4 * W  # a light row's prior keeps its width without an entry
     for column in range(8):
         rest = W * (np.arange(8) != column)
         errors[:, column] = (X - model.reconstruct(X, weights=rest, below=below))[:, column]

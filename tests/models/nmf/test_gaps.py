@@ -220,10 +220,10 @@ def test_a_row_that_has_drifted_off_the_model_does_not_run_along_a_weak_factor()
     loadings = np.column_stack([np.full(6, 10.0), [10, 0.2, -0.2, 0.2, -0.2, 0]])
     zeros, ones, row = np.zeros(6), np.ones(6), 100 + np.array([np.nan, 9, -9, 9, -9, 0])
     trusted = {"centers": zeros, "radii": np.inf * ones, "explained_shares": ones}
-    model, seen = FactorModel(zeros, loadings, ones, zeros, trusted), loadings[1:]
+    model, seen = FactorModel(zeros, loadings, ones, zeros, ones, trusted), loadings[1:]
     normal = np.linalg.solve(seen.T @ seen + np.eye(2), seen.T @ row[1:])
     [scores] = model.scores(read_entries([row]), make_scaling(0.0, 1.0, ones))
-    assert_allclose(scores, normal, rtol=0.25)
+    assert_allclose(scores, normal)
 
 
 def plume(**parameters):
