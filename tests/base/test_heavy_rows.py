@@ -8,7 +8,7 @@ from sklearn.base import clone
 from skwlra import BayesianWLRA, RiemannianWLRA, WeightedNMF, WLRAImputer
 from skwlra._data.opening import open_source
 from skwlra._data.scaling import make_scaling
-from skwlra._robust.heavy_rows import RowLaw
+from skwlra._prediction.heavy_rows import RowLaw
 
 MODELS = [
     BayesianWLRA(random_state=0),

@@ -23,8 +23,8 @@ from skwlra._models.bayes.outlying import as_ordinary
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.reconciling import with_conflicts_lightened
 from skwlra._models.bayes.side.fitted import RowSide
+from skwlra._prediction.heavy_rows import RowLaw, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
-from skwlra._robust.heavy_rows import RowLaw, with_credible_weights
 from skwlra._robust.weights import capped
 from skwlra._utils.typing import Array
 

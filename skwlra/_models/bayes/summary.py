@@ -25,8 +25,8 @@ from skwlra._models.bayes.side.table import complete_covariance
 from skwlra._models.bayes.sweep import State, row_problem, sweep
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
+from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._prediction.loadings import Factors, Loadings
-from skwlra._robust.heavy_rows import heaviest_weights
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 

@@ -20,7 +20,7 @@ from skwlra._data.source import Source
 from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.starts import START_TOL, split_means
 from skwlra._models.nmf.weight_bias import weight_biases
-from skwlra._robust.heavy_rows import heaviest_weights
+from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._robust.winsorizing import winsorized_residuals
 from skwlra._selection.search import CLEAR
 from skwlra._utils.progress_bar import ProgressBar

@@ -17,9 +17,9 @@ from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._models.nmf.descent import scored, with_prior
 from skwlra._models.nmf.losses import noise_of
 from skwlra._optim.losses import Loss
+from skwlra._prediction.heavy_rows import RowLaw, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
-from skwlra._robust.heavy_rows import RowLaw, with_credible_weights
 from skwlra._utils.typing import Array
 
 

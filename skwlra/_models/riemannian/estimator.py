@@ -34,6 +34,7 @@ from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
+from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
@@ -41,7 +42,6 @@ from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.rate_ceilings import log_ceilings
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
-from skwlra._robust.heavy_rows import heaviest_weights
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag

@@ -22,9 +22,9 @@ from skwlra._models.riemannian.completion import Completion
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._optim.losses.student import Student
+from skwlra._prediction.heavy_rows import RowLaw, heaviest_weights, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
-from skwlra._robust.heavy_rows import RowLaw, heaviest_weights, with_credible_weights
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
 

@@ -221,7 +221,8 @@ def test_a_residual_has_the_error_bar_of_its_row_without_it(heaviest):
     model = bayesian(noise="columns")
     model._calibrates = False  # a residual omits its row's own level, so that a noisy row shows
     model.fit(X[5:], weights=W[5:])
-    model._state["posterior"]["conflict_bounds"] = None  # and for that reason it lightens no entry
+    # For that reason it also lightens no entry.
+    model._state["posterior"] |= {"conflict_bounds": None, "heaviest": None}
     X, W = X[:5] * np.where(np.eye(5, 12), 3, 1), W[:5] * np.where(np.eye(5, 12), heaviest, 1)
     X[3:, 5:] = np.nan
     rows, columns = np.nonzero(~np.isnan(X))

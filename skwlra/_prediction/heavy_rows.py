@@ -18,6 +18,7 @@ from skwlra._backend.gaussians import spans, unpack
 from skwlra._backend.uncertain_design import UncertainDesign
 from skwlra._data.entries import Entries, row_positions
 from skwlra._data.source import Block, Source
+from skwlra._selection.search import SETTLED
 from skwlra._utils.typing import Array
 
 # Of the noise of a column's heaviest entries, an unknown share is scatter. On average that is half,
@@ -69,8 +70,12 @@ def with_credible_weights(entries: Entries, heaviest: Array, law: RowLaw) -> Ent
     heaviest = np.where(heaviest > 0, heaviest, np.inf)
     if entries.weights is None or entries.weights.max(initial=0) <= _GRANTED * heaviest.min():
         return entries
-    ratios, lengths = entries.weights / heaviest[entries.indices], np.diff(entries.indptr)
-    is_heavy = (entries.row_sums(1.0 * (ratios > _GRANTED)) > 0) & (lengths < entries.n_columns)
+    ratios = entries.weights / heaviest.take(entries.indices)
+    # Most long rows have some such entry, by chance, and it hardly moves them.
+    is_heavy = entries.row_sums(np.maximum(ratios - _GRANTED, 0)) > SETTLED * entries.row_sums(
+        ratios
+    )
+    is_heavy &= np.diff(entries.indptr) < entries.n_columns
     if not (is_heavy.any() and law.loadings.size):
         return entries
     weights, heavy = entries.new_weights(), np.flatnonzero(is_heavy)
