@@ -86,7 +86,7 @@ class Tuner:
     def run(self) -> Tuned:
         asked, counts = self._asked, self._counts
         rank = asked.rank or min(_FIRST_RANK, self._most_rank)
-        first = Setting(rank, 1.0, _FIRST_LEVEL, float(bool(asked.confidence or self._is_even)))
+        first = Setting(rank, 1.0, _FIRST_LEVEL, float(bool(asked.confidence)))
         objective = ClickObjective.of(counts, self._confidence(first), 1.0, precise=False)
         first = first._replace(lam=asked.lam or self._first_lam(objective))
         if self._trials and not asked.lam:

@@ -19,7 +19,7 @@ from skwlra._base.residuals import ResidualsMixin
 from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy
-from skwlra._data.source import Source
+from skwlra._data.source import Block, Source
 from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
@@ -73,6 +73,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             noises=known["noises"],
             counts=known["counts"],
             heaviest=known["heaviest"],
+            offset_variance=known["offset_variance"],
             sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
@@ -258,15 +259,21 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
         explained = squares @ model.components**2 / source.shape[0]
     # A lam that hardly shrinks a typical row protects no other, however many entries that has.
     strict = objective.lam < SETTLED * objective.density
-    row_sizes = None
-    if source.is_weighted and not measured.equal_weights:
+    row_sizes, offset_variance = None, 0.0
+    has_sizes = source.is_weighted and not measured.equal_weights
+    if has_sizes or model.row_ridge is not None:
         sample = source.some_rows(SAMPLED_ROWS).entries.in_unit(source.weight_unit)
         regression = model.regression(source.weight_unit, source.dtype)
-        row_sizes = RowSizes.of(sample, regression, result.problem.typical_weights)
+        scores = regression.solve(Block.of(sample)).astype(np.float64)
+        if has_sizes:
+            row_sizes = RowSizes.of(sample, scores, regression, result.problem.typical_weights)
+        if model.row_ridge is not None:
+            offset_variance = float(np.mean(scores[:, 0] ** 2))
     return {
         "sizes": row_sizes and row_sizes._asdict(),
         "familiar": vars(FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)),
         "counts": measured.counts,
+        "offset_variance": offset_variance,
         "heaviest": heaviest_weights(source) * source.weight_unit,
         "noises": column_noises(model, source, variances, explained),
     }

@@ -12,7 +12,6 @@ from scipy.optimize import minimize_scalar
 from skwlra._backend.cells import standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
-from skwlra._data.source import Block
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -31,9 +30,11 @@ class RowSizes(NamedTuple):
     typical_weights: Array  # of each column, in the solvers' units
 
     @classmethod
-    def of(cls, entries: Entries, regression: Regression, typical: Array) -> "RowSizes | None":
+    def of(
+        cls, entries: Entries, scores: Array, regression: Regression, typical: Array
+    ) -> "RowSizes | None":
         """By greatest likelihood, or None unless heavy rows are clearly smaller."""
-        squares = regression.solve(Block.of(entries)).astype(np.float64) ** 2
+        squares = scores**2
         squares = squares[:, squares.any(axis=0)]
         sizes = np.sum(squares / squares.mean(axis=0), axis=1)
         weights = standardized(entries, regression.scaling)[1]

@@ -22,6 +22,7 @@ from skwlra._models.riemannian.completion import Completion
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._optim.losses.student import Student
+from skwlra._optim.offsets import offset_direction
 from skwlra._prediction.heavy_rows import RowLaw, heaviest_weights, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
@@ -100,6 +101,7 @@ class ShortRowModel(RidgeModel):
     noises: Array  # from `column_noises`
     density: float
     variances: Array  # of the scores, in the solvers' units
+    offset_variance: float  # of the rows' offsets, likewise
     counts: Array  # of each column's training entries
     usual_weights: Array  # of those, in the solvers' units
     heaviest: Array  # of those weights, in the user's unit
@@ -152,6 +154,7 @@ class ShortRowModel(RidgeModel):
 
     def _completion(self, weight_unit: float | Array, dtype: np.dtype) -> Completion:
         signals = self.variances @ self.components**2
+        signals += self.offset_variance * offset_direction(self.scale)[0] ** 2
         totals = signals + self.noises / self.usual_weights
         # No training value was further out than the root of its column's sum of squares.
         radii = FARTHEST * np.sqrt(self.counts * totals) * self._units

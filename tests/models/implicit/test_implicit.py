@@ -144,6 +144,13 @@ def test_huge_counts_that_say_nothing_are_flattened():
     assert ImplicitWLRA(random_state=0).fit(wild).count_power_ <= 0.25
 
 
+def test_a_fit_to_equal_counts_takes_no_notice_of_a_new_row_s_counts():
+    seen = 1.0 * (X > 0)
+    model = ImplicitWLRA(random_state=0).fit(seen)
+    plays = seen * np.exp(np.random.default_rng(0).normal(3, 3, X.shape))
+    assert_allclose(model.transform(plays), model.transform(seen))
+
+
 def test_what_is_given_is_kept():
     model = ImplicitWLRA(3, lam=7.0, random_state=0).fit(X)
     assert (model.n_components_, model.lam_, model.neighbour_share_) == (3, 7, 0)

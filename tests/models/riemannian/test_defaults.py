@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from numpy.testing import assert_array_equal
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
@@ -199,3 +200,15 @@ def test_a_short_column_with_large_fills_does_not_cost_the_table_its_fit(seed):
     X[:-3, 0] = np.nan
     fitted = fitted_matrix(RiemannianWLRA(1, random_state=0).fit(X, weights=sigma**-2))
     assert rms(((fitted - truth) / sigma)[:, 1:]) < 1  # which is the noise
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_new_rows_are_trusted_where_the_row_offsets_are_all_the_signal(share):
+    rng = np.random.default_rng(0)
+    X = rng.normal(15 * rng.normal(size=(200, 1)) + np.arange(12), 0.01)
+    train, gaps = (
+        np.where(rng.random((130, 12)) < share, np.nan, X[:130]),
+        rng.random((70, 12)) < 0.4,
+    )
+    model = RiemannianWLRA(center="both", random_state=0).fit(train)
+    assert_allclose(model.reconstruct(np.where(gaps, np.nan, X[130:])), X[130:], atol=0.2)
