@@ -22,7 +22,7 @@ from skwlra._data.copies import without_copies
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
-from skwlra._models.bayes.ascent import maximize_elbo
+from skwlra._models.bayes.ascent import most_probable
 from skwlra._models.bayes.calibration import calibrate
 from skwlra._models.bayes.data import prepare
 from skwlra._models.bayes.error_bars import Calibration
@@ -38,7 +38,6 @@ from skwlra._models.bayes.screening import without_untrusted
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
 from skwlra._models.bayes.summary import summarize
 from skwlra._models.bayes.training_cells import TrainingCells
-from skwlra._optim.monitor import Monitor
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
@@ -268,7 +267,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             )
             fitted = self._evidence(source, of_rows)
             if loss in LINKED:
-                data = prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))
+                forms = [prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))]
             else:
                 related = self._has_related_columns
                 prepared = partial(
@@ -276,10 +275,12 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 )
                 if robust and not low:  # where an entry that is left out would pass for a low one
                     fitted = without_untrusted(fitted, prepared, bound, max_iter)
-                data = prepared(fitted, low=low, features=(of_rows, of_columns))
-            bar.begin("fitting", max_iter)
-            monitor = Monitor(max_iter, tol)
-            state = maximize_elbo(data, bound, monitor, rng, bar)
+                prepared = partial(prepared, fitted, low=low, features=(of_rows, of_columns))
+                forms = [prepared()]
+                # Features that are linear in the columns' loadings are not so in scaled ones.
+                if of_columns is not None and np.ptp(forms[0].standardization.scale):
+                    forms.append(prepared(one_unit=True))
+            data, state, monitor = most_probable(forms, bound, (max_iter, tol), rng, bar)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
             related_rank, (state, is_sure) = state.rank, with_forms_apart(data, state, bound)
             if not is_sure:

@@ -41,7 +41,8 @@ class RiemannianWLRACV(RiemannianModel):
     ----------
     n_components : int, list of int or "auto", default="auto"
         The ranks to try. "auto" tries ever larger ones, up to 128 and below the matrix's shorter
-        side, until the error stops falling, and then those between the best and its neighbours.
+        side, until the error stops falling. Up to 64 columns it also tries one in the upper half,
+        where the error may dip again. It then tries those between the best and its neighbours.
     lam : float, list of float or "auto", default="auto"
         The penalties to try. "auto" walks down for each rank, and chooses as `RiemannianWLRA` does
         on hidden entries. For complete, equally weighted data the last fit is then PCA.

@@ -16,7 +16,7 @@ from skwlra._base.reading import feature_attributes
 from skwlra._data.input.paired import (
     as_table,
     columns_at,
-    evident_suffix,
+    evident_affixes,
     paired_columns,
     read_partners,
 )
@@ -117,11 +117,11 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
                 f"{self.estimator!r}. Wrap that step alone, and not its pipeline."
             )
 
-    def _warn_if_sigmas(self, suffix: str) -> None:
+    def _warn_if_sigmas(self, affix: str) -> None:
         words = ("err", "sig", "std", "unc")
-        if self.kind == "weight" and any(word in suffix.lower() for word in words):
+        if self.kind == "weight" and any(word in affix.lower() for word in words):
             warn_caller(
-                f"The columns that end in {suffix!r} are read as weights, so a larger one "
+                f"The columns with {affix!r} in their names are read as weights, so a larger one "
                 'counts for more. If they are error bars, pass kind="sigma".',
                 UserWarning,
             )
@@ -137,7 +137,7 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         self._check_parameters()
         table, estimator = as_table(X, self), clone(self.estimator)
         pairs, features = self._pairs(table), feature_attributes(table)
-        self._warn_if_sigmas(self.suffix or evident_suffix(table) or "")
+        self._warn_if_sigmas(self.suffix or "".join(evident_affixes(table)))
         values, weights = self._split(table, pairs)
         result = getattr(estimator, method)(values, y, weights=weights, **arguments)
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}

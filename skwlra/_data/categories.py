@@ -58,16 +58,37 @@ def _levels(column: Labelled, name: Any, argument: str) -> list[Any] | None:
     return [column.labels[at] for at in ranked]
 
 
-def _check_spelling(new: list[Any], levels: list[Any], name: Any, argument: str) -> None:
+def _spellings(label: Any) -> set[Any]:
+    """What is left of a label in a file, or in single precision."""
+    with np.errstate(over="ignore"):
+        number = float(np.float32(_number(label)))
+    text = str(label).casefold().removesuffix(" 00:00:00")
+    return {text} if math.isnan(number) else {text, _number(label) if number % 1 == 0 else number}
+
+
+def _check_spelling(new: list[Any], levels: list[Any], column: Column, argument: str) -> None:
     """A file turns the text "4" into a number. As a new label, it would say nothing of its row."""
-    known = {(isinstance(level, str), _number(level)): level for level in levels} if new else {}
+    known = {key: level for level in levels for key in _spellings(level)} if new else {}
     for label in new:
-        key = not isinstance(label, str), _number(label)
-        if not math.isnan(key[1]) and key in known:
-            raise ValueError(
-                f"Column {name!r} of {argument} holds {label!r}, where fit had the label "
-                f"{known[key]!r}. Give the column the type that it had in fit."
-            )
+        for level in (known[key] for key in _spellings(label) & known.keys()):
+            if not (isinstance(label, str) and isinstance(level, str) and column.kind == "labels"):
+                raise ValueError(
+                    f"Column {column.frame.columns[column.at]!r} of {argument} holds {label!r}, "
+                    f"where fit had the label {level!r}. Give the column the type that it had in "
+                    "fit."
+                )
+
+
+def _seconds(column: Column, argument: str) -> Array:
+    seconds = column.seconds()
+    if (unread := np.isnan(seconds) & ~column.holes).any():
+        warn_caller(
+            f"Column {column.frame.columns[column.at]!r} of {argument} holds "
+            f"{column.values[unread].tolist()[0]!r}, where fit had dates or durations. That says "
+            "nothing about its row. Give the column the type that it had in fit.",
+            UserWarning,
+        )
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -117,15 +138,15 @@ class Categories:
                 f"held no numbers. Got {type(X).__name__}."
             )
         numbers = {at: np.where(columns[at].holes, np.nan, FOREIGN) for at in self.skipped}
-        numbers |= {at: columns[at].seconds() for at in self.dates}
+        numbers |= {at: _seconds(columns[at], argument) for at in self.dates}
         for at, levels in self.levels.items():
             column = _labelled(columns, at, marker)
-            levels = levels if columns.library == "pandas" else list(map(str, levels))
-            places = {label: place for place, label in enumerate(levels)}
+            labels = levels if columns.library == "pandas" else map(str, levels)
+            places = {label: place for place, label in enumerate(labels)}
             codes = np.array([*(places.get(label, FOREIGN) for label in column.labels), np.nan])
             numbers[at] = codes[column.codes]
             new = [column.labels[code] for code in np.unique(column.codes[numbers[at] == FOREIGN])]
-            _check_spelling(new, levels, columns.frame.columns[at], argument)
+            _check_spelling(new, levels, columns[at], argument)
         fraction = 0.25 if marker is not None and marker % 1 == 0.5 else 0.5
         return columns.with_numbers({at: codes + fraction for at, codes in numbers.items()})
 

@@ -224,3 +224,12 @@ def test_the_estimators_other_arguments_are_routed_through_it():
         known = make_pipeline(WeightsFromColumns(plain)).fit(both, known_components=profiles)
     assert wrapped.best_score_ == pytest.approx(direct.best_score_)
     assert_allclose(known[0].estimator_.components_, profiles)
+
+
+def test_names_with_a_prefix_are_noticed_too():
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)))
+    step = WeightsFromColumns(RiemannianWLRA(1))
+    with pytest.raises(ValueError, match="begin with 'e_' last"):
+        step.fit(frame.set_axis(["a", "e_a", "bb", "e_bb"], axis=1))
+    with pytest.warns(UserWarning, match='pass kind="sigma"'):
+        step.fit(frame.set_axis(["a", "bb", "err_a", "err_bb"], axis=1))

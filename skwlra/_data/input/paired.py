@@ -33,17 +33,36 @@ def columns_at(table: Any, positions: Array) -> Any:
     return table[:, positions]
 
 
-def evident_suffix(table: Any) -> str | None:
-    """One by which a frame's names pair all of its columns."""
-    if (names := column_labels(table)) is None:
-        return None
+def _common_suffix(names: list[str]) -> str:
     shortest, longest = min(names, key=len), max(names, key=len)
     tails = (name.removeprefix(shortest) for name in names if name.startswith(shortest))
     for suffix in filter(longest.endswith, tails):
         own = [name for name in names if not name.endswith(suffix)]
         if sorted(names) == sorted([*own, *(name + suffix for name in own)]):
             return suffix
-    return None
+    return ""
+
+
+def evident_affixes(table: Any) -> tuple[str, str]:
+    """A prefix or a suffix by which a frame's names pair all of its columns. The other is empty."""
+    if (names := column_labels(table)) is None:
+        return "", ""
+    suffix = _common_suffix(list(names))
+    return "" if suffix else _common_suffix([name[::-1] for name in names])[::-1], suffix
+
+
+def _check_halves(table: Any) -> None:
+    prefix, suffix = evident_affixes(table)
+    if not (prefix or suffix):
+        return
+    names = column_labels(table) or []
+    values, partners = names[: len(names) // 2], names[len(names) // 2 :]
+    if partners != [prefix + name + suffix for name in values]:
+        remedy = f"Put the columns that begin with {prefix!r} last, in their values' order."
+        raise ValueError(
+            "Without a suffix, the second half of X's columns belongs to the first, but their "
+            f"names pair them otherwise. {f'Pass suffix={suffix!r}.' if suffix else remedy}"
+        )
 
 
 def paired_columns(table: Any, suffix: str | None) -> tuple[Array, Array]:
@@ -55,13 +74,7 @@ def paired_columns(table: Any, suffix: str | None) -> tuple[Array, Array]:
                 "belong to its first. Give every column of values a partner."
             )
         values, partners = np.arange(table.shape[1]).reshape(2, -1)
-        if (evident := evident_suffix(table)) is not None:
-            named = np.array(paired_columns(table, evident))
-            if not np.array_equal(named, [values, partners]):
-                raise ValueError(
-                    "Without a suffix, the second half of X's columns belongs to the first, but "
-                    f"their names pair them otherwise. Pass suffix={evident!r}."
-                )
+        _check_halves(table)
         return values, partners
     if (names := column_labels(table)) is None:
         raise ValueError(

@@ -77,6 +77,22 @@ def maximize_elbo(
     return _RankAdaptiveAscent(data, state, monitor, bar, most_rank, rng).run()
 
 
+def most_probable(
+    forms: list[Data],
+    most_rank: int,
+    stopping: tuple[int, float],
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> tuple[Data, State, Monitor]:
+    """The fit with the greatest bound, among `forms` of the same entries in other units."""
+    fits = []
+    for data in forms:
+        monitor = Monitor(*stopping)
+        bar.begin("fitting", monitor.max_iter)
+        fits.append((data, maximize_elbo(data, most_rank, monitor, rng, bar), monitor))
+    return max(fits, key=lambda fit: fit[1].elbo)
+
+
 def at_rank(data: Data, rank: int, monitor: Monitor, rng: np.random.Generator) -> State:
     """From a new start, without the search for the rank, which takes most of a small fit's time."""
     return resume(data, first_state(data, min(rank, *data.rows.shape), rng), monitor)

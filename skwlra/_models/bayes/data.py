@@ -115,6 +115,7 @@ def prepare(
     robust: bool = False,
     low: bool = False,
     related: bool = True,
+    one_unit: bool = False,
     features: tuple[Any, Any] = (None, None),
 ) -> Data:
     """`robust` asks for Student's noise, and `low` for gaps that low values cause.
@@ -135,7 +136,7 @@ def prepare(
     if low:  # the gaps' stand-ins are no evidence of a column's size
         known = standardize(level.transformed(without_gaps), center and "columns", None)
         known, weighed = replace(known, unit=unit), rows.transformed(without_gaps)
-    one_unit = noise == "common" or center == "both"  # a row's offset is in one unit
+    one_unit |= noise == "common" or center == "both"  # a row's offset is in one unit
     scale, levels, shifts, own_variances, size_variances, pooling = borrowing(
         level,
         known,

@@ -14,6 +14,8 @@ from skwlra._utils.typing import Array
 
 # About equal steps in the logarithm.
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+# A trial costs the square of its rank, and one of this rank about as much as all the low ones.
+_FARTHEST_LEAP = 32
 # Below this, errors all tie. It is the squared bias that a start's last stage leaves in exact data.
 _EXACT = 1e-10
 
@@ -75,13 +77,20 @@ class RankSearch:
             self._search.loss(rank)
 
     def climb(self, most: int) -> None:
-        """Try ever larger ranks until two in a row gain nothing, then close in on the best."""
+        """Try ever larger ranks until two in a row gain nothing, then close in on the best.
+
+        Columns that are related in small groups may only be predicted once each group has its own
+        components, so the error can dip again in the upper half of the ranks. One leap tries that.
+        """
         ladder = [rank for rank in LADDER if rank < most] + [most]
         for rung, rank in enumerate(ladder):
             self.try_ranks([rank])
             # Gains that are each within a standard error may add up to a clear one.
             if rung - ladder.index(self._simplest(tolerance=0.0)) >= 2:
                 break
+        leap = min(2 * most // 3 + 1, _FARTHEST_LEAP)
+        if leap > max(rank, most / 2) and self._promises(leap, rank):
+            self.try_ranks([leap])
         while True:
             best, ranks = self._simplest(), sorted(self._tried)
             at = ranks.index(best)
@@ -89,6 +98,11 @@ class RankSearch:
             if abs(widest) <= 1:
                 return
             self.try_ranks([best + widest // 2])
+
+    def _promises(self, rank: int, below: int) -> bool:
+        """Whether one fit of that rank, at the lam of one `below`, beats it on the same fold."""
+        errors = partial(self._trials.fold_errors, self._folds[0], lam=self._tried[below][1])
+        return bool(errors(rank).hidden.mean() < errors(below).hidden.mean())
 
     def choice(self) -> RankAndLam:
         ranks, trials = sorted(self._tried), self._trials

@@ -255,3 +255,22 @@ def test_a_feature_that_two_training_rows_had_is_not_extrapolated():
         for features in (traits, np.column_stack([traits, useless]))
     ]
     assert_allclose(*found, atol=0.02)
+
+
+@pytest.mark.parametrize("center", [0, 10])
+def test_new_columns_follow_features_that_are_linear_in_their_loadings(center):
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(60, 2))
+    truth = rng.normal([center, 0], size=(100, 2)) @ loadings.T
+    table = np.where(np.arange(60) < 50, rng.normal(truth, 0.1), np.nan)
+    found = bayesian().fit(table, column_features=loadings).reconstruct(table)
+    assert np.std((found - truth)[:, 50:]) < 0.05
+
+
+def test_column_features_do_not_force_one_unit_on_the_columns():
+    rng = np.random.default_rng(0)
+    truth, units = rng.normal(size=(100, 2)) @ rng.normal(size=(2, 30)), np.logspace(-3, 3, 30)
+    gaps = rng.random(truth.shape) < 0.3
+    table = np.where(gaps, np.nan, rng.normal(truth, 0.1)) * units
+    found = bayesian().fit(table, column_features=rng.normal(size=(30, 2))).reconstruct(table)
+    assert np.std((found / units - truth)[gaps]) < 0.07

@@ -236,3 +236,15 @@ def test_a_pipeline_routes_weights_and_survives_a_pickle():
         pipeline = make_pipeline(model, LinearRegression()).fit(X, y, weights=W)
         predictions = pickle.loads(pickle.dumps(pipeline)).predict(X, weights=W)
     assert_allclose(predictions, LinearRegression().fit(scores, y).predict(scores))
+
+
+def test_the_search_finds_a_dip_in_the_upper_half_of_the_ranks():
+    rng = np.random.default_rng(0)
+    answers = 2.3 * np.hstack([np.eye(4)[rng.integers(4, size=300)] for _ in range(4)])
+    X = rng.normal(answers + 0.5 * rng.normal(size=(300, 1)) * rng.normal(size=16), 0.1)
+    gaps = rng.random(X.shape) < 0.1
+    low, found = (
+        fitted_matrix(RiemannianWLRACV(ranks, random_state=0).fit(np.where(gaps, np.nan, X)))
+        for ranks in ([1, 2, 3, 4], "auto")
+    )
+    assert np.std((found - X)[gaps]) < 0.95 * np.std((low - X)[gaps])

@@ -123,6 +123,14 @@ def test_a_served_date_may_be_text(library):
     assert filled["level"][0] == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("day", ["03/11/2021", 1615420800])
+def test_a_served_date_that_cannot_be_read_is_named(day):
+    frame = pd.DataFrame({"day": DAYS, "level": np.arange(120) / 10})
+    model = imputer(n_clusters=1).fit(frame)
+    with pytest.warns(UserWarning, match=f"holds {day!r}, where fit had dates"):
+        model.transform(pd.DataFrame([{"day": day, "level": np.nan}]))
+
+
 def test_indicators_do_not_tie_a_short_table_to_its_units():
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=20)

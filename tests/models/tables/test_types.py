@@ -157,3 +157,22 @@ def test_labels_of_pandas_are_known_in_polars_and_an_unused_category_is_no_label
     fills = [model.transform(kind(served))[:, 1].tolist() for kind in (pd.DataFrame, pl.DataFrame)]
     assert fills[1] == pytest.approx(fills[0])
     assert fills[0][0] < 0 < fills[0][1]
+
+
+@pytest.mark.parametrize(
+    ("levels", "served"),
+    [
+        (["TRUE", "FALSE"], pd.Series([True])),
+        ([True, False], pd.Series(["True"])),
+        ([0.1, 0.2], pd.Series([0.1], dtype=np.float32)),
+        ([1, 2], pl.Series([1.0])),
+        ([pd.Interval(0, 1), pd.Interval(1, 2)], pd.Series(["(0, 1]"])),
+        (["2020-01-01", "2020-01-02"], pd.Series([pd.Timestamp("2020-01-01")])),
+    ],
+)
+def test_any_other_spelling_of_a_known_label_is_named(levels, served):
+    labels = pd.Categorical.from_codes(1 * (x > 0), levels)
+    model = imputer().fit(pd.DataFrame({"label": labels, "x": x}))
+    library = pl if isinstance(served, pl.Series) else pd
+    with pytest.raises(ValueError, match="Give the column the type that it had in fit"):
+        model.transform(library.DataFrame({"label": served, "x": [np.nan]}))
