@@ -83,14 +83,9 @@ class RankSearch:
         components, so the error can dip again in the upper half of the ranks. One leap tries that.
         """
         ladder = [rank for rank in LADDER if rank < most] + [most]
-        for rung, rank in enumerate(ladder):
-            self.try_ranks([rank])
-            # Gains that are each within a standard error may add up to a clear one.
-            if rung - ladder.index(self._simplest(tolerance=0.0)) >= 2:
-                break
-        leap = min(2 * most // 3 + 1, _FARTHEST_LEAP)
-        if leap > max(rank, most / 2) and self._promises(leap, rank):
-            self.try_ranks([leap])
+        last, leap = self._ascend(ladder), min(2 * most // 3 + 1, _FARTHEST_LEAP)
+        if leap > max(last, most / 2) and self._promises(leap, last):
+            self._ascend([leap, *(rank for rank in ladder if rank > leap)])
         while True:
             best, ranks = self._simplest(), sorted(self._tried)
             at = ranks.index(best)
@@ -98,6 +93,16 @@ class RankSearch:
             if abs(widest) <= 1:
                 return
             self.try_ranks([best + widest // 2])
+
+    def _ascend(self, ladder: list[int]) -> int:
+        """The rank at which two that were tried lie above the best, or else the last."""
+        for rank in ladder:
+            self.try_ranks([rank])
+            # Gains that are each within a standard error may add up to a clear one.
+            best = self._simplest(tolerance=0.0)
+            if sum(other > best for other in self._tried) >= 2:
+                break
+        return rank
 
     def _promises(self, rank: int, below: int) -> bool:
         """Whether one fit of that rank, at the lam of one `below`, beats it on the same fold."""

@@ -240,11 +240,11 @@ def test_a_pipeline_routes_weights_and_survives_a_pickle():
 
 def test_the_search_finds_a_dip_in_the_upper_half_of_the_ranks():
     rng = np.random.default_rng(0)
-    answers = 2.3 * np.hstack([np.eye(4)[rng.integers(4, size=300)] for _ in range(4)])
-    X = rng.normal(answers + 0.5 * rng.normal(size=(300, 1)) * rng.normal(size=16), 0.1)
+    answers = 2.3 * np.hstack([np.eye(4)[rng.integers(4, size=600)] for _ in range(4)])
+    X = rng.normal(answers + 0.3 * rng.normal(size=(600, 1)) * rng.normal(size=16), 0.1)
     gaps = rng.random(X.shape) < 0.1
     low, found = (
         fitted_matrix(RiemannianWLRACV(ranks, random_state=0).fit(np.where(gaps, np.nan, X)))
         for ranks in ([1, 2, 3, 4], "auto")
     )
-    assert np.std((found - X)[gaps]) < 0.95 * np.std((low - X)[gaps])
+    assert np.std((found - X)[gaps]) < 0.8 * np.std((low - X)[gaps])
