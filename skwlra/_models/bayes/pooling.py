@@ -44,10 +44,9 @@ def effective_counts(source: Source) -> Array:
 
 
 def _weights(block: Block) -> tuple[Array, Array]:
-    entries, greatest = block.own_entries, np.zeros(block.entries.n_columns)
+    entries = block.own_entries
     weights = entries.new_weights().astype(np.float64)
-    np.maximum.at(greatest, entries.indices, weights)
-    return entries.column_sums(weights), greatest
+    return entries.column_sums(weights), entries.column_maxima(weights)
 
 
 def log_weight_sum(source: Source) -> float:
