@@ -17,6 +17,7 @@ from skwlra._data.input.paired import (
     as_table,
     columns_at,
     evident_affixes,
+    names_error_bars,
     paired_columns,
     read_partners,
 )
@@ -118,8 +119,7 @@ class WeightsFromColumns(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             )
 
     def _warn_if_sigmas(self, affix: str) -> None:
-        words = ("err", "sig", "std", "unc")
-        if self.kind == "weight" and any(word in affix.lower() for word in words):
+        if self.kind == "weight" and names_error_bars(affix):
             warn_caller(
                 f"The columns with {affix!r} in their names are read as weights, so a larger one "
                 'counts for more. If they are error bars, pass kind="sigma".',

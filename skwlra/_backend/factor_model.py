@@ -134,10 +134,19 @@ class FactorModel(NamedTuple):
         excesses = white.row_sums(weights * white.values**2 - (weights > 0))
         sizes = _width(excesses, white.row_sums(weights * variances[white.indices]))
         logs, counts = map(entries.row_sums, self.log_weights(entries, scaling))
-        widths = np.clip(np.exp(-logs / np.maximum(counts, 1)), 1.0, sizes)
+        least = widths = np.clip(np.exp(-logs / np.maximum(counts, 1)), 1.0, sizes)
+        spare = np.maximum(counts - len(lengths), 0)
+
+        def solve(widths: Array) -> tuple[Array, Entries]:
+            wide = replace(white, weights=weights * white.by_entry(widths))
+            return regression.solve(Block.of(wide)), wide
+
+        if (spare * (sizes > least)).any():
+            residuals = white.values - in_cells(white, solve(sizes)[0], regression.design)
+            noises = np.maximum(white.row_sums(weights * residuals**2) / np.maximum(spare, 1), 1.0)
+            widths = least * np.maximum(sizes / noises / least, 1.0) ** (spare / (spare + _FREEDOM))
         if mended is not white or (widths > 1).any():
-            white = replace(white, weights=weights * white.by_entry(widths))
-            scores = regression.solve(Block.of(white))
+            scores, white = solve(widths)
         return scores / lengths, white
 
     def scores(

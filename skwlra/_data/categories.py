@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from skwlra._data.imputed import with_labels, with_values
@@ -26,7 +27,7 @@ FOREIGN = -1
 def _number(label: Any) -> float:
     try:
         return float(label)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
@@ -59,19 +60,24 @@ def _levels(column: Labelled, name: Any, argument: str) -> list[Any] | None:
 
 
 def _spellings(label: Any) -> set[Any]:
-    """What is left of a label in a file, or in single precision."""
-    with np.errstate(over="ignore"):
-        number = float(np.float32(_number(label)))
-    text = str(label).casefold().removesuffix(" 00:00:00")
-    return {text} if math.isnan(number) else {text, _number(label) if number % 1 == 0 else number}
+    """What is left of a label in a file."""
+    text, number = str(label).casefold().removesuffix(" 00:00:00"), _number(label)
+    return {text} if math.isnan(number) else {text, number}
 
 
+@np.errstate(over="ignore")
 def _check_spelling(new: list[Any], levels: list[Any], column: Column, argument: str) -> None:
     """A file turns the text "4" into a number. As a new label, it would say nothing of its row."""
-    known = {key: level for level in levels for key in _spellings(level)} if new else {}
+    if not new:
+        return
+    known = {key: level for level in levels for key in _spellings(level)}
+    if is_single := column.dtype == nw.Float32:
+        known |= {float(np.float32(level)): level for level in levels if isinstance(level, float)}
+    # The labels of a polars column are text, whatever it holds.
+    is_converted = is_single or (column.library == "polars" and column.kind != "labels")
     for label in new:
         for level in (known[key] for key in _spellings(label) & known.keys()):
-            if not (isinstance(label, str) and isinstance(level, str) and column.kind == "labels"):
+            if is_converted or type(label) is not type(level):
                 raise ValueError(
                     f"Column {column.frame.columns[column.at]!r} of {argument} holds {label!r}, "
                     f"where fit had the label {level!r}. Give the column the type that it had in "

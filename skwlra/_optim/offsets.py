@@ -55,7 +55,7 @@ class Offsets:
     def design(self, V: Array) -> Array:
         return V if self.direction is None else np.column_stack([self.direction, V])
 
-    def _deviations(self, column_offsets: Array) -> Array:
+    def deviations(self, column_offsets: Array) -> Array:
         """μ − g·o at the best g."""
         assert self.direction is not None
         return column_offsets - self.direction * (self.direction @ column_offsets)
@@ -64,7 +64,7 @@ class Offsets:
         """`gram` is that of all the coordinates of the rows."""
         if self.direction is None:
             return 0.0
-        deviations = self._deviations(column_offsets)
+        deviations = self.deviations(column_offsets)
         return self.row_ridge * gram[0, 0] + self.column_ridge * (deviations @ deviations)
 
     def gradient(self, column_offsets: Array, loss_gradient: Array) -> Array:
@@ -73,7 +73,7 @@ class Offsets:
             return np.zeros_like(loss_gradient)
         if self.direction is None:
             return loss_gradient
-        return loss_gradient + 2 * self.column_ridge * self._deviations(column_offsets)
+        return loss_gradient + 2 * self.column_ridge * self.deviations(column_offsets)
 
     def sweep_rows(self, block: Block, scaling: Array) -> tuple[Array, Array, float, float]:
         """A block's best b alone, then the columns' Σ w·r, the loss and the degrees of freedom."""
@@ -124,7 +124,7 @@ def fit_offsets(
         scaling = with_offsets(standardization.scaling, offsets)
         row_sum, row_squares, sums, loss, row_dof = source.sum(_sweep_sums, scaling, model)
         shares = mass / (mass + model.column_ridge)
-        step = (sums - model.column_ridge * model._deviations(offsets)) / (
+        step = (sums - model.column_ridge * model.deviations(offsets)) / (
             mass + model.column_ridge
         )
         loss = max(loss - step @ (2 * sums - mass * step), 0.0)
@@ -132,7 +132,7 @@ def fit_offsets(
         offsets = offsets + step + direction * row_sum / n_rows
 
         dofs = np.array([row_dof, shares.sum()])
-        squares = np.array([row_squares, np.sum(model._deviations(offsets) ** 2)])
+        squares = np.array([row_squares, np.sum(model.deviations(offsets) ** 2)])
         noise = loss / max(n_observed - dofs.sum(), 1.0)
         previous = ridges
         ridges = np.clip(

@@ -25,7 +25,7 @@ from skwlra._utils.typing import Array
 # so twice their weight needs no evidence.
 _GRANTED = 2.0
 # The candidates for a row's cap. Its prior is even in the logarithm, as Jeffreys's for a scale.
-_STEPS = np.linspace(0.0, 1.0, 4)
+_STEPS = np.linspace(0.0, 1.0, 8)
 # A greater ratio of weights would leave the evidence to rounding.
 _STEEPEST = np.finfo(float).eps ** -0.5
 

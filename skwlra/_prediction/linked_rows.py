@@ -27,7 +27,8 @@ class LinkedModel(RidgeModel):
         return source.stack(regression.size, self._held_block, regression, self.log_ceilings)
 
     def _held_block(self, block: Block, regression: LinkedRegression, logs: Array) -> Array:
-        return self.in_data_units(held_scores(block, regression, logs))
+        scores = held_scores(block, regression, logs, has_offsets=self.row_ridge is not None)
+        return self.in_data_units(scores)
 
     def errors_of(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
         """Deviance residuals. The likelihood fixes the noise, and a weight counts observations."""

@@ -2,7 +2,8 @@
 
 A gap's rate is the exponential of an extrapolation, so a row whose entries hardly fix its scores
 may get one of any size. Only one new count in n + 1 exceeds the greatest of n. So a gap is held to
-its column's greatest in training, times any factor by which its row's own entries exceed theirs.
+its column's greatest in training, times any factor by which its row's own entries exceed theirs,
+or by which its offset exceeds a typical row's.
 """
 
 from collections.abc import Iterator
@@ -49,7 +50,9 @@ def log_ceilings(source: Source, regression: LinkedRegression) -> Array:
     return reduce(np.maximum, source.map(_greatest, regression), regression.offsets)
 
 
-def held_scores(block: Block, regression: LinkedRegression, logs: Array) -> Array:
+def held_scores(
+    block: Block, regression: LinkedRegression, logs: Array, *, has_offsets: bool
+) -> Array:
     """The scores, once each gap that is too high has become an entry at its ceiling.
 
     The highest goes first, since that may bring down the others.
@@ -58,7 +61,9 @@ def held_scores(block: Block, regression: LinkedRegression, logs: Array) -> Arra
     for at in _rows_with_gaps(block):
         rows = block.entries.take_rows(block.rows[at])
         values, weights = as_dense(rows, rows.values, 0.0), as_dense(rows, rows.new_weights(), 0.0)
-        ceilings = logs + np.log((values * np.exp(-logs)).max(axis=1, initial=1.0))[:, None]
+        rises = np.log((values * np.exp(-logs)).max(axis=1, initial=1.0, keepdims=True))
+        depths = has_offsets * np.outer(scores[at, 0], regression.design[:, 0])
+        ceilings = logs + np.maximum(rises, depths)
         for _ in range(regression.size):
             excesses = (_log_rates(regression, scores[at]) - ceilings) * (weights == 0)
             if not len(high := np.flatnonzero(excesses.max(axis=1) > 0)):

@@ -12,6 +12,7 @@ from skwlra._prediction.heavy_rows import RowLaw
 
 MODELS = [
     BayesianWLRA(random_state=0),
+    BayesianWLRA(missingness="low", random_state=0),
     RiemannianWLRA(3, random_state=0),
     WeightedNMF(3, random_state=0),
     WLRAImputer(random_state=0),

@@ -233,3 +233,4 @@ def test_names_with_a_prefix_are_noticed_too():
         step.fit(frame.set_axis(["a", "e_a", "bb", "e_bb"], axis=1))
     with pytest.warns(UserWarning, match='pass kind="sigma"'):
         step.fit(frame.set_axis(["a", "bb", "err_a", "err_bb"], axis=1))
+    step.fit(frame.set_axis(["flux", "log_flux", "w", "log_w"], axis=1))

@@ -43,12 +43,22 @@ def _common_suffix(names: list[str]) -> str:
     return ""
 
 
+def names_error_bars(affix: str) -> bool:
+    """As do "_err", "sigma_" and the "e_" of astronomers' catalogues."""
+    return affix == "e_" or any(word in affix.lower() for word in ("err", "sig", "std", "unc"))
+
+
 def evident_affixes(table: Any) -> tuple[str, str]:
-    """A prefix or a suffix by which a frame's names pair all of its columns. The other is empty."""
+    """A prefix or a suffix by which a frame's names pair all of its columns. The other is empty.
+
+    A prefix such as "log_" more often marks a second value, so only that of error bars counts.
+    """
     if (names := column_labels(table)) is None:
         return "", ""
-    suffix = _common_suffix(list(names))
-    return "" if suffix else _common_suffix([name[::-1] for name in names])[::-1], suffix
+    if suffix := _common_suffix(names):
+        return "", suffix
+    prefix = _common_suffix([name[::-1] for name in names])[::-1]
+    return prefix * names_error_bars(prefix), ""
 
 
 def _check_halves(table: Any) -> None:

@@ -129,10 +129,12 @@ class Posterior:
         return with_gaps(entries, centers, self.usual_weights / entries.weight_unit)
 
     def _usable(self, entries: Entries) -> Entries:
-        entries = self._with_gaps(entries)
+        entries = self._with_gaps(self._credible(capped(entries, self.weight_caps)))
         if self.trusted_range:
-            entries = TrustedRange(**self.trusted_range).within(entries, self._plain_errors)
-        entries = capped(entries, self.weight_caps)
+            return TrustedRange(**self.trusted_range).within(entries, self._plain_errors)
+        return entries
+
+    def _credible(self, entries: Entries) -> Entries:
         if self.heaviest is None or entries.weights is None:
             return entries
         unit = entries.weight_unit

@@ -17,6 +17,7 @@ from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._models.nmf.descent import scored, with_prior
 from skwlra._models.nmf.losses import noise_of
 from skwlra._optim.losses import Loss
+from skwlra._optim.losses.divergence import Divergence
 from skwlra._prediction.heavy_rows import RowLaw, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
@@ -86,7 +87,9 @@ class NonnegativeModel(RidgeModel):
         return super().transform(self.scored(source, weight_unit), weight_unit)
 
     def _credible(self, source: Source, weight_unit: float | Array) -> Source:
-        if not (self.prior and self.prior.heaviest is not None and source.is_weighted):
+        """An exposure counts trials, and is taken at its word."""
+        are_precisions = source.is_weighted and not isinstance(self.loss, Divergence)
+        if not (self.prior and self.prior.heaviest is not None and are_precisions):
             return source
         model, factors = self.prior.model, self.scaling(weight_unit)[:, WEIGHT]
         scaling = make_scaling(0.0, 1 / self.unit, factors / model.noises, model.means)

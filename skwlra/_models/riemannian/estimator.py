@@ -24,7 +24,7 @@ from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
-from skwlra._models.riemannian.noise import entry_noise, residual_noise
+from skwlra._models.riemannian.noise import entry_noise, fitted_noise, residual_noise
 from skwlra._models.riemannian.refits import QUICKEST, refit
 from skwlra._models.riemannian.row_sizes import RowSizes
 from skwlra._models.riemannian.score_errors import score_errors, signal_variances
@@ -231,7 +231,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             stream,
             {
                 "mean_weights": result.problem.measured.mean_weights if weighted else None,
-                "short_rows": _for_short_rows(result, settings, stream.rows_by_count),
+                "short_rows": _for_short_rows(result, settings, stream),
                 "pattern": None if settings.first_batch else stored_pattern(objective.source),
                 **_for_rates(result, settings),
             },
@@ -246,7 +246,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             warn_unless_converged(self, progress, _remedy(settings, result))
 
 
-def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str, Any] | None:
+def _for_short_rows(result: Fit, settings: Settings, stream: Stream) -> dict[str, Any] | None:
     """None unless lam was chosen for these rows, and may be too small for shorter ones."""
     objective = result.problem.objective
     if settings.lam is not None or settings.likelihood or not objective.penalty_type.only_shrinks:
@@ -259,6 +259,7 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
         explained = squares @ model.components**2 / source.shape[0]
     # A lam that hardly shrinks a typical row protects no other, however many entries that has.
     strict = objective.lam < SETTLED * objective.density
+    familiar = FamiliarRows.of(source, stream.rows_by_count, measured.weight_factors, strict=strict)
     row_sizes, offset_variance = None, 0.0
     has_sizes = source.is_weighted and not measured.equal_weights
     if has_sizes or model.row_ridge is not None:
@@ -271,11 +272,11 @@ def _for_short_rows(result: Fit, settings: Settings, by_count: Any) -> dict[str,
             offset_variance = float(np.mean(scores[:, 0] ** 2))
     return {
         "sizes": row_sizes and row_sizes._asdict(),
-        "familiar": vars(FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)),
+        "familiar": vars(familiar),
         "counts": measured.counts,
         "offset_variance": offset_variance,
         "heaviest": heaviest_weights(source) * source.weight_unit,
-        "noises": column_noises(model, source, variances, explained),
+        "noises": column_noises(model, source, variances, explained, fitted_noise(model, stream)),
     }
 
 

@@ -20,7 +20,7 @@ from skwlra._models.riemannian.lam_warnings import (
     warn_if_one_column_rules,
 )
 from skwlra._models.riemannian.problem import Problem
-from skwlra._models.riemannian.robust import noise_scale, winsorize_outliers
+from skwlra._models.riemannian.robust import noise_scale, offsets_under_noise, winsorize_outliers
 from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Earlier, Starter
@@ -229,10 +229,11 @@ def _descend_robustly(
     bar: ProgressBar,
 ) -> tuple[Problem, Run, Evaluation]:
     """From the `fit` to the copy without outliers. `ratio` is the `weight_ratio` of the two."""
-    squared, offsets = clean.objective, clean.objective.offsets
+    squared, scale = clean.objective, noise_scale(clean.objective, fit)
     start = other_side(squared, fit.point) if clean.is_transposed else Start.at(squared, fit)
     measured = restored(clean.measured, source, ratio)
-    loss = LOSSES[settings.loss](noise_scale(squared, fit) * ratio**0.5)
+    loss = LOSSES[settings.loss](scale * ratio**0.5)
+    offsets = offsets_under_noise(squared, fit, scale**2)
     offsets = replace(
         offsets, row_ridge=offsets.row_ridge * ratio, column_ridge=offsets.column_ridge * ratio
     )

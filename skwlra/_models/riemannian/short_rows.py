@@ -40,7 +40,7 @@ def _remainders(model: RidgeModel, source: Source) -> Array:
 
 
 def column_noises(
-    model: RidgeModel, source: Source, variances: Array, explained: Array | None
+    model: RidgeModel, source: Source, variances: Array, explained: Array | None, level: float
 ) -> Array:
     """The variance of √w·r that each column has to itself, in the solvers' units.
 
@@ -48,7 +48,7 @@ def column_noises(
     residuals are summed over a sample of rows. A row's scores absorb the leverage's share of an
     entry's noise, and a column's loadings some of its entries. One more entry, of the
     variance of the column's mean, keeps a column that is fitted exactly from passing for one
-    without noise.
+    without noise. Rows with gaps absorb more, so the mean is then at least the fit's own `level`.
     """
     if explained is None:
         source = source.some_rows(SAMPLED_ROWS)
@@ -59,6 +59,8 @@ def column_noises(
     eps = np.finfo(source.dtype).eps
     remainders = _remainders(model, source)
     degrees = np.maximum(source.column_counts - len(model.components), 1)
+    if source.size < np.prod(source.filled_shape) and squares.any():
+        squares *= max(level * (remainders @ degrees) / squares.sum(), 1.0)
     noises = np.minimum(
         (squares / remainders + remainders * variances / degrees) / degrees, variances
     )
@@ -137,8 +139,10 @@ class ShortRowModel(RidgeModel):
         weights = unit / self.noises
         # A complete row is shrunk at least as far as lam shrinks it.
         least = self.ridge * np.minimum(self.components**2 @ weights, 1.0)
+        share = min(float(offset_direction(self.scale)[0] ** 2 @ weights), 1.0)
         model = replace(
             self,
+            row_ridge=self.row_ridge and self.row_ridge * share,
             ridge=np.maximum(unit / signals, least),
             weight_factors=self.weight_factors * weights * self._certainties,
         )

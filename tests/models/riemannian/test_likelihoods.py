@@ -337,6 +337,16 @@ def test_the_rates_in_gaps_stay_near_the_greatest_counts(form):
     assert model.reconstruct(deep)[0, 0] > 3 * X.max()
 
 
+def test_a_deep_row_may_have_its_markers_in_gaps():
+    rng = np.random.default_rng(0)
+    profiles = 0.3 * np.exp(rng.normal(size=(3, 40)))
+    counts = rng.poisson(profiles[rng.integers(3, size=300)])
+    model = RiemannianWLRA(2, loss="poisson", center="both", random_state=0).fit(counts)
+    free = RiemannianWLRA(2, loss="poisson", center="both", lam=model.lam_, random_state=0)
+    deep = np.where(profiles > np.median(profiles), np.nan, 300 * profiles)
+    assert_allclose(model.reconstruct(deep), free.fit(counts).reconstruct(deep), rtol=0.05)
+
+
 def test_no_training_row_meets_a_ceiling():
     X = counts_with_a_block_of_zeros()
     X[X[:, 0] > np.median(X[:, 0]), 1] = np.nan

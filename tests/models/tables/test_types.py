@@ -176,3 +176,12 @@ def test_any_other_spelling_of_a_known_label_is_named(levels, served):
     library = pl if isinstance(served, pl.Series) else pd
     with pytest.raises(ValueError, match="Give the column the type that it had in fit"):
         model.transform(library.DataFrame({"label": served, "x": [np.nan]}))
+
+
+@pytest.mark.parametrize(
+    "labels", [[51.507351, 0.1, 51.507352], [2**60, 1, 2**60 + 1], list("abA")]
+)
+def test_a_new_label_of_the_same_type_is_only_new(labels):
+    known = pd.Categorical.from_codes(1 * (x > 0), labels[:2])
+    model = imputer().fit(pd.DataFrame({"label": known, "x": x}))
+    assert model.transform(pd.DataFrame({"label": labels[2:], "x": np.nan}))["x"].notna().all()
