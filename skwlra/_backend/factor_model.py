@@ -125,6 +125,7 @@ class FactorModel(NamedTuple):
         A row that is many times the usual size, with error bars to match, would be shrunk far too
         much. Its scores and its noise share one scale, as under Student's t. So its prior widens
         with its size, which is the same as heavier entries, until those have their usual weights.
+        It widens further as far as spare entries show that the noise has not grown.
         """
         regression, lengths = self._regression()
         scores, variances = regression.solve(Block.of(white)), regression.design**2 @ lengths**2
@@ -134,19 +135,13 @@ class FactorModel(NamedTuple):
         excesses = white.row_sums(weights * white.values**2 - (weights > 0))
         sizes = _width(excesses, white.row_sums(weights * variances[white.indices]))
         logs, counts = map(entries.row_sums, self.log_weights(entries, scaling))
-        least = widths = np.clip(np.exp(-logs / np.maximum(counts, 1)), 1.0, sizes)
+        least = np.clip(np.exp(-logs / np.maximum(counts, 1)), 1.0, sizes)
         spare = np.maximum(counts - len(lengths), 0)
-
-        def solve(widths: Array) -> tuple[Array, Entries]:
-            wide = replace(white, weights=weights * white.by_entry(widths))
-            return regression.solve(Block.of(wide)), wide
-
-        if (spare * (sizes > least)).any():
-            residuals = white.values - in_cells(white, solve(sizes)[0], regression.design)
-            noises = np.maximum(white.row_sums(weights * residuals**2) / np.maximum(spare, 1), 1.0)
-            widths = least * np.maximum(sizes / noises / least, 1.0) ** (spare / (spare + _FREEDOM))
+        noises = np.maximum(white.row_sums(weights * residuals**2) / np.maximum(spare, 1), 1.0)
+        widths = least * np.maximum(sizes / noises / least, 1.0) ** (spare / (spare + _FREEDOM))
         if mended is not white or (widths > 1).any():
-            scores, white = solve(widths)
+            white = replace(white, weights=weights * white.by_entry(widths))
+            scores = regression.solve(Block.of(white))
         return scores / lengths, white
 
     def scores(

@@ -124,9 +124,7 @@ def fit_offsets(
         scaling = with_offsets(standardization.scaling, offsets)
         row_sum, row_squares, sums, loss, row_dof = source.sum(_sweep_sums, scaling, model)
         shares = mass / (mass + model.column_ridge)
-        step = (sums - model.column_ridge * model.deviations(offsets)) / (
-            mass + model.column_ridge
-        )
+        step = (sums - model.column_ridge * model.deviations(offsets)) / (mass + model.column_ridge)
         loss = max(loss - step @ (2 * sums - mass * step), 0.0)
         # The rows' common offset belongs to the global mean.
         offsets = offsets + step + direction * row_sum / n_rows

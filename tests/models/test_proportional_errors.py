@@ -24,9 +24,9 @@ def test_large_rows_do_not_pass_for_noise(model, seed):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_model_of_the_gaps_that_fails_does_not_spoil_the_entries(monkeypatch):
     def at_odds(*arguments):
-        model, usual = fit_factor_model(*arguments)
+        model = fit_factor_model(*arguments)
         wrong = {"means": 3 * model.means, "loadings": model.loadings[::-1]}
-        return model._replace(noises=100 * model.noises, **wrong), usual
+        return model._replace(noises=100 * model.noises, **wrong)
 
     monkeypatch.setattr("skwlra._nmf.fit_factor_model", at_odds)
     rng = np.random.default_rng(0)

@@ -76,7 +76,7 @@ def _chi_squared(block: Block, posterior: Posterior, scores: Array, design: Arra
 
 
 def _part_summary(
-    part: Source, posterior: Posterior, centers: Array, unit: float, n_rows: int
+    part: Source, posterior: Posterior, centers: Array, common: Array, unit: float, n_rows: int
 ) -> tuple:
     """The R of the rows' factors, some losses, χ², the number of rows, the limited cells, and
     whether any of all `n_rows` is outlying.
@@ -89,7 +89,8 @@ def _part_summary(
     scores = np.column_stack([np.roll(means, first, axis=1), np.ones(len(means))])
     loadings = np.column_stack([*[ones] * first, posterior.column_means[:, :rank], 0 * ones])
     designs = np.stack([loadings * posterior.scale[:, None]] * 3)
-    designs[1:, :, first:], designs[2, :, -1] = 0.0, centers - posterior.offsets
+    designs[1:, :, first:-1] = np.outer(posterior.scale, common)
+    designs[2, :, -1] = centers - posterior.offsets
     [chi2] = part.sum(_chi_squared, posterior, scores, designs[0])
     if isinstance(posterior, LinkedPosterior):  # whose sites are true only near the fit
         losses = [chi2, *(part.sum(_chi_squared, posterior, scores, d)[0] for d in designs[1:])]
@@ -186,8 +187,11 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
             doubts = empty.doubts(linear.coefficients)
             spread = pack(covariance) + (0.0 if doubts is None else doubts)
             return prior.mean + linear(empty.matrix), spread
-    # Nothing says which way such a column loads, so it keeps only the prior's size.
-    loadings, mean = prior.mean[:rank], np.zeros(columns.size)
+    # Nothing says which way such a column loads, so it keeps only the prior's size. Beside row
+    # offsets, the mean loadings are part of a row's level, which it shares.
+    mean = np.zeros(columns.size)
+    mean[:rank] = columns.means[:, :rank].mean(axis=0) * data.offsets[0]
+    loadings = prior.mean[:rank] - mean[:rank]
     covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
     if columns.size > rank:  # its level and its size are any other column's, in the user's unit
         centers, sizes = data.standardization.center, scale / np.median(scale)
@@ -256,17 +260,23 @@ def summarize(
     n_rows, centers = data.rows.shape[0], posterior.center
     if data.rows.is_weighted and data.center and data.noise != "fixed":  # those had level weights
         centers = _widened(data, standardize(data.rows, "columns", None).center)
-    summaries = source.map_parts(_part_summary, posterior, centers, unit, n_rows)
+    # What all columns load alike belongs to the rows' offsets. The posterior has made those
+    # uncorrelated with the scores, and large ones would leave a component of their own by chance.
+    common = posterior.column_means[data.seen, : state.rank].mean(axis=0) * posterior.row_offsets
+    summaries = source.map_parts(_part_summary, posterior, centers, common, unit, n_rows)
     triangles, losses, chi2, *by_part, outlying = zip(*summaries, strict=True)
     if any(outlying):
         sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
         if sums[0] > n_rows / 2:
             posterior = replace(posterior, ordinary=ordinary_prior(posterior.row_variances, *sums))
-    loadings = posterior.column_means[:, : state.rank] * (posterior.scale / unit)[:, None]
+    loadings = (posterior.column_means[:, : state.rank] - common) * (posterior.scale / unit)[
+        :, None
+    ]
     components, values, to_scores = _principal_axes(
         np.vstack(triangles), loadings, data.seen, width
     )
-    to_scores = block_diag(to_scores, 1.0) if posterior.row_offsets else to_scores
+    if posterior.row_offsets:
+        to_scores = np.column_stack([np.vstack([to_scores, np.zeros(width)]), [*common, 1.0]])
     posterior = replace(posterior, to_scores=to_scores * unit)
 
     size = len(posterior.row_variances)

@@ -260,3 +260,15 @@ def test_running_out_of_sweeps_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter=2.*Raise max_iter"):
         model = BayesianWLRA(max_iter=2).fit(planted()[0])
     assert (model.n_iter_, model.converged_) == (2, False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_large_row_offsets_make_no_component(seed):
+    rng = np.random.default_rng(seed)
+    offsets, signal = rng.normal(0, 300, 300), rng.normal(size=(300, 2)) @ rng.normal(size=(2, 14))
+    X = rng.normal(signal + offsets[:, None], 0.3)
+    model = bayesian(center="both").fit(X)
+    expected = np.linalg.svd(signal - signal.mean(axis=1, keepdims=True))[1][:2]
+    assert_allclose(model.singular_values_[:2], expected, rtol=0.05)
+    assert np.std(model.row_offsets_ - X.mean(axis=1)) < 0.1
+    assert_allclose(model.inverse_transform(model.transform(X)), model.reconstruct(X), atol=1e-8)

@@ -109,6 +109,10 @@ def expected_in_gaps(prior, values, weights, seen, below):
     signal = precisions @ np.sum(own**2, axis=1)
     size = (4 + precisions @ deviations**2 - seen.sum()) / (4 + signal)
     width = max(min(size, np.exp(np.log(usual_weights / weights)[seen].mean())), 1.0)
+    spare = max(seen.sum() - loadings.shape[1], 0)
+    residuals = np.diag(usual) @ np.linalg.solve(own @ own.T + np.diag(usual), deviations)
+    misfit = max(precisions @ residuals**2 / max(spare, 1), 1.0)
+    width *= max(size / misfit / width, 1.0) ** (spare / (spare + 4))
     scores = width * own.T @ np.linalg.solve(width * own @ own.T + noise, deviations)
     return prior["means"] + loadings @ scores, max((4 + scores @ scores) / (4 + len(scores)), 1.0)
 
@@ -149,9 +153,11 @@ def test_it_beats_half_the_limit_in_rows_with_enough_values(noise):
 
 
 @pytest.mark.parametrize("name", ["model", "with_prior"])
-def test_score_predicts_each_value_from_the_rest_of_its_row(name, request):
+def test_score_predicts_each_value_from_the_rest_of_its_row(name, request, monkeypatch):
+    # A large row's prior keeps its width without an entry, so none is widened here.
+    monkeypatch.setattr("skwlra._backend.factor_model._FREEDOM", 1e30)
     model, (X, W, below) = request.getfixturevalue(name), (each[:12] for each in table()[:3])
-    errors, W = np.empty(X.shape), 4 * W  # a light row's prior keeps its width without an entry
+    errors = np.empty(X.shape)
     for column in range(8):
         rest = W * (np.arange(8) != column)
         errors[:, column] = (X - model.reconstruct(X, weights=rest, below=below))[:, column]

@@ -356,3 +356,15 @@ def test_outliers_are_no_part_of_the_variance_to_explain(loss):
     ours = RiemannianWLRA(0.9, loss=loss, random_state=0).fit(X).explained_variance_ratio_
     squares = np.linalg.svd(clean - clean.mean(axis=0))[1] ** 2
     assert ours == pytest.approx(squares[:3] / squares.sum(), abs=0.03)
+
+
+@pytest.mark.parametrize("loss", ["student", "huber"])
+@pytest.mark.parametrize(("factors", "levels", "sigma"), [(1, 0, 3e-3), (0, 15, 1e-6)])
+def test_no_clean_line_is_given_up_to_save_the_penalty_on_its_offset(loss, factors, levels, sigma):
+    rng = np.random.default_rng(2)
+    truth = factors * rng.normal(size=(300, 2)) @ rng.normal(size=(2, 14)) + 3 * rng.normal(size=14)
+    truth += levels * rng.normal(size=(300, 1))
+    model = RiemannianWLRA(loss=loss, center="both", random_state=0).fit(rng.normal(truth, sigma))
+    gaps = rng.random(truth.shape) < 0.25
+    for found in (fitted_matrix(model), model.reconstruct(np.where(gaps, np.nan, truth))):
+        assert np.std(found - truth) < max(3 * sigma, 1e-3 * levels)
