@@ -72,10 +72,8 @@ def with_credible_weights(entries: Entries, heaviest: Array, law: RowLaw) -> Ent
         return entries
     ratios = entries.weights / heaviest.take(entries.indices)
     # Most long rows have some such entry, by chance, and it hardly moves them.
-    is_heavy = entries.row_sums(np.maximum(ratios - _GRANTED, 0)) > SETTLED * entries.row_sums(
-        ratios
-    )
-    is_heavy &= np.diff(entries.indptr) < entries.n_columns
+    excesses, totals = map(entries.row_sums, (np.maximum(ratios - _GRANTED, 0), ratios))
+    is_heavy = (excesses > SETTLED * totals) & (np.diff(entries.indptr) < entries.n_columns)
     if not (is_heavy.any() and law.loadings.size):
         return entries
     weights, heavy = entries.new_weights(), np.flatnonzero(is_heavy)

@@ -40,13 +40,14 @@ def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:
 def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
     """Gaps that were held to their columns' means have a factor model without factors."""
     prior = state["_state"].get("gap_prior")
-    if not prior or "model" in prior:
+    if not prior or "usual_weights" in prior.get("model", ()):
         return state
     means, ones = prior["means"], np.ones_like(prior["means"])
     model = {"means": means, "loadings": np.empty((len(means), 0)), "noises": ones}
     trusted = {"centers": means, "radii": np.inf * ones, "explained_shares": 0 * ones}
-    model |= {"uncertainties": ones, "usual_weights": np.inf * ones, "trusted_range": trusted}
-    prior = prior | {"model": model, "least_rates": 0 * ones, "least_factor": 1.0}
+    model |= {"uncertainties": ones, "trusted_range": trusted}
+    prior = {"model": model, "least_rates": 0 * ones, "least_factor": 1.0} | prior
+    prior["model"] = prior["model"] | {"usual_weights": prior.pop("usual_weights", np.inf * ones)}
     return state | {"_state": state["_state"] | {"gap_prior": prior}}
 
 

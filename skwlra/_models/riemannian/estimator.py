@@ -19,31 +19,29 @@ from skwlra._base.residuals import ResidualsMixin
 from skwlra._base.warnings import warn_unless_converged
 from skwlra._data.entries import Entries
 from skwlra._data.input import is_lazy
-from skwlra._data.source import Block, Source
+from skwlra._data.source import Source
 from skwlra._data.trusted_range import TrustedRange
 from skwlra._models.riemannian.factors import SolvedFactors
 from skwlra._models.riemannian.familiar_rows import FamiliarRows
 from skwlra._models.riemannian.fit import Fit
-from skwlra._models.riemannian.noise import entry_noise, fitted_noise, residual_noise
+from skwlra._models.riemannian.noise import entry_noise, residual_noise
 from skwlra._models.riemannian.refits import QUICKEST, refit
 from skwlra._models.riemannian.row_sizes import RowSizes
+from skwlra._models.riemannian.safeguards import for_rates, for_short_rows
 from skwlra._models.riemannian.score_errors import score_errors, signal_variances
 from skwlra._models.riemannian.settings import Settings, check_settings
-from skwlra._models.riemannian.short_rows import SAMPLED_ROWS, ShortRowModel, column_noises
+from skwlra._models.riemannian.short_rows import ShortRowModel
 from skwlra._models.riemannian.starter import Earlier
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.losses import Likelihood, loss_named
 from skwlra._optim.solvers.progress import Progress
-from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.linked_rows import LinkedModel
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
-from skwlra._prediction.rate_ceilings import log_ceilings
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
 from skwlra._selection.resampling import Bootstrap, Resampling
-from skwlra._selection.search import SETTLED
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
@@ -231,9 +229,9 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             stream,
             {
                 "mean_weights": result.problem.measured.mean_weights if weighted else None,
-                "short_rows": _for_short_rows(result, settings, stream),
+                "short_rows": for_short_rows(result, settings, stream),
                 "pattern": None if settings.first_batch else stored_pattern(objective.source),
-                **_for_rates(result, settings),
+                **for_rates(result, settings),
             },
             lam_=float(result.lam),
             lambda_=float(result.lam / objective.source.size),
@@ -244,49 +242,6 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         )
         if not settings.first_batch:
             warn_unless_converged(self, progress, _remedy(settings, result))
-
-
-def _for_short_rows(result: Fit, settings: Settings, stream: Stream) -> dict[str, Any] | None:
-    """None unless lam was chosen for these rows, and may be too small for shorter ones."""
-    objective = result.problem.objective
-    if settings.lam is not None or settings.likelihood or not objective.penalty_type.only_shrinks:
-        return None
-    source, measured, model = objective.source, result.problem.measured, result.factors.model
-    variances = measured.masses[0] / np.maximum(measured.counts, 1) * measured.scaled_sizes**2
-    explained = None
-    if result.problem.is_pca and result.lam == 0:
-        squares = (result.factors.singular_values.astype(np.float64) / measured.unit) ** 2
-        explained = squares @ model.components**2 / source.shape[0]
-    # A lam that hardly shrinks a typical row protects no other, however many entries that has.
-    strict = objective.lam < SETTLED * objective.density
-    familiar = FamiliarRows.of(source, stream.rows_by_count, measured.weight_factors, strict=strict)
-    row_sizes, offset_variance = None, 0.0
-    has_sizes = source.is_weighted and not measured.equal_weights
-    if has_sizes or model.row_ridge is not None:
-        sample = source.some_rows(SAMPLED_ROWS).entries.in_unit(source.weight_unit)
-        regression = model.regression(source.weight_unit, source.dtype)
-        scores = regression.solve(Block.of(sample)).astype(np.float64)
-        if has_sizes:
-            row_sizes = RowSizes.of(sample, scores, regression, result.problem.typical_weights)
-        if model.row_ridge is not None:
-            offset_variance = float(np.mean(scores[:, 0] ** 2))
-    return {
-        "sizes": row_sizes and row_sizes._asdict(),
-        "familiar": vars(familiar),
-        "counts": measured.counts,
-        "offset_variance": offset_variance,
-        "heaviest": heaviest_weights(source) * source.weight_unit,
-        "noises": column_noises(model, source, variances, explained, fitted_noise(model, stream)),
-    }
-
-
-def _for_rates(result: Fit, settings: Settings) -> dict[str, Array]:
-    """Likewise, only a lam that was chosen leaves `transform` free to do more than it says."""
-    if settings.lam is not None or settings.loss != "poisson":
-        return {}
-    source = result.problem.objective.source
-    regression: Any = result.factors.model.regression(source.weight_unit, source.dtype)
-    return {"log_ceilings": log_ceilings(source, regression)}
 
 
 def _n_noise_components(result: Fit) -> int:
