@@ -332,6 +332,18 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
     def _row_model(self) -> Posterior:
         return restored(self._state["posterior"])
 
+    def _column_factors(self) -> Array:
+        """What all columns load alike has gone to the row offsets, and still makes them alike."""
+        posterior, plain = self._row_model, super()._column_factors()
+        if not (posterior.row_offsets and posterior.rank):
+            return plain
+        to_scores = posterior.to_scores[: posterior.rank]
+        common = np.linalg.lstsq(to_scores[:, :-1], to_scores[:, -1])[0]
+        is_loaded = plain.any(axis=1, keepdims=True)
+        whole = (self.components_.T + common) * is_loaded
+        axes, sizes, _ = np.linalg.svd(whole * self.singular_values_, full_matrices=False)
+        return axes * np.sqrt(sizes / (sizes.max() or 1.0)) * is_loaded
+
     @property
     def _loadings(self) -> Loadings:
         return replace(super()._loadings, response=self._row_model.response)

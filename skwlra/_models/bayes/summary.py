@@ -189,9 +189,8 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
             return prior.mean + linear(empty.matrix), spread
     # Nothing says which way such a column loads, so it keeps only the prior's size. Beside row
     # offsets, the mean loadings are part of a row's level, which it shares.
-    mean = np.zeros(columns.size)
+    loadings, mean = prior.mean[:rank], np.zeros(columns.size)
     mean[:rank] = columns.means[:, :rank].mean(axis=0) * data.offsets[0]
-    loadings = prior.mean[:rank] - mean[:rank]
     covariance = prior.covariance[:rank, :rank] + np.outer(loadings, loadings)
     if columns.size > rank:  # its level and its size are any other column's, in the user's unit
         centers, sizes = data.standardization.center, scale / np.median(scale)

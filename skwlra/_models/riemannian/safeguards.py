@@ -34,7 +34,8 @@ def for_short_rows(result: Fit, settings: Settings, stream: Stream) -> dict[str,
         explained = squares @ model.components**2 / source.shape[0]
     # A lam that hardly shrinks a typical row protects no other, however many entries that has.
     strict = objective.lam < SETTLED * objective.density
-    familiar = FamiliarRows.of(source, stream.rows_by_count, measured.weight_factors, strict=strict)
+    by_count = np.asarray(stream.rows_by_count)
+    familiar = FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)
     row_sizes, offset_variance = None, 0.0
     has_sizes = source.is_weighted and not measured.equal_weights
     if has_sizes or model.row_ridge is not None:

@@ -48,7 +48,8 @@ def column_noises(
     residuals are summed over a sample of rows. A row's scores absorb the leverage's share of an
     entry's noise, and a column's loadings some of its entries. One more entry, of the
     variance of the column's mean, keeps a column that is fitted exactly from passing for one
-    without noise. Rows with gaps absorb more, so the mean is then at least the fit's own `level`.
+    without noise. Rows with gaps absorb more, so the mean is then at least the fit's own `level`,
+    unless even a complete row has no residual to show it.
     """
     if explained is None:
         source = source.some_rows(SAMPLED_ROWS)
@@ -59,7 +60,8 @@ def column_noises(
     eps = np.finfo(source.dtype).eps
     remainders = _remainders(model, source)
     degrees = np.maximum(source.column_counts - len(model.components), 1)
-    if source.size < np.prod(source.filled_shape) and squares.any():
+    has_gaps = source.size < np.prod(source.filled_shape)
+    if has_gaps and squares.any() and model.loadings.width < len(variances):
         squares *= max(level * (remainders @ degrees) / squares.sum(), 1.0)
     noises = np.minimum(
         (squares / remainders + remainders * variances / degrees) / degrees, variances

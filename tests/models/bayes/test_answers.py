@@ -272,3 +272,12 @@ def test_large_row_offsets_make_no_component(seed):
     assert_allclose(model.singular_values_[:2], expected, rtol=0.05)
     assert np.std(model.row_offsets_ - X.mean(axis=1)) < 0.1
     assert_allclose(model.inverse_transform(model.transform(X)), model.reconstruct(X), atol=1e-8)
+
+
+def test_columns_that_all_load_alike_stay_similar_beside_row_offsets():
+    rng = np.random.default_rng(0)
+    X = rng.normal(np.outer(rng.normal(size=200), np.linspace(1, 3, 9)), 0.1)
+    X[:, 4] = np.nan
+    found, cosines = bayesian(center="both").fit(X).similar_columns([0], 7)
+    assert 4 not in found
+    assert_allclose(cosines, 1, atol=0.02)
