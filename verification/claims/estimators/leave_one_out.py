@@ -90,6 +90,8 @@ def _riemannian(context: Context) -> Finding:
 def _bayesian_error(matrix: Matrix, parameters: dict[str, Any], rng: np.random.Generator) -> float:
     training, new = _split(matrix)
     estimator = fitted(BayesianWLRA(**parameters, max_iter=_SWEEPS), training, rng)
+    # Only `transform` asks a row to bear out weights beyond the training's, and `score` does not.
+    estimator._state["posterior"]["heaviest"] = None
     model, stored = stored_model(estimator), estimator._row_model
 
     def literal(rows: Matrix) -> Array:
@@ -124,7 +126,8 @@ CLAIMS: list[Claim] = [
     Claim(
         "bayesian-score",
         "BayesianWLRA",
-        "score equals finding each row's posterior again without each entry.",
+        "score equals finding each row's posterior again without each entry. It takes a heavy "
+        "row's weights at their word, which transform may not.",
         "simulation",
         "observed",
         _bayesian,
