@@ -24,7 +24,7 @@ from skwlra._data.input import is_lazy, read_new_weights, refuse_lazy
 from skwlra._data.source import Source
 from skwlra._models.bayes.ascent import most_probable
 from skwlra._models.bayes.calibration import calibrate
-from skwlra._models.bayes.data import prepare
+from skwlra._models.bayes.data import in_each_unit, prepare
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.forms import with_forms_apart
 from skwlra._models.bayes.learner import BayesLearner
@@ -36,7 +36,7 @@ from skwlra._models.bayes.refits import refit
 from skwlra._models.bayes.score_errors import score_errors, undetected_sizes
 from skwlra._models.bayes.screening import without_untrusted
 from skwlra._models.bayes.side.reader import FeatureReader, read_side
-from skwlra._models.bayes.summary import summarize
+from skwlra._models.bayes.summary import column_factors, summarize
 from skwlra._models.bayes.training_cells import TrainingCells
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Loadings
@@ -265,9 +265,9 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 read_side(features, X, source, axis)
                 for axis, features in enumerate((row_features, column_features))
             )
-            fitted = self._evidence(source, of_rows)
+            fitted, features = self._evidence(source, of_rows), (of_rows, of_columns)
             if loss in LINKED:
-                forms = [prepare_linked(fitted, loss, center, noise, (of_rows, of_columns))]
+                choices = [prepare_linked(fitted, loss, center, noise, features)]
             else:
                 related = self._has_related_columns
                 prepared = partial(
@@ -275,12 +275,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 )
                 if robust and not low:  # where an entry that is left out would pass for a low one
                     fitted = without_untrusted(fitted, prepared, bound, max_iter)
-                prepared = partial(prepared, fitted, low=low, features=(of_rows, of_columns))
-                forms = [prepared()]
-                # Features that are linear in the columns' loadings are not so in scaled ones.
-                if of_columns is not None and np.ptp(forms[0].standardization.scale):
-                    forms.append(prepared(one_unit=True))
-            data, state, monitor = most_probable(forms, bound, (max_iter, tol), rng, bar)
+                choices = in_each_unit(partial(prepared, fitted, low=low, features=features))
+            data, state, monitor = most_probable(choices, bound, (max_iter, tol), rng, bar)
             calibration = calibrate(data, state, max_iter) if self._calibrates else Calibration()
             related_rank, (state, is_sure) = state.rank, with_forms_apart(data, state, bound)
             if not is_sure:
@@ -333,16 +329,7 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         return restored(self._state["posterior"])
 
     def _column_factors(self) -> Array:
-        """What all columns load alike has gone to the row offsets, and still makes them alike."""
-        posterior, plain = self._row_model, super()._column_factors()
-        if not (posterior.row_offsets and posterior.rank):
-            return plain
-        to_scores = posterior.to_scores[: posterior.rank]
-        common = np.linalg.lstsq(to_scores[:, :-1], to_scores[:, -1])[0]
-        is_loaded = plain.any(axis=1, keepdims=True)
-        whole = (self.components_.T + common) * is_loaded
-        axes, sizes, _ = np.linalg.svd(whole * self.singular_values_, full_matrices=False)
-        return axes * np.sqrt(sizes / (sizes.max() or 1.0)) * is_loaded
+        return column_factors(self._row_model, self.components_, self.singular_values_)
 
     @property
     def _loadings(self) -> Loadings:

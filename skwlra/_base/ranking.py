@@ -12,6 +12,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.input import read_positions, refuse_lazy
 from skwlra._data.source import Source
 from skwlra._prediction.allowed import Allowed
+from skwlra._prediction.loadings import balanced
 from skwlra._prediction.pattern import Pattern
 from skwlra._prediction.top_n import Lists, Scorer, spans_of
 from skwlra._utils.checks import check_integer, check_n_jobs
@@ -34,7 +35,7 @@ class RankingMixin:
     def _column_factors(self: Any) -> Array:
         """A row for each column, whose cosines say how alike two columns are."""
         sizes = getattr(self, "singular_values_", np.ones(len(self.components_)))
-        return self.components_.T * np.sqrt(sizes / (sizes.max() or 1.0))
+        return balanced(self.components_.T, sizes)
 
     def _row_vectors(self: Any, scores: Array, offsets: Array) -> Array:
         return np.column_stack([scores, np.ones_like(offsets), offsets])

@@ -70,3 +70,8 @@ def explained_variance(sizes: Array, n_rows: int) -> Array:
     """The variance along each component, as in PCA, from the `Factors.sizes`."""
     with np.errstate(over="ignore"):
         return sizes.astype(np.float64) ** 2 / max(n_rows - 1, 1)
+
+
+def balanced(axes: Array, sizes: Array) -> Array:
+    """The columns' factors, when rows and columns each have the root of the singular values."""
+    return axes * np.sqrt(sizes / (sizes.max() or 1.0))

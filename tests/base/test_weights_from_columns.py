@@ -191,14 +191,28 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def test_names_that_contradict_the_halves_are_noticed():
-    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)))
-    step = WeightsFromColumns(RiemannianWLRA(1))
-    with pytest.raises(ValueError, match="Pass suffix='_err'"):
-        step.fit(frame.set_axis(["a", "a_err", "bb", "bb_err"], axis=1))
+def fitted_to_names(*names):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)), columns=names)
+    return WeightsFromColumns(RiemannianWLRA(1)).fit(frame)
+
+
+@pytest.mark.parametrize(
+    ("partner", "remedy"), [("{}_err", "Pass suffix='_err'"), ("e_{}", "begin with 'e_' last")]
+)
+def test_names_that_contradict_the_halves_are_refused(partner, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        fitted_to_names("a", partner.format("a"), "bb", partner.format("bb"))
+
+
+@pytest.mark.parametrize("partner", ["{}_err", "err_{}"])
+def test_weights_with_the_names_of_error_bars_get_a_warning(partner):
     with pytest.warns(UserWarning, match='pass kind="sigma"'):
-        step.fit(frame.set_axis(["a", "bb", "a_err", "bb_err"], axis=1))
-    assert step.fit(frame.set_axis(["a", "b", "c", "d"], axis=1)).value_columns_.tolist() == [0, 1]
+        fitted_to_names("a", "bb", partner.format("a"), partner.format("bb"))
+
+
+@pytest.mark.parametrize("names", [("a", "b", "c", "d"), ("flux", "log_flux", "w", "log_w")])
+def test_other_names_leave_the_halves_alone(names):
+    assert fitted_to_names(*names).value_columns_.tolist() == [0, 1]
 
 
 def test_a_pipeline_routes_return_std_to_it():
@@ -224,13 +238,3 @@ def test_the_estimators_other_arguments_are_routed_through_it():
         known = make_pipeline(WeightsFromColumns(plain)).fit(both, known_components=profiles)
     assert wrapped.best_score_ == pytest.approx(direct.best_score_)
     assert_allclose(known[0].estimator_.components_, profiles)
-
-
-def test_names_with_a_prefix_are_noticed_too():
-    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)))
-    step = WeightsFromColumns(RiemannianWLRA(1))
-    with pytest.raises(ValueError, match="begin with 'e_' last"):
-        step.fit(frame.set_axis(["a", "e_a", "bb", "e_bb"], axis=1))
-    with pytest.warns(UserWarning, match='pass kind="sigma"'):
-        step.fit(frame.set_axis(["a", "bb", "err_a", "err_bb"], axis=1))
-    step.fit(frame.set_axis(["flux", "log_flux", "w", "log_w"], axis=1))

@@ -78,15 +78,15 @@ def maximize_elbo(
 
 
 def most_probable(
-    forms: list[Data],
+    choices: list[Data],
     most_rank: int,
     stopping: tuple[int, float],
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> tuple[Data, State, Monitor]:
-    """The fit with the greatest bound, among `forms` of the same entries in other units."""
+    """The fit with the greatest bound, among `choices` of units for the same entries."""
     fits = []
-    for data in forms:
+    for data in choices:
         monitor = Monitor(*stopping)
         bar.begin("fitting", monitor.max_iter)
         fits.append((data, maximize_elbo(data, most_rank, monitor, rng, bar), monitor))

@@ -3,6 +3,7 @@
 Rows and columns without an entry are left out, since their posterior is the prior.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -189,3 +190,10 @@ def prepare(
         rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
         constant=constant,
     )
+
+
+def in_each_unit(prepared: Callable[..., Data]) -> list[Data]:
+    """Features that are linear in the columns' loadings are not so in scaled ones."""
+    data = prepared()
+    may_gain = data.features[1] is not None and np.ptp(data.standardization.scale)
+    return [data, prepared(one_unit=True)] if may_gain else [data]

@@ -26,7 +26,7 @@ from skwlra._models.bayes.sweep import State, row_problem, sweep
 from skwlra._models.bayes.ties import credible_precisions
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.heavy_rows import heaviest_weights
-from skwlra._prediction.loadings import Factors, Loadings
+from skwlra._prediction.loadings import Factors, Loadings, balanced
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
@@ -310,3 +310,14 @@ def summarize(
         joined[:, -1].copy(),
         limited,
     )
+
+
+def column_factors(posterior: Posterior, components: Array, sizes: Array) -> Array:
+    """What all columns load alike has gone to the row offsets, and still makes them alike."""
+    if not (posterior.row_offsets and posterior.rank):
+        return balanced(components.T, sizes)
+    to_scores = posterior.to_scores[: posterior.rank]
+    common = np.linalg.lstsq(to_scores[:, :-1], to_scores[:, -1])[0]
+    is_loaded = (components.T * sizes).any(axis=1, keepdims=True)
+    whole = np.linalg.svd((components.T + common) * is_loaded * sizes, full_matrices=False)
+    return balanced(whole.U, whole.S) * is_loaded
