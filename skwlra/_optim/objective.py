@@ -116,7 +116,8 @@ class Objective:
         return (self.penalty_type if self.lam else Frobenius)(self.lam)
 
     def with_lam(self, lam: float) -> "Objective":
-        return replace(self, lam=lam)
+        offsets = self.offsets.beside(lam, self.penalty_type.lam_power, self.source.shape)
+        return replace(self, lam=lam, offsets=offsets)
 
     @property
     def density(self) -> float:

@@ -1,6 +1,7 @@
 """Row and column offsets, and how far to shrink them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,15 +10,24 @@ from skwlra._backend.regression import Regression
 from skwlra._data.scaling import with_offsets
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import Measured
+from skwlra._robust.scale import rounding_variance
 from skwlra._utils.typing import Array
 
 _MOST_SWEEPS = 30
 _RIDGE_TOLERANCE = 0.02
 # In entries of average weight.
-_FIRST_RIDGE, _LEAST_RIDGE = 3.0, 1e-6
-# The low-rank part counts as noise here, and a strong one would shrink real offsets away. Offsets
-# that are not real cost at most 1/(4·ridge) of the noise variance.
+_FIRST_RIDGE = 3.0
+# The low-rank part counts as noise here, and a strong one would hide real offsets. Offsets that
+# are not real cost at most 1/(4·ridge) of the noise variance.
 _LARGEST_RIDGE = 10.0
+
+
+class Variances(NamedTuple):
+    """Those of a fit without components."""
+
+    rows: float  # of b
+    columns: float  # of μ
+    residuals: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,31 @@ class Offsets:
     direction: Array | None = None
     row_ridge: float = 0.0
     column_ridge: float = 0.0
+    variances: Variances | None = None  # from which the ridges follow, unless those are fixed
+
+    @property
+    def noise(self) -> float:
+        """The variance that the ridges allow for."""
+        assert self.variances is not None
+        return self.row_ridge * self.variances.rows
+
+    def under_noise(self, noise: float) -> "Offsets":
+        """Each ridge is that variance over the variance of its offsets."""
+        assert self.variances is not None
+        rows, columns, _ = self.variances
+        return replace(self, row_ridge=noise / rows, column_ridge=noise / columns)
+
+    def beside(self, lam: float, lam_power: int, shape: tuple[int, int]) -> "Offsets":
+        """With the noise that `lam` stands for. A larger one would make offsets dearer than
+        components, and a component would then be spent on holding them.
+
+        The best Frobenius lam for one component is its noise over its signal, times 1/m + 1/n.
+        """
+        if self.variances is None:
+            return self
+        (m, n), whole = shape, self.variances.residuals
+        even = (1 / m + 1 / n) * (whole * m * n) ** (lam_power / 2)
+        return self.under_noise(whole * lam / (lam + even))
 
     @property
     def row_ridges(self) -> list[float]:
@@ -131,13 +166,10 @@ def fit_offsets(
 
         dofs = np.array([row_dof, shares.sum()])
         squares = np.array([row_squares, np.sum(model.deviations(offsets) ** 2)])
-        noise = loss / max(n_observed - dofs.sum(), 1.0)
-        previous = ridges
-        ridges = np.clip(
-            noise * dofs / np.maximum(squares, 1e-100),
-            _LEAST_RIDGE * ridge_units,
-            _LARGEST_RIDGE * ridge_units,
-        )
+        noise = max(loss / max(n_observed - dofs.sum(), 1.0), rounding_variance(source.dtype))
+        variances = np.maximum(squares / dofs, noise / (_LARGEST_RIDGE * ridge_units))
+        previous, ridges = ridges, noise / variances
         if np.allclose(ridges, previous, rtol=_RIDGE_TOLERANCE, atol=0):
             break
-    return Offsets(True, direction, *ridges), offsets, loss
+    found = Variances(*variances.tolist(), float(noise))
+    return Offsets(True, direction, *ridges, found), offsets, loss

@@ -41,7 +41,7 @@ class Start:
     def point(self, objective: Objective, *, exact: bool = False) -> Point:
         """The point with balanced factors. Unless `exact`, small components are enlarged."""
         basis, excluded = self.basis, objective.offsets.free_direction
-        if excluded is not None:
+        if excluded is not None and basis.shape[1] < len(basis):
             basis = qf(np.column_stack([excluded, basis]))[:, 1:]
         V = objective.penalty.factor(basis, self.singular_values, exact=exact)
         return Point.of(V, self.offsets)

@@ -33,7 +33,7 @@ def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:
     if not known:
         return state
     endless = np.full(len(known["noises"]), np.inf)
-    known = {"counts": endless, "heaviest": endless, "sizes": None, "offset_variance": 0.0} | known
+    known = {"counts": endless, "heaviest": endless, "sizes": None} | known
     return state | {"_state": state["_state"] | {"short_rows": known}}
 
 

@@ -71,7 +71,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             noises=known["noises"],
             counts=known["counts"],
             heaviest=known["heaviest"],
-            offset_variance=known["offset_variance"],
+            offset_variance=stream.get("offset_variance") or 0.0,
             sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
             density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),

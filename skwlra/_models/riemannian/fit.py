@@ -20,7 +20,7 @@ from skwlra._models.riemannian.lam_warnings import (
     warn_if_one_column_rules,
 )
 from skwlra._models.riemannian.problem import Problem
-from skwlra._models.riemannian.robust import noise_scale, offsets_under_noise, winsorize_outliers
+from skwlra._models.riemannian.robust import noise_scale, winsorize_outliers
 from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Earlier, Starter
@@ -233,10 +233,9 @@ def _descend_robustly(
     start = other_side(squared, fit.point) if clean.is_transposed else Start.at(squared, fit)
     measured = restored(clean.measured, source, ratio)
     loss = LOSSES[settings.loss](scale * ratio**0.5)
-    offsets = offsets_under_noise(squared, fit, scale**2)
-    offsets = replace(
-        offsets, row_ridge=offsets.row_ridge * ratio, column_ridge=offsets.column_ridge * ratio
-    )
+    offsets = squared.offsets
+    if offsets.variances:  # under more noise, the loss would give up a line to save its offset
+        offsets = offsets.under_noise(ratio * min(offsets.noise, scale**2))
     robust = Objective(source, measured, loss, offsets, squared.penalty_type, squared.lam * ratio)
 
     def descend_on(seen: Source) -> tuple[tuple[Run, Evaluation], Regression]:

@@ -211,7 +211,7 @@ class HoldoutFits:
 
     def fills_too_much(self, rank: int, lam: float, explained: float, n_hidden: int) -> bool:
         """A fit to all the entries. A fold's fills would be larger, as its lines are shorter."""
-        objective = replace(self.problem.solved, lam=lam)
+        objective = self.problem.solved.with_lam(lam)
         start = self.nearest_fit(0, rank, lam) or self.start(rank, None)
         if not self.fills.may_be_too_large(objective, start.point(objective)):
             return False

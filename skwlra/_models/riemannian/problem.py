@@ -64,15 +64,19 @@ class Problem:
         return geometric_mean_weights(self.objective.source) * measured.scaling[:, WEIGHT]
 
     @property
+    def is_even(self) -> bool:
+        """Whether every cell has the same squared loss. There is then only one minimum."""
+        objective = self.objective
+        return objective.loss.is_squared and objective.density == 1 and self.measured.equal_weights
+
+    @property
     def is_pca(self) -> bool:
         """Whether an SVD solves it at lam = 0."""
-        objective = self.objective
-        plain = objective.loss.is_squared and not objective.offsets.row_ridges
-        return plain and objective.density == 1 and self.measured.equal_weights
+        return self.is_even and not self.objective.offsets.row_ridges
 
     @property
     def needs_no_penalty(self) -> bool:
-        return self.is_pca and self.objective.penalty_type.only_shrinks
+        return self.is_even and self.objective.penalty_type.only_shrinks
 
     @property
     def lam_unit(self) -> float:
@@ -92,9 +96,9 @@ class Problem:
 
     def with_lam(self, lam: float) -> "Problem":
         """The problem at the user's `lam`."""
-        changed = replace(self, objective=replace(self.objective, lam=self.solvers_lam(lam)))
+        changed = replace(self, objective=self.objective.with_lam(self.solvers_lam(lam)))
         # The transposed copy is dear, and does not depend on lam.
-        vars(changed)["solved"] = replace(self.solved, lam=changed.objective.lam)
+        vars(changed)["solved"] = self.solved.with_lam(changed.objective.lam)
         return changed
 
     @property

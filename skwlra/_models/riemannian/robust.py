@@ -15,7 +15,6 @@ from skwlra._models.riemannian.starter import Starter
 from skwlra._optim.losses import Loss, Student
 from skwlra._optim.losses.student import HALF_WIDTH
 from skwlra._optim.objective import Evaluation, Objective
-from skwlra._optim.offsets import Offsets
 from skwlra._optim.point import Point
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress, shown_on
@@ -125,30 +124,6 @@ def noise_scale(winsorized: Objective, fit: Evaluation) -> float:
     scale = NoiseScale.of(source, _unknowns(winsorized, fit.point.rank))
     bias = max(source.map(_greatest_bias, regression, *column_bulks(source)))
     return max(scale.variance(source, regression) ** 0.5, bias / (HALF_WIDTH / 2))
-
-
-def _offset_squares(block: Block, regression: Regression) -> tuple[float]:
-    return (float(np.sum(regression.solve(block)[:, 0].astype(np.float64) ** 2)),)
-
-
-def offsets_under_noise(squared: Objective, fit: Evaluation, noise: float) -> Offsets:
-    """With no ridge above that variance over the variance of its offsets.
-
-    The ridges were set with the components counted as noise. Where the true noise is far less, a
-    robust loss would rather give up a whole row or column than pay for its offset.
-    """
-    offsets, source = squared.offsets, squared.source
-    if offsets.direction is None:
-        return offsets
-    [of_rows] = source.sum(_offset_squares, squared.regression(fit.point)[0])
-    of_columns = np.sum(offsets.deviations(fit.point.offsets) ** 2)
-    with np.errstate(divide="ignore"):
-        row_limit, column_limit = noise * np.divide(source.filled_shape, [of_rows, of_columns])
-    return replace(
-        offsets,
-        row_ridge=min(offsets.row_ridge, float(row_limit)),
-        column_ridge=min(offsets.column_ridge, float(column_limit)),
-    )
 
 
 def pooled_loss(batch: Objective, point: Point, share: float) -> Loss:

@@ -36,21 +36,16 @@ def for_short_rows(result: Fit, settings: Settings, stream: Stream) -> dict[str,
     strict = objective.lam < SETTLED * objective.density
     by_count = np.asarray(stream.rows_by_count)
     familiar = FamiliarRows.of(source, by_count, measured.weight_factors, strict=strict)
-    row_sizes, offset_variance = None, 0.0
-    has_sizes = source.is_weighted and not measured.equal_weights
-    if has_sizes or model.row_ridge is not None:
+    row_sizes = None
+    if source.is_weighted and not measured.equal_weights:
         sample = source.some_rows(SAMPLED_ROWS).entries.in_unit(source.weight_unit)
         regression = model.regression(source.weight_unit, source.dtype)
         scores = regression.solve(Block.of(sample)).astype(np.float64)
-        if has_sizes:
-            row_sizes = RowSizes.of(sample, scores, regression, result.problem.typical_weights)
-        if model.row_ridge is not None:
-            offset_variance = float(np.mean(scores[:, 0] ** 2))
+        row_sizes = RowSizes.of(sample, scores, regression, result.problem.typical_weights)
     return {
         "sizes": row_sizes and row_sizes._asdict(),
         "familiar": vars(familiar),
         "counts": measured.counts,
-        "offset_variance": offset_variance,
         "heaviest": heaviest_weights(source) * source.weight_unit,
         "noises": column_noises(model, source, variances, explained, fitted_noise(model, stream)),
     }

@@ -85,6 +85,6 @@ def score_errors(model: RidgeModel, stream: Stream, singular_values: Array) -> S
     # No fit can rule out a component that is smaller than the noise of its scores.
     variances = np.maximum(variances, noise / stream.density)
     if model.row_ridge is not None:  # which is the noise over the offsets' variance
-        variances = np.append(offset_noise / model.row_ridge, variances)
+        variances = np.append(stream.offset_variance or offset_noise / model.row_ridge, variances)
     kind = RateErrors if isinstance(model.loss, Poisson) else ScoreErrors
     return kind(model, noise, np.sqrt(variances), _useful_masses(model, stream))

@@ -142,9 +142,10 @@ class ShortRowModel(RidgeModel):
         # A complete row is shrunk at least as far as lam shrinks it.
         least = self.ridge * np.minimum(self.components**2 @ weights, 1.0)
         share = min(float(offset_direction(self.scale)[0] ** 2 @ weights), 1.0)
+        least_row = self.offset_variance and unit / self.offset_variance
         model = replace(
             self,
-            row_ridge=self.row_ridge and self.row_ridge * share,
+            row_ridge=None if self.row_ridge is None else max(self.row_ridge * share, least_row),
             ridge=np.maximum(unit / signals, least),
             weight_factors=self.weight_factors * weights * self._certainties,
         )

@@ -86,8 +86,7 @@ class Starter:
         """One that has not been fitted to the solved matrix's entries in the `fold`."""
         with_caps = self._capped.solved
         if rank not in self._starts:
-            # Without gaps or weights there is only one minimum.
-            continues = self._continues and not self._problem.is_pca
+            continues = self._continues and not self._problem.is_even
             start = self._spectral_start(rank + (continues and rank < self._most_rank))
             if continues:
                 start = continued_start(with_caps, start, rank, self._largest_lam)
@@ -104,7 +103,7 @@ class Starter:
         basis, offsets = earlier.components[:rank].T.astype(np.float64), problem.offsets
         values = earlier.singular_values[:rank].astype(np.float64) / measured.unit
         if len(values) < rank:
-            more = spectral_start(objective, rank, offsets, self._rng)
+            more = spectral_start(self._problem.objective, rank, offsets, self._rng)
             basis = np.column_stack([basis, more.basis[:, len(values) :]])
             values = np.append(values, more.singular_values[len(values) :])
         if objective.offsets.fits_columns:

@@ -69,6 +69,7 @@ class Stream:
     loads: Array  # the leverage sums of an `Evaluation`
     masses: Array
     losses: Array  # that of the offsets alone, then what each component takes off
+    offset_variance: float | None = None  # of the rows', unless their ridge is fixed
     drift: Array | float = 0.0  # the mean of the fitted rows, less the offsets
     rows_by_count: Array | float = 0.0  # of their entries
     # The columns' weighted means, and their loss. None unless those are the best offsets alone.
@@ -118,6 +119,7 @@ class Stream:
             settings=_fixed_settings(settings) | {"n_components": rank},
             lam=float(objective.lam),
             column_ridge=ridge,
+            offset_variance=offsets.variances and offsets.variances.rows,
             rule=vars(StepRule(float(fit.run.kappa), float(fit.run.alpha), settings.epsilon)),
             first_loss=float(fit.end.value + objective.rounding_floor) / objective.source.size,
             n_rows=n_rows,

@@ -27,7 +27,7 @@ THOROUGH, _BRIEF = (60, 1e-5), (15, 1e-4)
 
 
 def _nuclear(objective: Objective, lam: float) -> Objective:
-    return replace(objective, penalty_type=Nuclear, lam=lam)
+    return replace(objective, penalty_type=Nuclear).with_lam(lam)
 
 
 def _loss(stage: Objective, at: Evaluation) -> float:

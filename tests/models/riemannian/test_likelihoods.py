@@ -370,10 +370,11 @@ def test_components_that_are_sorted_by_gain_keep_their_scores(loss, form):
     assert_allclose(scores, model.transform(X, weights=weights), atol=1e-6)
     assert_allclose(np.linalg.norm(scores[:, :2], axis=0), model.singular_values_)
     losses = [RiemannianWLRA(1, loss=loss, center="both", lam=1e30).fit(X, weights=weights).chi2_]
-    for kept in ([1, 0, 1], [1, 1, 1]):
+    for kept in ([0, 0, 1], [1, 0, 1], [1, 1, 1]):
         fitted = model.inverse_transform(scores * kept)
         terms = deviances(loss, X, fitted) if weights is None else weights * (X - fitted) ** 2
         losses.append(terms.sum())
+    losses[:2] = [min(losses[:2])]  # the better of the two sets of offsets
     assert_allclose(model.explained_variance_ratio_, -np.diff(losses) / losses[0], rtol=1e-3)
 
 

@@ -40,9 +40,9 @@ def problem_and_formula(matrix: Matrix, parameters: dict[str, Any]) -> tuple[Pro
     """
     model = RiemannianWLRA(**parameters)
     parameters = model.get_params()
-    problem = Problem.of(source(matrix), check_settings(parameters))
+    problem = Problem.of(source(matrix), check_settings(parameters)).with_lam(parameters["lam"])
     ridges = problem.objective.offsets.row_ridge, problem.objective.offsets.column_ridge
-    return problem.with_lam(parameters["lam"]), Formula.of(matrix, parameters, ridges)
+    return problem, Formula.of(matrix, parameters, ridges)
 
 
 def lines(gaussians: Gaussians) -> Lines:
