@@ -171,5 +171,5 @@ def fit_offsets(
         previous, ridges = ridges, noise / variances
         if np.allclose(ridges, previous, rtol=_RIDGE_TOLERANCE, atol=0):
             break
-    found = Variances(*variances.tolist(), float(noise))
-    return Offsets(True, direction, *ridges, found), offsets, loss
+    found = Variances._make(map(float, [*variances, noise]))
+    return Offsets(True, direction, variances=found).under_noise(found.residuals), offsets, loss

@@ -57,7 +57,10 @@ def rounding_variance(dtype: np.dtype) -> float:
 def _column_sums(
     block: Block, regression: Any, scores: Array | None, modes: Array, logs: bool
 ) -> tuple[Array, ...]:
-    """Of the squared residuals or their logarithms: off the mode, at it, and the count at it."""
+    """Of the squared residuals or their logarithms: off the mode, at it, and the count at it.
+
+    The last two are the first and its count, in rows with more entries than unknowns.
+    """
     entries = block.own_entries
     scores = None if scores is None else scores[block.rows]
     scores = regression.debiased(block, scores) if logs else regression.solve(block)
@@ -66,7 +69,10 @@ def _column_sums(
     if logs:
         terms = np.log(np.clip(terms / regression.loss.scale**2, *_SQUARES))
     tied = entries.values == modes[entries.indices]
-    return tuple(entries.column_sums(each) for each in (terms * ~tied, terms * tied, tied))
+    spare = ~tied & entries.by_entry(block.lengths > regression.size)
+    return tuple(
+        map(entries.column_sums, (terms * ~tied, terms * tied, tied, terms * spare, spare))
+    )
 
 
 @dataclass(frozen=True)
@@ -82,11 +88,15 @@ class NoiseScale:
 
     def _means(
         self, source: Source, regression: Any, scores: Array | None, logs: bool
-    ) -> tuple[float, Array]:
-        others, tied, ties = source.sum(_column_sums, regression, scores, self.modes, logs)
+    ) -> tuple[float, Array, float]:
+        """Over all entries, each column's, and those of rows with some to spare."""
+        others, tied, ties, spare, n_spare = source.sum(
+            _column_sums, regression, scores, self.modes, logs
+        )
         sums = others + tied / np.maximum(ties, 1)
         counts = source.column_counts - np.maximum(ties - 1, 0)
-        return sums.sum() / counts.sum(), sums / np.maximum(counts, 1)
+        of_spare = spare.sum() / n_spare.sum() if n_spare.any() else -np.inf
+        return sums.sum() / counts.sum(), sums / np.maximum(counts, 1), of_spare
 
     def _share_left(self, source: Source) -> float:
         return degrees_of_freedom(source.size, self.unknowns) / source.size
@@ -100,9 +110,11 @@ class NoiseScale:
         self, source: Source, regression: Any, scores: Array | None
     ) -> tuple[float, Array]:
         """Of all entries and of each column's, from a fit under a robust loss."""
-        common, by_column = self._means(source, regression, scores, logs=True)
-        # Twice the usual correction, since a robust fit leaves some residuals at nearly zero.
-        unit = regression.loss.scale**2 / GEOMETRIC_MEAN / self._share_left(source) ** 2
-        return float(max(unit * np.exp(common), np.finfo(source.dtype).eps)), unit * np.exp(
-            by_column
-        )
+        common, by_column, of_spare = self._means(source, regression, scores, logs=True)
+        # Twice the usual correction, since a robust fit leaves some residuals at nearly zero. A
+        # row without spare entries leaves all of them there, at any scale, and such rows must not
+        # take the scale below what the others show with the usual one.
+        share = self._share_left(source)
+        unit = regression.loss.scale**2 / GEOMETRIC_MEAN / share**2
+        variance = unit * max(np.exp(common), share * np.exp(of_spare))
+        return float(max(variance, np.finfo(source.dtype).eps)), unit * np.exp(by_column)

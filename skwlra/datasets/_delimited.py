@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 Record = tuple[int, list[str]]  # the line and the fields
 
@@ -14,6 +15,12 @@ class LineError(ValueError):
 def blank_above(text: str, line: int) -> str:
     """Lines are emptied, not removed, so that the rest keep their numbers."""
     return re.sub("(?m)^.*", "", text, count=line - 1) if line > 1 else text
+
+
+def blank_repeats(text: str, line: int) -> str:
+    """Files that were joined repeat their header, each after any byte-order mark of its own."""
+    header = next(islice(re.finditer("(?m)^.*", text), line - 1, None))[0]
+    return re.sub(f"\n\ufeff?{re.escape(header)}(?=\n|$)", "\n", text)
 
 
 class Delimited:

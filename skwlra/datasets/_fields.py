@@ -18,6 +18,8 @@ _INTEGER = "0|-?[1-9][0-9]{0,17}"  # fits int64, and prints back the same
 _GROUPED = "[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # How pandas and numpy.savetxt write an integer that was held as a float.
 _FLOAT_INTEGER = r"(?:0|[1-9][0-9]{0,14})\.0|[0-9]\.[0-9]{18}e\+(?:0[0-9]|1[0-4])"
+# R writes a round one in whichever notation is shorter.
+_R_INTEGER = r"0|[1-9][0-9]{0,14}|[1-9](?:\.[0-9]+)?e\+(?:0[5-9]|1[0-4])"
 _BAD_IDS = {
     "": "is empty. Fill it in, or remove the line",
     "(?s:.*\n.*)": "runs over several lines. Close its quote",
@@ -42,7 +44,7 @@ class Field:
             return self.texts.to_numpy(object).astype(np.int64)[self.codes]
         for pattern, reason in _BAD_IDS.items():
             self._refuse(self._is(pattern), reason)
-        if self._is(_FLOAT_INTEGER).all():
+        if self._is(_FLOAT_INTEGER).all() or self._is(_R_INTEGER).all():
             numbers = self.texts.to_numpy(object).astype(np.float64)
             if (numbers == np.floor(numbers)).all():
                 return numbers.astype(np.int64)[self.codes]

@@ -23,13 +23,14 @@ _SYNONYMS = {
 }
 _TIME = "(date|time)+(stamps?)?|ts"
 _LEAST_TIMESTAMP = 10**8  # 1973, in seconds
+_LEAST_DATE = 1900_01_01
 _EXAMPLE = 'columns={"user": 0, "item": 1, "rating": 2}'
 
 
 def find_layout(
     path: Path, text: str, sep: str | None, header: bool | str, columns: Columns, may_be_log: bool
-) -> tuple[str, int, dict[str, int]]:
-    """The separator, the line of the first rating, and the position of each column."""
+) -> tuple[str, int | None, int, dict[str, int]]:
+    """The separator, the lines of any header in words and of the first rating, and the columns."""
     end = len(text) - len(text.lstrip("\n")) + _SAMPLE_CHARACTERS  # skipped lines do not count
     head = text[: text.find("\n", end) + 1 or None]
     samples = {each: _sample(Delimited(head, each)) for each in ([sep] if sep else _SEPARATORS)}
@@ -52,7 +53,8 @@ def find_layout(
     if max(positions.values()) >= len(fields) or len(set(positions.values())) < len(positions):
         reason = f"found {len(fields)} fields, but each of {positions} needs one of its own"
         raise LineError(line, f"{reason}. Check sep=, columns= and skiprows=")
-    return sep, line, positions
+    top = names[0] if names and not any(map(is_number, names[1])) else None
+    return sep, top, line, positions
 
 
 def _sample(source: Delimited) -> list[Record]:
@@ -234,10 +236,10 @@ def _positions_by_order(records: list[Record], columns: Columns, infer: bool) ->
     if "rating" in columns:
         return positions
     thirds, fourths = (_numbers(records, at) for at in (2, 3))
-    if thirds and min(number for _, number in thirds) >= _LEAST_TIMESTAMP:
+    if thirds and min(number for _, number in thirds) >= _LEAST_DATE:
         raise LineError(
             thirds[0][0],
-            "without a header, the third field could be a Unix timestamp or a rating. Pass "
+            "without a header, the third field could be a date, a Unix timestamp or a rating. Pass "
             'columns={"rating": None} for a log of clicks, or the rating\'s position',
         )
     if len(first) <= 3:

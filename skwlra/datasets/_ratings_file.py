@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from skwlra._utils.checks import check_choice, check_integer
 from skwlra.datasets._common import import_pandas
-from skwlra.datasets._delimited import Delimited, LineError, blank_above
+from skwlra.datasets._delimited import Delimited, LineError, blank_above, blank_repeats
 from skwlra.datasets._fields import Field
 from skwlra.datasets._layout import Columns, find_layout
 from skwlra.datasets._text_file import read_text
@@ -31,8 +31,8 @@ def read_ratings(
 ) -> "pandas.DataFrame":
     r"""Read a text file with a line for each rating into a long table.
 
-    Titles above the header, blank rows and spaces around fields are skipped. A file with only
-    users, items and perhaps a named time is a log of clicks, and each line gets a rating of 1.
+    Titles above the header, repeats of it, blank rows and spaces around fields are skipped. A file
+    with only users, items and perhaps a named time is a log of clicks, whose ratings are all 1.
 
     Parameters
     ----------
@@ -123,8 +123,8 @@ def read_table(
     pd = import_pandas()
     text = blank_above(read_text(path, encoding), skiprows + 1)
     try:
-        sep, first_line, positions = find_layout(path, text, sep, header, columns, may_be_log)
-        text = blank_above(text, first_line)
+        sep, top, first_line, positions = find_layout(path, text, sep, header, columns, may_be_log)
+        text = blank_above(blank_repeats(text, top) if top else text, first_line)
         source = Delimited(text, sep)
         del text  # as large as the file
         source.check_widths()

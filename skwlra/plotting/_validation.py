@@ -5,13 +5,16 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skwlra._base.estimator import LowRankModel
+from skwlra._base.residuals import ResidualsMixin
 from skwlra._optim.losses import LIKELIHOODS
 from skwlra._riemannian_cv import RiemannianWLRACV
 from skwlra._utils.typing import Array
+from skwlra._weights_from_columns import WeightsFromColumns
 from skwlra.plotting._common import (
     add_legend,
     describe,
@@ -32,7 +35,7 @@ class _Candidates:
     """A row for each pair of rank and lam."""
 
     ranks: Array
-    lams: list[Any]  # a grid may hold "auto"
+    lams: list[Any]  # a grid may hold "auto", and a model without one has None
     values: Array
     best: int
     label: str
@@ -49,7 +52,7 @@ def plot_validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     model : RiemannianWLRACV or GridSearchCV
         A fitted search over `n_components`, `lam` or both. A grid may search a step of a pipeline,
         and its other parameters are held at their best values. If it is judged by anything but
-        the skwlra model's `score`, its mean test score is plotted as it is.
+        a skwlra model's error, as `ImplicitWLRA` is, its mean test score is plotted as it is.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -88,7 +91,7 @@ def plot_validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         markersize=15,
         markeredgecolor="white",
         zorder=4,
-        label=f"chosen: rank {rank},\nlam = {lam if isinstance(lam, str) else format(lam, '.3g')}",
+        label=f"chosen: rank {rank}{_lam_text(lam)}",
     )
     if spans_factor(trials.values, 3):
         use_log_scale(ax, "y", trials.values)
@@ -99,6 +102,12 @@ def plot_validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     else:
         add_legend(ax, "rank", beside=is_new)
     return ax
+
+
+def _lam_text(lam: Any) -> str:
+    if lam is None:
+        return ""
+    return f",\nlam = {lam if isinstance(lam, str) else format(lam, '.3g')}"
 
 
 def _draw_against_rank(ax: "Axes", trials: _Candidates) -> Array:
@@ -164,7 +173,8 @@ def _read_grid(search: Any) -> _Candidates:
     candidates, defaults = search.cv_results_["params"], search.estimator.get_params()
     best = candidates[search.best_index_]
     searched = {name for candidate in candidates for name in candidate}
-    prefix = _model_prefix(defaults | best, searched)
+    chosen = clone(search.estimator).set_params(**clone(best, safe=False))
+    prefix = _model_prefix(chosen, searched)
     axes = f"{prefix}n_components", f"{prefix}lam"
 
     def others(candidate: dict[str, Any]) -> list[str]:
@@ -173,26 +183,27 @@ def _read_grid(search: Any) -> _Candidates:
 
     rows = [row for row, candidate in enumerate(candidates) if others(candidate) == others(best)]
     ranks, lams = ([(defaults | candidates[row]).get(name) for row in rows] for name in axes)
-    if None in ranks or None in lams:
-        raise ValueError(f"Each candidate of the search needs a value for {' and '.join(axes)}.")
+    if not all(isinstance(rank, Real) for rank in ranks):
+        raise ValueError(f"Each candidate of the search needs a number for {axes[0]}.")
     values = np.asarray(search.cv_results_[f"mean_test_{metric}"], dtype=np.float64)[rows]
     if not np.isfinite(values).any():
         raise ValueError("The search has no finite score. Fit it with error_score='raise'.")
-    last = search.estimator
-    while isinstance(last, Pipeline):
-        last = last[-1]
+    while isinstance(chosen, Pipeline | WeightsFromColumns):
+        chosen = chosen[-1] if isinstance(chosen, Pipeline) else chosen.estimator
     label = f"held-out {metric}"
-    if search.scoring is None and isinstance(last, LowRankModel):
-        values, label = np.sqrt(np.abs(values)), _error_name(last)
+    if search.scoring is None and isinstance(chosen, ResidualsMixin):
+        values, label = np.sqrt(np.abs(values)), _error_name(chosen)
     return _Candidates(np.array(ranks), lams, values, rows.index(search.best_index_), label)
 
 
-def _model_prefix(parameters: dict[str, Any], searched: set[str]) -> str:
-    """What stands before "lam" in the names of the model that was searched, such as "step__"."""
+def _model_prefix(estimator: Any, searched: set[str]) -> str:
+    """What stands before the names of the model that was searched, such as "step__"."""
+    parts = {"": estimator} | {f"{name}__": part for name, part in estimator.get_params().items()}
     prefixes = [
-        name.removesuffix("lam") for name in parameters if name.rpartition("__")[2] == "lam"
+        start
+        for start, part in parts.items()
+        if isinstance(part, LowRankModel) and searched & {f"{start}lam", f"{start}n_components"}
     ]
-    prefixes = [start for start in prefixes if searched & {f"{start}lam", f"{start}n_components"}]
     if len(prefixes) != 1:
         raise ValueError(
             "The search must vary n_components or lam of exactly one skwlra model, but it varies "

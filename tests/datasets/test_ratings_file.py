@@ -73,6 +73,22 @@ def test_other_layouts(read, text, options):
     assert read(text, **options) == ROWS
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_joined_files_may_repeat_their_header(read, mark):
+    assert read((mark + HEADER + BODY) * 3) == ROWS * 3
+    assert read((mark + "user,item\n1,10\n") * 2 + "user,item") == [[1, 10, 1]] * 2
+
+
+def test_a_rating_that_equals_a_header_of_numbers_is_kept(read):
+    columns = {"user": 0, "item": 1, "rating": 2}
+    assert read("0,1,2\n0,1,2\n" + BODY, columns=columns, header=True) == [[0, 1, 2], *ROWS]
+
+
+def test_round_ids_as_r_writes_them_are_integers(read):
+    found = read(HEADER + "99999,1,3\n1e+05,1,4\n1.2e+07,1,5\n")
+    assert [row[0] for row in found] == [99_999, 100_000, 12_000_000]
+
+
 def test_numpy_text_files_keep_integer_ids(read):
     np.savetxt(stream := io.StringIO(), ROWS)
     assert read(stream.getvalue()) == ROWS
@@ -113,7 +129,7 @@ def test_what_the_csv_module_writes_is_read_back(read, rows, sep, quoting):
     [
         ("5,6,good,x", "the rating 'good' is not a plain number"),
         ("5,6,1e999,x", "the rating '1e999' is too large"),
-        ("user,item,rating,note", "the rating 'rating'"),
+        ("user,item,stars,note", "the rating 'stars'"),
         (",6,3,x", "the user '' is empty"),
         ("1.2E+11,6,3,x", "the user .* rounded by a spreadsheet"),
         ("5,#REF!,3,x", "the item '#REF!' is a spreadsheet's error"),
@@ -143,6 +159,7 @@ def test_a_bad_line_is_named_by_its_true_number(read, line, message):
         (BODY + HEADER + BODY, "line 1: this looks like a rating"),
         ("0,1,10,4.5\n1,2,10,0\n", "line 1: .* third field or the fourth"),
         ("1,10,1341100800\n2,10,1341200800\n", "line 1: .* a Unix timestamp or a rating"),
+        ("1,10,20240101\n2,10,20240105\n", "line 1: .* a date"),
         (HEADER + "1,10,4,5\n", "line 2: found 4 fields, but the header"),
         ("user,item,rating,rating\n1,2,3,4\n", "line 1: .* 2 columns for 'rating'"),
         ("1;2;3\n1;3;1,250\n", "line 2: .* thousands separator"),

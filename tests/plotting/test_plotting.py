@@ -25,6 +25,7 @@ from skwlra import (
     RiemannianWLRA,
     RiemannianWLRACV,
     WeightedNMF,
+    WeightsFromColumns,
     plotting,
 )
 from skwlra.plotting import (
@@ -402,3 +403,21 @@ def test_validation_curve_calls_a_deviance_by_its_name():
     counts = np.random.default_rng(0).poisson(3, (30, 6))
     search = RiemannianWLRACV([1], lam=[0.1, 1], loss="poisson", random_state=0).fit(counts)
     assert "deviance" in plot_validation_curve(search).get_ylabel()
+    by_grid = grid({"lam": [0.1, 1], "loss": ["poisson"]}).fit(counts)
+    assert "deviance" in plot_validation_curve(by_grid).get_ylabel()
+
+
+def test_validation_curve_draws_a_ranking_score_as_it_is():
+    clicks = np.random.default_rng(0).poisson(0.5, (40, 20))
+    search = GridSearchCV(ImplicitWLRA(lam=1, random_state=0), {"n_components": [1, 2]}, cv=2)
+    ax = plot_validation_curve(search.fit(clicks))
+    assert ax.get_ylabel() == "held-out score"
+    assert_allclose(ax.lines[0].get_ydata(), search.cv_results_["mean_test_score"])
+
+
+def test_validation_curve_of_a_wrapped_model_without_lam():
+    model = WeightsFromColumns(BayesianWLRA(random_state=0))
+    search = GridSearchCV(model, {"estimator__n_components": [1, 2]}, cv=2)
+    ax = plot_validation_curve(search.fit(np.hstack([X, np.ones(X.shape)])))
+    assert (ax.get_ylabel(), ax.lines[1].get_label()) == ("held-out RMSE", "chosen: rank 2")
+    assert_allclose(ax.lines[0].get_ydata() ** 2, -search.cv_results_["mean_test_score"])

@@ -136,3 +136,32 @@ def test_with_holes_the_covariance_is_that_of_the_complete_rows(scale):
     model = wlra(lam=0, scale=scale).fit(np.where(rng.random(full.shape) < 0.3, np.nan, full))
     assert_allclose(model.noise_variance_ * model.scale_**2, 0.25, rtol=0.15)
     assert_close(model.get_covariance(), np.cov(full.T), 0.05)
+
+
+def with_levels(shape, sigma, seed=0):
+    """Rank two, beside row offsets that follow the first score, and column offsets."""
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=(shape[0], 2))
+    levels = 2 * scores[:, :1] + rng.normal(size=(shape[0], 1)) + rng.normal(size=shape[1])
+    truth = scores @ rng.normal(size=(2, shape[1])) + levels
+    return rng.normal(truth, sigma), truth
+
+
+@pytest.mark.parametrize("lam", ["auto", 0])
+@pytest.mark.parametrize("shape", [(120, 8), (9, 60)])
+def test_both_offsets_leave_the_pca_of_the_rows_less_their_means(shape, lam):
+    X = with_levels(shape, 0.3)[0]
+    model = RiemannianWLRA(2, center="both", lam=lam, tol=1e-12, random_state=0).fit(X)
+    pca = PCA(2).fit(X - X.mean(axis=1, keepdims=True))
+    for name in ("components_", "singular_values_", "explained_variance_ratio_"):
+        assert_allclose(getattr(model, name), getattr(pca, name), atol=1e-4)
+    assert_allclose(model.row_offsets_, X.mean(axis=1) - X.mean(), atol=1e-4)
+
+
+@pytest.mark.parametrize("penalty", ["frobenius", "nuclear"])
+def test_no_component_is_spent_on_holding_offsets(penalty):
+    X, truth = with_levels((200, 8), 0.01)
+    gaps = np.random.default_rng(1).random(X.shape) < 0.1
+    model = RiemannianWLRA(2, center="both", penalty=penalty, random_state=0)
+    fills = model.fit(np.where(gaps, np.nan, X)).predict_entries(*np.nonzero(gaps))
+    assert np.std(fills - truth[gaps]) < 0.03

@@ -368,3 +368,12 @@ def test_no_clean_line_is_given_up_to_save_the_penalty_on_its_offset(loss, facto
     gaps = rng.random(truth.shape) < 0.25
     for found in (fitted_matrix(model), model.reconstruct(np.where(gaps, np.nan, truth))):
         assert np.std(found - truth) < max(3 * sigma, 1e-3 * levels)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rows_without_spare_entries_do_not_make_the_others_look_wild(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(rng.normal(size=(400, 3)) @ rng.normal(size=(3, 5)) / 3**0.5, 0.3)
+    X[rng.random(X.shape) < 0.5] = np.nan
+    model = RiemannianWLRA(3, loss="student", random_state=0).fit(X)
+    assert np.mean(np.abs(model.residuals(X)[~np.isnan(X)]) > 4) < 0.03
