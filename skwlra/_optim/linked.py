@@ -1,6 +1,6 @@
 """The objective under a likelihood, where the offsets and P add up to log rates or log odds."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -14,17 +14,13 @@ from skwlra._backend.uncertain_regression import inverted
 from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
+from skwlra._optim.linked_offsets import WEAK_RIDGE, LinkedOffsets
 from skwlra._optim.losses import Likelihood
 from skwlra._optim.metric import LEAST_CURVATURE
 from skwlra._optim.objective import Evaluation, Guesses, Objective
-from skwlra._optim.offsets import Offsets, offset_direction
 from skwlra._optim.penalties import Penalty
 from skwlra._optim.point import Point
 from skwlra._utils.typing import Array
-
-# A prior deviation of 2.5 keeps the offset of a unanimous or empty line finite, and moves no other
-# (Gelman, Jakulin, Pittau and Su, Annals of Applied Statistics 2, 2008).
-_OFFSET_RIDGE = 2.5**-2
 
 
 @dataclass(frozen=True)
@@ -36,34 +32,6 @@ class LinkedMeasured(Measured):
     @property
     def equal_weights(self) -> bool:
         return self.is_even
-
-
-@dataclass(frozen=True, kw_only=True)
-class LinkedOffsets(Offsets):
-    """Their penalty is row_ridge·‖b‖² + column_ridge·‖μ‖²."""
-
-    loss: Likelihood
-    with_zeros: bool = False
-
-    def for_nonzeros(self) -> Offsets:
-        return replace(self, with_zeros=True)
-
-    def residuals_of(self, regression: Regression) -> Regression:
-        return LinkedRegression.around(regression, self.loss, self.with_zeros)
-
-    def penalty(self, column_offsets: Array, gram: Array) -> float:
-        return self.row_ridge * gram[0, 0] + self.column_ridge * (column_offsets @ column_offsets)
-
-    def gradient(self, column_offsets: Array, loss_gradient: Array) -> Array:
-        return (loss_gradient + 2 * self.column_ridge * column_offsets) * self.fits_columns
-
-    def of_rows(self, block: Block, scaling: Array) -> tuple[Array, Array]:
-        if self.direction is None:
-            return super().of_rows(block, scaling)
-        design, ridge = self.direction[:, None], np.array(self.row_ridges)
-        regression = self.residuals_of(Regression.of(scaling, design, ridge, block.entries.dtype))
-        assert isinstance(regression, LinkedRegression)
-        return regression.roughly(block)[:, 0], self.direction
 
 
 @skips_zeros(heeds_hidden=True)
@@ -110,6 +78,7 @@ class LinkedObjective(Objective):
     """A column's working weights follow the rows' scores, so it gets a curvature of its own."""
 
     standardization: LinkedMeasured
+    offsets: LinkedOffsets
     event: float = 1.0  # the weight of one trial, and the unit of deviance. See `_event`.
 
     @classmethod
@@ -133,11 +102,9 @@ class LinkedObjective(Objective):
         }
         known = {field.name: getattr(plain, field.name) for field in fields(plain)}
         measured = LinkedMeasured(**known | changes, is_even=plain.equal_weights)
-        ridge = _OFFSET_RIDGE * event
-        offsets = LinkedOffsets(center is not None, column_ridge=ridge, loss=loss)
-        if center == "both":  # a row offset acts through o_j² = 1/n
-            direction = offset_direction(ones)[0]
-            offsets = replace(offsets, direction=direction, row_ridge=ridge / len(ones))
+        offsets = LinkedOffsets(center is not None, column_ridge=WEAK_RIDGE * event, loss=loss)
+        if center == "both":
+            offsets = offsets.with_rows(source, centers, measured.scaling, event)
         return cls(source, measured, loss, offsets, penalty, 0.0, event)
 
     @property

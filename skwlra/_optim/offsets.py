@@ -13,8 +13,8 @@ from skwlra._data.standardization import Measured
 from skwlra._robust.scale import rounding_variance
 from skwlra._utils.typing import Array
 
-_MOST_SWEEPS = 30
-_RIDGE_TOLERANCE = 0.02
+MOST_SWEEPS = 30
+RIDGE_TOLERANCE = 0.02
 # In entries of average weight.
 _FIRST_RIDGE = 3.0
 # The low-rank part counts as noise here, and a strong one would hide real offsets. Offsets that
@@ -28,6 +28,7 @@ class Variances(NamedTuple):
     rows: float  # of b
     columns: float  # of μ
     residuals: float
+    curvature: float = 1.0  # of an entry's loss, by its fitted value
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Offsets:
     def under_noise(self, noise: float) -> "Offsets":
         """Each ridge is that variance over the variance of its offsets."""
         assert self.variances is not None
-        rows, columns, _ = self.variances
+        rows, columns = self.variances[:2]
         return replace(self, row_ridge=noise / rows, column_ridge=noise / columns)
 
     def beside(self, lam: float, lam_power: int, shape: tuple[int, int]) -> "Offsets":
@@ -65,8 +66,8 @@ class Offsets:
         """
         if self.variances is None:
             return self
-        (m, n), whole = shape, self.variances.residuals
-        even = (1 / m + 1 / n) * (whole * m * n) ** (lam_power / 2)
+        (m, n), (whole, curvature) = shape, self.variances[2:]
+        even = curvature * (1 / m + 1 / n) * (whole / curvature * m * n) ** (lam_power / 2)
         return self.under_noise(whole * lam / (lam + even))
 
     @property
@@ -154,7 +155,7 @@ def fit_offsets(
     ridge_units = np.array([1 / n_columns, 1.0])
     ridges = _FIRST_RIDGE * ridge_units
     offsets = np.zeros(n_columns)
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(MOST_SWEEPS):
         model = Offsets(True, direction, *ridges)
         scaling = with_offsets(standardization.scaling, offsets)
         row_sum, row_squares, sums, loss, row_dof = source.sum(_sweep_sums, scaling, model)
@@ -169,7 +170,7 @@ def fit_offsets(
         noise = max(loss / max(n_observed - dofs.sum(), 1.0), rounding_variance(source.dtype))
         variances = np.maximum(squares / dofs, noise / (_LARGEST_RIDGE * ridge_units))
         previous, ridges = ridges, noise / variances
-        if np.allclose(ridges, previous, rtol=_RIDGE_TOLERANCE, atol=0):
+        if np.allclose(ridges, previous, rtol=RIDGE_TOLERANCE, atol=0):
             break
-    found = Variances._make(map(float, [*variances, noise]))
+    found = Variances._make(map(float, [*variances, noise, 1]))
     return Offsets(True, direction, variances=found).under_noise(found.residuals), offsets, loss

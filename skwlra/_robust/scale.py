@@ -42,7 +42,7 @@ def _modes(entries: Entries) -> Array:
     return modes
 
 
-def degrees_of_freedom(size: int, unknowns: int) -> float:
+def degrees_of_freedom(size: int, unknowns: float) -> float:
     """Of the residuals. Past half of the entries, a penalty limits what a fit absorbs."""
     return max(size - unknowns, size / 2)
 

@@ -19,6 +19,7 @@ from skwlra._optim.point import Point
 from skwlra._optim.solvers.lbfgs import lbfgs
 from skwlra._optim.solvers.progress import Listener, Progress, shown_on
 from skwlra._optim.start import Start
+from skwlra._robust.far_rows import WILD
 from skwlra._robust.pilot import MOST_ROUNDS, PASSES, PilotFit, without_outliers
 from skwlra._robust.reweighting import ReweightedRegression, with_values
 from skwlra._robust.scale import NoiseScale
@@ -117,13 +118,18 @@ def _greatest_bias(block: Block, regression: Regression, medians: Array, widths:
 def noise_scale(winsorized: Objective, fit: Evaluation) -> float:
     """The deviation of √w·r, from the fit to the winsorised data.
 
-    An entry pulls with at most Student's steepest slope. Where the penalty pulls harder on a far
-    row, it would tear the fit from values that are not wild, so the scale is raised to hold them.
+    It is raised until no row gains by giving up values that are not wild. An entry pulls with at
+    most Student's steepest slope, which must hold a far row against the penalty. And the loss of an
+    entry that is given up must exceed the penalty on each entry of a large row.
     """
     source, regression = winsorized.source, winsorized.regression(fit.point)[0]
     scale = NoiseScale.of(source, _unknowns(winsorized, fit.point.rank))
     bias = max(source.map(_greatest_bias, regression, *column_bulks(source)))
-    return max(scale.variance(source, regression) ** 0.5, bias / (HALF_WIDTH / 2))
+    least = max(scale.variance(source, regression) ** 0.5, bias / (HALF_WIDTH / 2))
+    # That loss is width·log(1 + 1/width) for a standardised value, and a smaller width costs less.
+    penalty = WILD**2 * winsorized.lam * np.trace(fit.gram) / source.size
+    width = penalty / max(np.log1p(1 / (HALF_WIDTH * least) ** 2), 1.0)
+    return max(least, float(width) ** 0.5 / HALF_WIDTH)
 
 
 def pooled_loss(batch: Objective, point: Point, share: float) -> Loss:

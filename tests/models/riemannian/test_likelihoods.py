@@ -385,3 +385,19 @@ def test_spare_components_do_not_stop_the_search_on_large_complete_counts(seed):
     counts = rng.poisson(rates[:150]).astype(float)
     fitted = RiemannianWLRA(4, loss="poisson", random_state=0).fit(counts).reconstruct(counts)
     assert np.std(np.log(fitted / rates[:150])) < np.std(np.log((counts + 0.5) / rates[:150]))
+
+
+def test_rows_of_one_depth_and_few_counts_get_next_to_no_offsets():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.5 * np.exp(0.7 * rng.normal(size=6)), (300, 6))
+    model = RiemannianWLRA(1, loss="poisson", center="both", random_state=0).fit(counts)
+    assert model.row_offsets_.std() < 0.15
+
+
+def test_shares_of_many_trials_are_fitted_as_closely_as_they_are_known():
+    rng, trials = np.random.default_rng(0), 10_000
+    odds = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 6)) + 1.4 * rng.normal(size=(200, 1))
+    chances = 1 / (1 + np.exp(-odds))
+    shares = rng.binomial(trials, chances) / trials
+    model = RiemannianWLRA(2, loss="logistic", center="both", random_state=0).fit(shares)
+    assert np.std(model.reconstruct(shares) - chances) < np.std(shares - chances)

@@ -377,3 +377,12 @@ def test_rows_without_spare_entries_do_not_make_the_others_look_wild(seed):
     X[rng.random(X.shape) < 0.5] = np.nan
     model = RiemannianWLRA(3, loss="student", random_state=0).fit(X)
     assert np.mean(np.abs(model.residuals(X)[~np.isnan(X)]) > 4) < 0.03
+
+
+@pytest.mark.parametrize("loss", ["student", "huber"])
+def test_no_precise_row_is_given_up_to_save_the_penalty_on_its_scores(loss):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6))
+    X = np.where(rng.random(truth.shape) < 0.1, np.nan, rng.normal(truth, 1e-4))
+    model = RiemannianWLRA(2, loss=loss, lam=2e-4, random_state=0).fit(X)
+    assert np.abs(model.reconstruct(X) - truth)[~np.isnan(X)].max() < 0.02

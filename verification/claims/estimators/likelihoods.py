@@ -60,13 +60,14 @@ def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> floa
     overall = (np.sum(weights * values) + 1 / 2) / (weights.sum() + 1)
     typical = (np.sum(weights * values, axis=0) + overall) / (weights.sum(axis=0) + 1)
     centers = np.log(typical if loss == "poisson" else typical / (1 - typical))
+    row_ridge = n * (model._state["row_ridge"] or 0.0)  # which skwlra estimates from the data
 
     def value(flat: Array) -> float:
         Z, V, mean, of_rows = np.split(flat, np.cumsum([_RANK * m, _RANK * n, n]))
         P, of_rows = Z.reshape(m, _RANK) @ V.reshape(_RANK, n), of_rows * (model.center == "both")
         sizes = np.linalg.svd(P, compute_uv=False)[:_RANK]
         penalty = model.lam_ * (sizes @ sizes if model.penalty == "frobenius" else 2 * sizes.sum())
-        penalty += _OFFSET_RIDGE * (np.sum((mean - centers) ** 2) + of_rows @ of_rows)
+        penalty += _OFFSET_RIDGE * np.sum((mean - centers) ** 2) + row_ridge * of_rows @ of_rows
         means = _MEANS[loss](mean + of_rows[:, None] + P)
         return float(np.sum(weights * _deviances(loss, values, means)) + penalty)
 
