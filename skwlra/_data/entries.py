@@ -118,7 +118,8 @@ class Entries:
 
     @cached_property
     def row_totals(self) -> Array:
-        return self.row_sums(self.values)
+        """Of the values, times their stored weights."""
+        return self.row_sums(self.values if self.weights is None else self.values * self.weights)
 
     def column_maxima(self, sizes: Array) -> Array:
         """Of numbers that are not negative, one for each entry. An empty column has zero."""

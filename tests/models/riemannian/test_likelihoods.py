@@ -394,10 +394,13 @@ def test_rows_of_one_depth_and_few_counts_get_next_to_no_offsets():
     assert model.row_offsets_.std() < 0.15
 
 
-def test_shares_of_many_trials_are_fitted_as_closely_as_they_are_known():
-    rng, trials = np.random.default_rng(0), 10_000
-    odds = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 6)) + 1.4 * rng.normal(size=(200, 1))
+@pytest.mark.parametrize("n", [6, 30])
+def test_shares_of_many_trials_are_fitted_as_closely_as_they_are_known(n):
+    rng, trials = np.random.default_rng(0), 100_000
+    odds = rng.normal(size=(200, 2)) @ rng.normal(size=(2, n)) + 1.4 * rng.normal(size=(200, 1))
     chances = 1 / (1 + np.exp(-odds))
     shares = rng.binomial(trials, chances) / trials
-    model = RiemannianWLRA(2, loss="logistic", center="both", random_state=0).fit(shares)
-    assert np.std(model.reconstruct(shares) - chances) < np.std(shares - chances)
+    model = RiemannianWLRA(2, loss="logistic", center="both", random_state=0)
+    assert model.fit(shares, weights=np.full(n, trials)).converged_
+    fitted = model.predict_entries(*np.indices(shares.shape))
+    assert np.std(fitted - chances) < np.std(shares - chances)
