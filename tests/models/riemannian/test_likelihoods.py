@@ -401,6 +401,6 @@ def test_shares_of_many_trials_are_fitted_as_closely_as_they_are_known(n):
     chances = 1 / (1 + np.exp(-odds))
     shares = rng.binomial(trials, chances) / trials
     model = RiemannianWLRA(2, loss="logistic", center="both", random_state=0)
-    assert model.fit(shares, weights=np.full(n, trials)).converged_
+    assert model.fit(shares, weights=np.full((1, n), trials)).converged_
     fitted = model.predict_entries(*np.indices(shares.shape))
     assert np.std(fitted - chances) < np.std(shares - chances)
