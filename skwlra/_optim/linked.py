@@ -1,6 +1,6 @@
 """The objective under a likelihood, where the offsets and P add up to log rates or log odds."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +14,20 @@ from skwlra._backend.uncertain_regression import inverted
 from skwlra._data.scaling import OFFSET, WEIGHT, make_scaling
 from skwlra._data.source import Block, Source, skips_zeros
 from skwlra._data.standardization import Measured, standardize
-from skwlra._optim.linked_offsets import WEAK_RIDGE, LinkedOffsets
 from skwlra._optim.losses import Likelihood
 from skwlra._optim.metric import LEAST_CURVATURE
 from skwlra._optim.objective import Evaluation, Guesses, Objective
+from skwlra._optim.offsets import Offsets, Variances, offset_direction
 from skwlra._optim.penalties import Penalty
 from skwlra._optim.point import Point
 from skwlra._utils.typing import Array
+
+# A prior deviation of 2.5 keeps the offset of a unanimous or empty line finite, and moves no other
+# (Gelman, Jakulin, Pittau and Su, Annals of Applied Statistics 2, 2008).
+_COLUMN_RIDGE = 2.5**-2
+# Rows are many and short, and so wide a prior would overfit them. This one is worth a single event
+# (Kass and Wasserman, JASA 90, 1995), so a new row of any depth still keeps its total.
+_ROW_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,40 @@ class LinkedMeasured(Measured):
     @property
     def equal_weights(self) -> bool:
         return self.is_even
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkedOffsets(Offsets):
+    """Their penalty is row_ridge·‖b‖² + column_ridge·‖μ‖²."""
+
+    loss: Likelihood
+    least_noise: float
+    with_zeros: bool = False
+
+    def under_noise(self, noise: float) -> Offsets:
+        """The columns keep their prior, and one trial in all keeps a unanimous row finite."""
+        assert self.variances is not None
+        return replace(self, row_ridge=max(noise, self.least_noise) / self.variances.rows)
+
+    def for_nonzeros(self) -> Offsets:
+        return replace(self, with_zeros=True)
+
+    def residuals_of(self, regression: Regression) -> Regression:
+        return LinkedRegression.around(regression, self.loss, self.with_zeros)
+
+    def penalty(self, column_offsets: Array, gram: Array) -> float:
+        return self.row_ridge * gram[0, 0] + self.column_ridge * (column_offsets @ column_offsets)
+
+    def gradient(self, column_offsets: Array, loss_gradient: Array) -> Array:
+        return (loss_gradient + 2 * self.column_ridge * column_offsets) * self.fits_columns
+
+    def of_rows(self, block: Block, scaling: Array) -> tuple[Array, Array]:
+        if self.direction is None:
+            return super().of_rows(block, scaling)
+        design, ridge = self.direction[:, None], np.array(self.row_ridges)
+        regression = self.residuals_of(Regression.of(scaling, design, ridge, block.entries.dtype))
+        assert isinstance(regression, LinkedRegression)
+        return regression.roughly(block)[:, 0], self.direction
 
 
 @skips_zeros(heeds_hidden=True)
@@ -78,7 +119,6 @@ class LinkedObjective(Objective):
     """A column's working weights follow the rows' scores, so it gets a curvature of its own."""
 
     standardization: LinkedMeasured
-    offsets: LinkedOffsets
     event: float = 1.0  # the weight of one trial, and the unit of deviance. See `_event`.
 
     @classmethod
@@ -102,9 +142,16 @@ class LinkedObjective(Objective):
         }
         known = {field.name: getattr(plain, field.name) for field in fields(plain)}
         measured = LinkedMeasured(**known | changes, is_even=plain.equal_weights)
-        offsets = LinkedOffsets(center is not None, column_ridge=WEAK_RIDGE * event, loss=loss)
-        if center == "both":
-            offsets = offsets.with_rows(source, centers, measured.scaling, event)
+        offsets: Offsets = LinkedOffsets(
+            center is not None,
+            column_ridge=_COLUMN_RIDGE * event,
+            loss=loss,
+            least_noise=event / source.size,
+        )
+        if center == "both":  # a row offset acts through o_j² = 1/n
+            prior = Variances(len(ones) * _ROW_VARIANCE, 1 / _COLUMN_RIDGE, event, _ROW_VARIANCE)
+            offsets = replace(offsets, direction=offset_direction(ones)[0], variances=prior)
+            offsets = offsets.under_noise(event)
         return cls(source, measured, loss, offsets, penalty, 0.0, event)
 
     @property

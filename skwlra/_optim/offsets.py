@@ -13,8 +13,8 @@ from skwlra._data.standardization import Measured
 from skwlra._robust.scale import rounding_variance
 from skwlra._utils.typing import Array
 
-MOST_SWEEPS = 30
-RIDGE_TOLERANCE = 0.02
+_MOST_SWEEPS = 30
+_RIDGE_TOLERANCE = 0.02
 # In entries of average weight.
 _FIRST_RIDGE = 3.0
 # The low-rank part counts as noise here, and a strong one would hide real offsets. Offsets that
@@ -23,12 +23,12 @@ _LARGEST_RIDGE = 10.0
 
 
 class Variances(NamedTuple):
-    """Those of a fit without components."""
+    """What is known before any component is fitted."""
 
     rows: float  # of b
     columns: float  # of μ
-    residuals: float
-    curvature: float = 1.0  # of an entry's loss, by its fitted value
+    noise: float  # at most
+    signal: float  # of the components' part of a cell, at most
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,15 @@ class Offsets:
     column_ridge: float = 0.0
     variances: Variances | None = None  # from which the ridges follow, unless those are fixed
 
-    @property
-    def noise(self) -> float:
-        """The variance that the ridges allow for."""
-        assert self.variances is not None
-        return self.row_ridge * self.variances.rows
-
     def under_noise(self, noise: float) -> "Offsets":
         """Each ridge is that variance over the variance of its offsets."""
         assert self.variances is not None
         rows, columns = self.variances[:2]
         return replace(self, row_ridge=noise / rows, column_ridge=noise / columns)
+
+    def under_measured(self, noise: float) -> "Offsets":
+        """For a robust loss, which would give up a whole line to save a dearer offset."""
+        return self.under_noise(min(noise, self.variances.noise)) if self.variances else self
 
     def beside(self, lam: float, lam_power: int, shape: tuple[int, int]) -> "Offsets":
         """With the noise that `lam` stands for. A larger one would make offsets dearer than
@@ -66,9 +64,9 @@ class Offsets:
         """
         if self.variances is None:
             return self
-        (m, n), (whole, curvature) = shape, self.variances[2:]
-        even = curvature * (1 / m + 1 / n) * (whole / curvature * m * n) ** (lam_power / 2)
-        return self.under_noise(whole * lam / (lam + even))
+        (m, n), (noise, signal) = shape, self.variances[2:]
+        even = noise / signal * (1 / m + 1 / n) * (signal * m * n) ** (lam_power / 2)
+        return self.under_noise(noise * lam / (lam + even))
 
     @property
     def row_ridges(self) -> list[float]:
@@ -155,7 +153,7 @@ def fit_offsets(
     ridge_units = np.array([1 / n_columns, 1.0])
     ridges = _FIRST_RIDGE * ridge_units
     offsets = np.zeros(n_columns)
-    for _ in range(MOST_SWEEPS):
+    for _ in range(_MOST_SWEEPS):
         model = Offsets(True, direction, *ridges)
         scaling = with_offsets(standardization.scaling, offsets)
         row_sum, row_squares, sums, loss, row_dof = source.sum(_sweep_sums, scaling, model)
@@ -170,7 +168,7 @@ def fit_offsets(
         noise = max(loss / max(n_observed - dofs.sum(), 1.0), rounding_variance(source.dtype))
         variances = np.maximum(squares / dofs, noise / (_LARGEST_RIDGE * ridge_units))
         previous, ridges = ridges, noise / variances
-        if np.allclose(ridges, previous, rtol=RIDGE_TOLERANCE, atol=0):
+        if np.allclose(ridges, previous, rtol=_RIDGE_TOLERANCE, atol=0):
             break
-    found = Variances._make(map(float, [*variances, noise, 1]))
-    return Offsets(True, direction, variances=found).under_noise(found.residuals), offsets, loss
+    found = Variances._make(map(float, [*variances, noise, noise]))
+    return Offsets(True, direction, variances=found).under_noise(found.noise), offsets, loss

@@ -9,11 +9,11 @@ import numpy as np
 from skwlra._data.entries import Entries
 from skwlra._data.output import as_dense
 from skwlra._data.source import Block, Source
+from skwlra._robust.scale import MEDIAN_SIZE
 from skwlra._utils.typing import Array
 
 # A robust score counts an error for at most this many robust deviations of all the errors.
 _CAP = 3.0
-_MEDIAN_IN_DEVIATIONS = 0.6745
 _SAMPLED_CELLS, _LEAST_SAMPLED_ROWS = 2_000_000, 2000
 
 
@@ -65,7 +65,7 @@ class LeaveOneOut:
         sample = source.some_rows(max(_SAMPLED_CELLS // source.shape[1], _LEAST_SAMPLED_ROWS))
         sizes = np.abs(self.residuals(sample))
         sizes = sizes[sizes > 0]
-        return _CAP * float(np.median(sizes)) / _MEDIAN_IN_DEVIATIONS if len(sizes) else np.inf
+        return _CAP * float(np.median(sizes)) / MEDIAN_SIZE if len(sizes) else np.inf
 
     def sums(self, part: Source, cap: float) -> Array:
         """Each row's Σ w·e² and Σ w, for the user's weights up to one common factor."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
@@ -17,6 +18,7 @@ from skwlra._utils.typing import Array
 
 # Of a squared standard normal: exp(−γ) / 2, with Euler's γ.
 GEOMETRIC_MEAN = 0.28
+MEDIAN_SIZE = float(ndtri(0.75))  # of a standard normal
 # A residual counts for between a tenth and ten times the last scale, so that neither an exact fit
 # nor a wild value can move the next one far.
 _SQUARES = 1e-2, 1e2
@@ -42,7 +44,7 @@ def _modes(entries: Entries) -> Array:
     return modes
 
 
-def degrees_of_freedom(size: int, unknowns: float) -> float:
+def degrees_of_freedom(size: int, unknowns: int) -> float:
     """Of the residuals. Past half of the entries, a penalty limits what a fit absorbs."""
     return max(size - unknowns, size / 2)
 

@@ -3,18 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians, pack, spans
 from skwlra._backend.uncertain_regression import UncertainRegression, variance_terms
 from skwlra._data.entries import Entries
 from skwlra._models.bayes.prior import Prior
+from skwlra._robust.scale import MEDIAN_SIZE
 from skwlra._robust.winsorizing import column_medians
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
-
-_MEDIAN_SQUARE = float(ndtri(0.75) ** 2)  # of a standard normal number
 
 
 class Calibration(NamedTuple):
@@ -60,7 +58,7 @@ def misfit(problem: UncertainRegression, entries: Entries, rows: Gaussians, usua
         at = scores > np.sqrt(chances)
         steps = (scores[at] - chances[at] / scores[at]) / information[at]
         used = np.flatnonzero(part.by_entry(at) & (slopes > 0))
-        own_steps = (squares[used] / _MEDIAN_SQUARE - 1) / slopes[used]
+        own_steps = (squares[used] / MEDIAN_SIZE**2 - 1) / slopes[used]
         lower_medians = -column_medians(part.row_indices()[used], -own_steps, len(at))[0]
         factors[span][at] += np.minimum(steps, lower_medians[at])
     return np.clip(factors, 1.0, max(1 / np.mean(1 / usual), 1.0))

@@ -64,17 +64,17 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             return LinkedModel(**vars(model), log_ceilings=self._state.get("log_ceilings"))
         if (known := self._state["short_rows"]) is None:
             return model
-        stream, weights = self._state["stream"], self._state["mean_weights"]
+        stream, weights = Stream.of(self._state), self._state["mean_weights"]
         return ShortRowModel(
             **vars(model),
             familiar=FamiliarRows(**known["familiar"]),
             noises=known["noises"],
             counts=known["counts"],
             heaviest=known["heaviest"],
-            offset_variance=stream.get("offset_variance") or 0.0,
+            offset_variance=stream.offset_variance,
             sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
-            density=stream["n_observed"] / (stream["n_rows"] * len(self.mean_)),
+            density=stream.n_observed / (stream.n_rows * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
         )
 

@@ -233,9 +233,7 @@ def _descend_robustly(
     start = other_side(squared, fit.point) if clean.is_transposed else Start.at(squared, fit)
     measured = restored(clean.measured, source, ratio)
     loss = LOSSES[settings.loss](scale * ratio**0.5)
-    offsets = squared.offsets
-    if offsets.variances:  # under more noise, the loss would give up a line to save its offset
-        offsets = offsets.under_noise(ratio * min(offsets.noise, scale**2))
+    offsets = squared.offsets.under_measured(loss.scale**2)
     robust = Objective(source, measured, loss, offsets, squared.penalty_type, squared.lam * ratio)
 
     def descend_on(seen: Source) -> tuple[tuple[Run, Evaluation], Regression]:

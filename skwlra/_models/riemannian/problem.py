@@ -37,8 +37,7 @@ class Problem:
         if settings.likelihood:
             penalty = PENALTIES[settings.penalty]
             linked = LinkedObjective.of(source, settings.likelihood, settings.center, penalty)
-            n = source.shape[1]
-            plain = Point.of(np.eye(n, 1), np.full(n, linked.offsets.level))
+            plain = Point.of(np.eye(source.shape[1], 1), np.zeros(source.shape[1]))
             loss = linked.with_lam(LARGEST_LAM).evaluate(plain).loss
             return cls(linked, linked.standardization, False, plain.offsets, loss)
         measured = standardize(source, settings.center, settings.scale, caps)

@@ -14,7 +14,7 @@ from skwlra._utils.typing import Array
 
 # About equal steps in the logarithm.
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-# A trial costs the square of its rank, and one of this rank about as much as all the low ones.
+# A bound on the cost of the leap, since a trial costs the square of its rank.
 _FARTHEST_LEAP = 32
 # Below this, errors all tie. It is the squared bias that a start's last stage leaves in exact data.
 _EXACT = 1e-10

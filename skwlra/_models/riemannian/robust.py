@@ -61,7 +61,9 @@ class _NuclearPilot:
     def refit(
         self, source: Source, state: Start | Evaluation, scale: float, lam: float
     ) -> PilotFit:
-        pilot = replace(self.problem.objective, source=source, loss=Student(scale), lam=lam)
+        plain = self.problem.objective
+        offsets = plain.offsets.under_measured(scale**2)
+        pilot = replace(plain, source=source, loss=Student(scale), offsets=offsets, lam=lam)
         if isinstance(state, Start):
             at = state.evaluate(pilot, inexactness=_INEXACTNESS)
         else:
@@ -126,9 +128,9 @@ def noise_scale(winsorized: Objective, fit: Evaluation) -> float:
     scale = NoiseScale.of(source, _unknowns(winsorized, fit.point.rank))
     bias = max(source.map(_greatest_bias, regression, *column_bulks(source)))
     least = max(scale.variance(source, regression) ** 0.5, bias / (HALF_WIDTH / 2))
-    # That loss is width·log(1 + 1/width) for a standardised value, and a smaller width costs less.
+    # At a value of WILD that loss is width·log(1 + WILD²/width), and the logarithm changes slowly.
     penalty = WILD**2 * winsorized.lam * np.trace(fit.gram) / source.size
-    width = penalty / max(np.log1p(1 / (HALF_WIDTH * least) ** 2), 1.0)
+    width = penalty / max(np.log1p((WILD / HALF_WIDTH / least) ** 2), 1.0)
     return max(least, float(width) ** 0.5 / HALF_WIDTH)
 
 

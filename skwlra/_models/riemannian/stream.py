@@ -29,11 +29,11 @@ from skwlra._models.riemannian.stream_columns import (
     pooled_means,
     with_new_columns,
 )
-from skwlra._models.riemannian.stream_lam import revised_lam
+from skwlra._models.riemannian.stream_lam import lam_for_gaps, revised_lam
 from skwlra._models.riemannian.stream_outliers import Spread
 from skwlra._optim.metric import Metric
 from skwlra._optim.objective import Evaluation, Objective
-from skwlra._optim.offsets import Offsets, offset_direction
+from skwlra._optim.offsets import Offsets, Variances, offset_direction
 from skwlra._optim.penalties import Frobenius
 from skwlra._optim.point import Point
 from skwlra._optim.solvers.progress import Progress
@@ -69,7 +69,7 @@ class Stream:
     loads: Array  # the leverage sums of an `Evaluation`
     masses: Array
     losses: Array  # that of the offsets alone, then what each component takes off
-    offset_variance: float | None = None  # of the rows', unless their ridge is fixed
+    variances: Array | None = None  # the offsets' `Variances`
     drift: Array | float = 0.0  # the mean of the fitted rows, less the offsets
     rows_by_count: Array | float = 0.0  # of their entries
     # The columns' weighted means, and their loss. None unless those are the best offsets alone.
@@ -93,6 +93,11 @@ class Stream:
     @property
     def n_filled_rows(self) -> int:
         return self.n_rows - int(np.ravel(self.rows_by_count)[0])
+
+    @property
+    def offset_variance(self) -> float:
+        """Of the rows' offsets, or zero if it is not known."""
+        return 0.0 if self.variances is None else float(self.variances[0])
 
     @property
     def density(self) -> float:
@@ -119,7 +124,7 @@ class Stream:
             settings=_fixed_settings(settings) | {"n_components": rank},
             lam=float(objective.lam),
             column_ridge=ridge,
-            offset_variance=offsets.variances and offsets.variances.rows,
+            variances=None if offsets.variances is None else np.array(offsets.variances),
             rule=vars(StepRule(float(fit.run.kappa), float(fit.run.alpha), settings.epsilon)),
             first_loss=float(fit.end.value + objective.rounding_floor) / objective.source.size,
             n_rows=n_rows,
@@ -191,6 +196,9 @@ class Stream:
             center = np.full_like(mean, np.median(mean))
             direction = offset_direction(scale)[0]
             offsets = Offsets(True, direction, model.row_ridge, share * self.column_ridge)
+            if self.variances is not None and model.loss.is_squared:  # the ridges then follow lam
+                whole = Variances(*self.variances)
+                offsets = replace(offsets, variances=whole._replace(columns=whole.columns / share))
         scaling = make_scaling(center, 1 / (scale * model.unit), model.weight_factors * weight_unit)
         [moments] = batch.sum(moments_of, scaling)
         if not moments[:, [2, 4]].max() < np.finfo(batch.dtype).max ** 0.5:
@@ -227,8 +235,14 @@ class Stream:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
-        # A lam that no longer suits shows in a batch that fits twice as badly as the first.
-        if chooses_lam and self.lam > 0 and here.value > 2 * self.first_loss * batch.size:
+        # A lam that no longer suits shows in a batch that fits twice as badly as the first. It may
+        # also be too small for rows that are shorter than those so far, which fit all too well.
+        is_worse = self.lam > 0 and here.value > 2 * self.first_loss * batch.size
+        is_emptier = batch.size * self.n_rows < (1 - SETTLED) * self.n_observed * batch.shape[0]
+        if chooses_lam and (is_worse or (is_emptier and self.lam < SETTLED * objective.density)):
+            variance = self.energies.mean() / self.n_rows
+            first = self.lam or lam_for_gaps(objective, point.rank, self.first_loss, variance)
+            objective = objective.with_lam(first)
             objective = objective.with_lam(revised_lam(objective, point, share))
             here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
         leverages = self.loads * [[1 - share], [(1 - share) ** 2]]
@@ -258,6 +272,9 @@ class Stream:
         stream = replace(
             self,
             lam=float(objective.lam),
+            column_ridge=None
+            if self.column_ridge is None
+            else objective.offsets.column_ridge / share,
             rule=vars(rule),
             n_rows=n_rows,
             n_observed=self.n_observed + batch.size,

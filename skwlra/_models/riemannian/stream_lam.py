@@ -1,4 +1,4 @@
-"""Moving a stream's automatic lam, if its early rows had far less signal or far less noise."""
+"""Moving a stream's automatic lam, if its early rows had far less signal, noise or gaps."""
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.regression import Regression
@@ -15,6 +15,16 @@ def _left_out_losses(block: Block, regression: Regression) -> tuple[Array]:
     weights = standardized(entries, regression.scaling)[1]
     rows = block.first_row + block.rows[entries.row_indices()]
     return (grouped(rows, weights * regression.left_out(block).errors ** 2),)
+
+
+def lam_for_gaps(objective: Objective, rank: int, loss: float, variance: float) -> float:
+    """After complete rows, which needed none, and left that `loss` for each entry.
+
+    It is their noise over the `variance` of an average score, as in a normal prior.
+    """
+    n_columns, size = objective.source.shape[1], rank + len(objective.offsets.row_ridges)
+    noise = loss * n_columns / max(n_columns - size, 1)
+    return float(noise / max(variance, noise))
 
 
 def revised_lam(objective: Objective, point: Point, share: float) -> float:

@@ -387,11 +387,21 @@ def test_spare_components_do_not_stop_the_search_on_large_complete_counts(seed):
     assert np.std(np.log(fitted / rates[:150])) < np.std(np.log((counts + 0.5) / rates[:150]))
 
 
-def test_rows_of_one_depth_and_few_counts_get_next_to_no_offsets():
+def test_the_depths_of_rows_with_few_counts_are_not_overfitted():
     rng = np.random.default_rng(0)
-    counts = rng.poisson(0.5 * np.exp(0.7 * rng.normal(size=6)), (300, 6))
+    depths = 0.7 * rng.normal(size=300)
+    counts = rng.poisson(0.2 * np.exp(depths[:, None]), (300, 6))
     model = RiemannianWLRA(1, loss="poisson", center="both", random_state=0).fit(counts)
-    assert model.row_offsets_.std() < 0.15
+    assert np.std(model.row_offsets_ - depths) < 0.85 * depths.std()
+
+
+@pytest.mark.parametrize("depth", [0.2, 5])
+def test_new_rows_of_another_depth_keep_their_totals(depth):
+    rng = np.random.default_rng(0)
+    rates = 3 * np.exp(0.3 * rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30)))
+    model = RiemannianWLRA(2, loss="poisson", center="both", random_state=0).fit(rng.poisson(rates))
+    counts = rng.poisson(depth * rates)
+    assert model.reconstruct(counts).sum() == pytest.approx(counts.sum(), rel=0.1)
 
 
 @pytest.mark.parametrize("n", [6, 30])

@@ -426,3 +426,17 @@ def test_outliers_do_not_pass_for_the_noise_of_a_robust_stream():
         for rows in (dirty, X)
     )
     assert ours < 1.1 * clean
+
+
+@pytest.mark.parametrize("center", ["columns", "both"])
+def test_gaps_that_come_after_complete_rows_get_a_lam(center):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(600, 3)) @ rng.normal(size=(3, 6)), 0.7)
+    gaps = rng.random((300, 6)) < 0.4
+    later = np.where(gaps, np.nan, X[300:])
+    model = RiemannianWLRA(3, center=center, random_state=0).fit(X[:300])
+    before = np.std((model.reconstruct(later) - X[300:])[gaps])
+    for batch in np.split(later, 10):
+        model.partial_fit(batch)
+    assert model.lam_ > 0
+    assert np.std((model.reconstruct(later) - X[300:])[gaps]) < 1.1 * before

@@ -386,3 +386,11 @@ def test_no_precise_row_is_given_up_to_save_the_penalty_on_its_scores(loss):
     X = np.where(rng.random(truth.shape) < 0.1, np.nan, rng.normal(truth, 1e-4))
     model = RiemannianWLRA(2, loss=loss, lam=2e-4, random_state=0).fit(X)
     assert np.abs(model.reconstruct(X) - truth)[~np.isnan(X)].max() < 0.02
+
+
+def test_the_noise_of_a_precise_table_with_row_offsets_is_measured():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(300, 1))
+    X = rng.normal(truth, 0.003) + (rng.random(truth.shape) < 0.02) * 0.1
+    model = RiemannianWLRA(2, loss="student", center="both", random_state=0).fit(X)
+    assert model.noise_variance_**0.5 == pytest.approx(0.003, rel=0.25)

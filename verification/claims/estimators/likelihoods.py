@@ -60,7 +60,8 @@ def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> floa
     overall = (np.sum(weights * values) + 1 / 2) / (weights.sum() + 1)
     typical = (np.sum(weights * values, axis=0) + overall) / (weights.sum(axis=0) + 1)
     centers = np.log(typical if loss == "poisson" else typical / (1 - typical))
-    row_ridge = n * (model._state["row_ridge"] or 0.0)  # which skwlra estimates from the data
+    even = (1 / m + 1 / n) * (np.sqrt(m * n) if model.penalty == "nuclear" else 1)
+    row_ridge = model.lam_ / (model.lam_ + even)
 
     def value(flat: Array) -> float:
         Z, V, mean, of_rows = np.split(flat, np.cumsum([_RANK * m, _RANK * n, n]))
