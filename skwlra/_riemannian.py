@@ -67,7 +67,7 @@ class RiemannianWLRA(RiemannianModel):
     center : {"columns", "both"} or None, default="columns"
         The offsets, which are fitted together with P. "columns" is a mean for each column.
         "both", for ratings, is a global mean with row and column offsets that are shrunk by
-        amounts estimated from the data; `transform` then appends the row offset as a column.
+        amounts that follow the data and `lam`; `transform` then appends the row's as a column.
     scale : {"std", "weights"} or None, default=None
         For columns in different units. "std" divides each by its weighted standard deviation.
         "weights", for weights 1/σ², rescales columns and weights together to equal mean weight,

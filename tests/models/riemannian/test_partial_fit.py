@@ -434,7 +434,7 @@ def test_gaps_that_come_after_complete_rows_get_a_lam(center):
     X = rng.normal(rng.normal(size=(600, 3)) @ rng.normal(size=(3, 6)), 0.7)
     gaps = rng.random((300, 6)) < 0.4
     later = np.where(gaps, np.nan, X[300:])
-    model = RiemannianWLRA(3, center=center, random_state=0).fit(X[:300])
+    model = wlra(3, lam="auto", center=center).fit(X[:300])
     before = np.std((model.reconstruct(later) - X[300:])[gaps])
     for batch in np.split(later, 10):
         model.partial_fit(batch)
