@@ -25,9 +25,9 @@ from skwlra._utils.typing import Array
 # A prior deviation of 2.5 keeps the offset of a unanimous or empty line finite, and moves no other
 # (Gelman, Jakulin, Pittau and Su, Annals of Applied Statistics 2, 2008).
 _COLUMN_RIDGE = 2.5**-2
-# Rows are many and short, and so wide a prior would overfit them. This one is worth a single event
-# (Kass and Wasserman, JASA 90, 1995), so a new row of any depth still keeps its total.
-_ROW_VARIANCE = 1.0
+# Rows are many and short, and so wide a prior would overfit any that differ less. Theirs is worth
+# at most one event (Kass and Wasserman, JASA 90, 1995), so a new row of any depth keeps its total.
+_UNIT_VARIANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,11 @@ def _distance_sums(block: Block, largest: float) -> tuple[float, float]:
     return float(weights @ distances), float(weights.sum(dtype=np.float64))
 
 
+@skips_zeros()
+def _offset_squares(block: Block, offsets: Offsets, scaling: Array) -> tuple[float]:
+    return (float(np.sum(offsets.of_rows(block, scaling)[0] ** 2)),)
+
+
 def _event(source: Source, loss: Likelihood) -> float:
     """The most that one event adds to a value: the mean distance from the nearer bound, up to one.
 
@@ -149,9 +154,12 @@ class LinkedObjective(Objective):
             least_noise=event / source.size,
         )
         if center == "both":  # a row offset acts through o_j² = 1/n
-            prior = Variances(len(ones) * _ROW_VARIANCE, 1 / _COLUMN_RIDGE, event, _ROW_VARIANCE)
-            offsets = replace(offsets, direction=offset_direction(ones)[0], variances=prior)
-            offsets = offsets.under_noise(event)
+            n, direction = len(ones), offset_direction(ones)[0]
+            weak = replace(offsets, direction=direction, row_ridge=offsets.column_ridge / n)
+            [squares] = source.sum(_offset_squares, weak, measured.scaling)
+            rows = max(float(squares) / source.filled_shape[0], n * _UNIT_VARIANCE)
+            prior = Variances(rows, 1 / _COLUMN_RIDGE, event, _UNIT_VARIANCE)
+            offsets = replace(weak, variances=prior).under_noise(event)
         return cls(source, measured, loss, offsets, penalty, 0.0, event)
 
     @property

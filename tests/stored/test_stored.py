@@ -18,7 +18,7 @@ from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.start import Start
 from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
-from tests.stored.write import answers, checkpointed
+from tests.stored.write import answers, checkpointed, robustly_checkpointed
 
 HERE = Path(__file__).parent
 
@@ -99,3 +99,12 @@ def test_a_fit_goes_on_from_a_stored_checkpoint(file, tmp_path):
     fresh = checkpointed().fit(X, weights=W)
     assert resumed.n_iter_ < fresh.n_iter_
     assert resumed.objective_ == pytest.approx(fresh.objective_, rel=1e-9)
+
+
+@each_file("robust-checkpoint.npz")
+def test_a_robust_fit_goes_on_from_a_stored_checkpoint(file, tmp_path):
+    X, W = arrays(file.with_name("data.npz")).values()
+    resumed = robustly_checkpointed(X, W, copy := shutil.copy(file, tmp_path))
+    assert resumed.objective_ == pytest.approx(robustly_checkpointed(X, W, None).objective_)
+    with pytest.raises(ValueError, match="other data"):
+        robustly_checkpointed(X + 1, W, copy)

@@ -21,6 +21,12 @@ def checkpointed():
     return RiemannianWLRA(2, lam=0.05, tol=1e-12, random_state=0)
 
 
+def robustly_checkpointed(X, W, file):
+    """With every 29th cell wild."""
+    X = X + 50 * (np.arange(X.size).reshape(X.shape) % 29 == 0)
+    return checkpointed().set_params(loss="student").fit(X, weights=W, checkpoint=file)
+
+
 def answers(model, X, W):
     """All that a model can say of these rows. Streams and draws move on, so they come last."""
     found = {name: value for name, value in vars(model).items() if name.endswith("_")}
@@ -49,6 +55,7 @@ def write(folder):
     X, W = planted((30, 8))
     np.savez(folder / "data.npz", X=X, W=W)
     checkpointed().fit(X, weights=W, checkpoint=folder / "checkpoint.npz")
+    robustly_checkpointed(X, W, folder / "robust-checkpoint.npz")
     models = {
         "riemannian": RiemannianWLRA(2, scale="std"),
         "nuclear": RiemannianWLRA(2, penalty="nuclear", center="both"),

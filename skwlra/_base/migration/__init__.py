@@ -1,6 +1,7 @@
 """Opening what earlier releases stored. No other code knows of old formats."""
 
 import inspect
+import json
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,17 @@ def _with_gap_model(state: dict[str, Any]) -> dict[str, Any]:
 def migrate_checkpoint(identity: dict[str, Any]) -> dict[str, Any]:
     """The settings by which a checkpoint of any format knows its fit."""
     return {"loss": "squared"} | identity
+
+
+def migrate_fingerprint(stored: dict[str, Any], today: dict[str, Any]) -> dict[str, Any]:
+    """A robust fit of format 2 described a copy without outliers, which cannot be made again.
+
+    Its header takes on today's description of the data, if the copy has no more entries than that.
+    """
+    is_robust = json.loads(str(stored["identity"])).get("loss", "squared") != "squared"
+    if stored["format"] > 2 or not is_robust or np.any(stored["summary"][0] > today["summary"][0]):
+        return stored
+    return stored | {name: today[name] for name in ("summary", "checksums")}
 
 
 class StoredMixin:

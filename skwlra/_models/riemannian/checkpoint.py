@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from skwlra._base.migration import migrate_checkpoint
+from skwlra._base.migration import migrate_checkpoint, migrate_fingerprint
 from skwlra._data.source import Source
 from skwlra._models.riemannian.holdout_fits import FoldErrors, Key
 from skwlra._models.riemannian.problem import Problem
@@ -17,6 +17,8 @@ from skwlra._models.riemannian.settings import Settings
 from skwlra._optim.objective import Evaluation, Objective
 from skwlra._optim.solvers.progress import Listener
 from skwlra._optim.start import Start
+from skwlra._robust.weights import typical_weights
+from skwlra._robust.winsorizing import column_bulks
 from skwlra._utils.atomic_file import FileInUseError, clear_drafts, replace_file
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
@@ -60,30 +62,45 @@ def _checksums(source: Source) -> list[int]:
     return [zlib.crc32(array.data) for array in source.entries.arrays]
 
 
+def _summary(source: Source, problem: Problem, settings: Settings) -> Array:
+    """Each column's count, weight, size and centre.
+
+    Under a robust loss, the `problem` is of a copy that a later release may make differently.
+    """
+    if settings.is_robust:
+        medians = np.nan_to_num(column_bulks(source)[0])
+        return np.stack([source.column_counts, typical_weights(source), 0 * medians, medians])
+    measured = problem.measured
+    return np.stack([measured.counts, measured.mean_weights, measured.sizes, measured.center])
+
+
 class Checkpoint:
     """Saves the trials of lam, then the descents. Without a `file` it holds and saves nothing."""
 
     def __init__(
-        self, file: FilePath | None, problem: Problem, settings: Settings, rng: np.random.Generator
+        self,
+        file: FilePath | None,
+        source: Source,
+        problem: Problem,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         self._file, self.generator, self.lam = file, rng, 0.0
         self._saved: dict[str, Array] = {}
         self._in_use = False  # a file that stays locked is neither waited for nor reported again
         if file is None:
             return
-        standardization = problem.measured
         identity = {
             "n_components": settings.rank,
             **{name: getattr(settings, name) for name in _SETTINGS},
             "shape": list(problem.objective.source.shape),
             "transposition": problem.is_transposed,
         }
-        summary = [standardization.counts, standardization.mean_weights, standardization.sizes]
         self._header = {
             "format": np.array(_FORMAT),
             "identity": np.array(json.dumps(identity)),
-            "summary": np.stack([*summary, standardization.center]),
-            "checksums": np.array(_checksums(problem.objective.source)),
+            "summary": _summary(source, problem, settings),
+            "checksums": np.array(_checksums(source)),
             **_pack_generator(rng),
         }
         if file.exists():
@@ -106,6 +123,7 @@ class Checkpoint:
                     f"{file} is from a fit with {name}={value!r}, and this one has "
                     f"{identity[name]!r}. {_REMEDY}"
                 )
+        header = migrate_fingerprint(header, self._header)
         theirs, ours = header["checksums"], self._header["checksums"]
         summary = self._header["summary"]
         # A centre may be zero but for rounding, so it is judged beside its column's size.

@@ -88,7 +88,7 @@ def _begin(
 ) -> tuple[float, Start, bool]:
     """The user's lam, where the final descent starts, and whether that is already a fit."""
     if saved := checkpoint.descent():
-        return *saved, True
+        return saved[0] if settings.lam is None else settings.lam, saved[1], True
     if earlier is None and (sample := RowSample.draw(problem, settings, rng)):
         brief = sample.settings(settings)
         lam, start, warm = _begin_on(sample.problem, brief, None, rng, bar, checkpoint)
@@ -181,7 +181,7 @@ def _fit_problem(
         check_size(problem.solved, settings.rank)
     if earlier is not None:
         settings = replace(settings, n_init=1)
-    checkpoint = Checkpoint(checkpoint_file, problem, settings, rng)
+    checkpoint = Checkpoint(checkpoint_file, source, problem, settings, rng)
     rng, settings = checkpoint.generator, _without_needless_penalty(problem, settings)
     given, ratio = settings.lam, weight_ratio(problem.objective.source, source)
     settings = replace(settings, lam=given and given / ratio)

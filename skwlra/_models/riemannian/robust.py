@@ -61,9 +61,7 @@ class _NuclearPilot:
     def refit(
         self, source: Source, state: Start | Evaluation, scale: float, lam: float
     ) -> PilotFit:
-        plain = self.problem.objective
-        offsets = plain.offsets.under_measured(scale**2)
-        pilot = replace(plain, source=source, loss=Student(scale), offsets=offsets, lam=lam)
+        pilot = replace(self.problem.objective, source=source, loss=Student(scale)).with_lam(lam)
         if isinstance(state, Start):
             at = state.evaluate(pilot, inexactness=_INEXACTNESS)
         else:

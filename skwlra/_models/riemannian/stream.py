@@ -267,14 +267,18 @@ class Stream:
         (axes, drift), rank = self._joined(objective, here, drift), len(past)
         model = row_model(objective, axes)
         regression = model.regression(weight_unit, batch.dtype)
-        _, (_, left, _) = batch.stack_and_sum(regression.size, last_pass, model, regression)
-        losses = self.losses + gains_of(left, rank)
+        _, (squares, left, _) = batch.stack_and_sum(regression.size, last_pass, model, regression)
+        losses, variances = self.losses + gains_of(left, rank), self.variances
+        if variances is not None:
+            of_rows = (self.n_rows * variances[0] + squares[0, 0]) / n_rows
+            variances = np.append(of_rows, variances[1:])
         stream = replace(
             self,
             lam=float(objective.lam),
             column_ridge=None
             if self.column_ridge is None
             else objective.offsets.column_ridge / share,
+            variances=variances,
             rule=vars(rule),
             n_rows=n_rows,
             n_observed=self.n_observed + batch.size,

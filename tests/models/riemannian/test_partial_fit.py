@@ -440,3 +440,14 @@ def test_gaps_that_come_after_complete_rows_get_a_lam(center):
         model.partial_fit(batch)
     assert model.lam_ > 0
     assert np.std((model.reconstruct(later) - X[300:])[gaps]) < 1.1 * before
+
+
+def test_row_offsets_recover_from_a_quiet_start():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(2000, 2)) @ rng.normal(size=(2, 12)) + 2 * rng.normal(size=(2000, 1))
+    gaps = rng.random(truth.shape) < 0.4
+    X = np.where(gaps, np.nan, rng.normal(truth, 0.3))
+    model = wlra(2, lam="auto", center="both").partial_fit(0.01 * rng.normal(truth[:200], 0.3))
+    for batch in np.split(X, 40):
+        model.partial_fit(batch)
+    assert np.std((model.reconstruct(X) - truth)[gaps]) < 0.7

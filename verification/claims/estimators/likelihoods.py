@@ -61,7 +61,8 @@ def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> floa
     typical = (np.sum(weights * values, axis=0) + overall) / (weights.sum(axis=0) + 1)
     centers = np.log(typical if loss == "poisson" else typical / (1 - typical))
     even = (1 / m + 1 / n) * (np.sqrt(m * n) if model.penalty == "nuclear" else 1)
-    row_ridge = model.lam_ / (model.lam_ + even)
+    variance = model._state["stream"]["variances"][0] / n if model.center == "both" else 1
+    row_ridge = model.lam_ / (model.lam_ + even) / variance  # which skwlra measures
 
     def value(flat: Array) -> float:
         Z, V, mean, of_rows = np.split(flat, np.cumsum([_RANK * m, _RANK * n, n]))
