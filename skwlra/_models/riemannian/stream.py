@@ -222,6 +222,15 @@ class Stream:
         stream, model = watched._standardized_for(model, batch, weight_unit)
         return stream._steps(model, batch, weight_unit, chooses_lam)
 
+    def _doubts_lam(self, batch: Objective, here: Evaluation) -> bool:
+        """A lam that no longer suits shows in a batch that fits twice as badly as the first. It may
+        also be too small for rows that are shorter than those so far, which fit all too well.
+        """
+        size, height = batch.source.size, batch.source.shape[0]
+        is_worse = self.lam > 0 and here.value > 2 * self.first_loss * size
+        is_emptier = size / height < (1 - SETTLED) * self.n_observed / self.n_rows
+        return is_worse or (is_emptier and self.lam < SETTLED * batch.density)
+
     def _steps(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, chooses_lam: bool
     ) -> tuple["Stream", SolvedFactors, Progress]:
@@ -235,11 +244,7 @@ class Stream:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
-        # A lam that no longer suits shows in a batch that fits twice as badly as the first. It may
-        # also be too small for rows that are shorter than those so far, which fit all too well.
-        is_worse = self.lam > 0 and here.value > 2 * self.first_loss * batch.size
-        is_emptier = batch.size * self.n_rows < (1 - SETTLED) * self.n_observed * batch.shape[0]
-        if chooses_lam and (is_worse or (is_emptier and self.lam < SETTLED * objective.density)):
+        if chooses_lam and self._doubts_lam(objective, here):
             variance = self.energies.mean() / self.n_rows
             first = self.lam or lam_for_gaps(objective, point.rank, self.first_loss, variance)
             objective = objective.with_lam(first)
@@ -268,16 +273,16 @@ class Stream:
         model = row_model(objective, axes)
         regression = model.regression(weight_unit, batch.dtype)
         _, (squares, left, _) = batch.stack_and_sum(regression.size, last_pass, model, regression)
-        losses, variances = self.losses + gains_of(left, rank), self.variances
+        losses = self.losses + gains_of(left, rank)
+        variances, column_ridge = self.variances, self.column_ridge
         if variances is not None:
+            column_ridge = objective.offsets.column_ridge / share
             of_rows = (self.n_rows * variances[0] + squares[0, 0]) / n_rows
             variances = np.append(of_rows, variances[1:])
         stream = replace(
             self,
             lam=float(objective.lam),
-            column_ridge=None
-            if self.column_ridge is None
-            else objective.offsets.column_ridge / share,
+            column_ridge=column_ridge,
             variances=variances,
             rule=vars(rule),
             n_rows=n_rows,
