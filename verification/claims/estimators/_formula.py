@@ -97,10 +97,12 @@ class Formula:
     def solve_rows(self, matrix: Matrix, mean: Array, V: Array) -> tuple[Array, Array]:
         """The b and Z that minimise `of_factors`."""
         has_offsets = self.center == "both"
-        offset_design = has_offsets / self.scales
-        offset_root = np.sqrt(self.row_ridge) * np.linalg.norm(offset_design)
+        # With this length, a row that has no penalty and too few entries gets the least fit.
+        length = np.linalg.norm(1 / self.scales)
+        offset_design = has_offsets / self.scales / length
         targets, weights = (matrix.X - mean) / self.scales, matrix.W / self.mean_weights
-        return self._regress(targets, weights, offset_design, offset_root, V)
+        b, Z = self._regress(targets, weights, offset_design, np.sqrt(self.row_ridge), V)
+        return b / length, Z
 
     def solve_columns(self, matrix: Matrix, Z: Array) -> tuple[Array, Array]:
         """The μ and V that minimise `of_factors`, for a model without row offsets."""
