@@ -21,6 +21,7 @@ from skwlra._models.implicit.neighbours import Neighbours, co_counts, popular_co
 from skwlra._models.implicit.objective import ClickObjective
 from skwlra._models.implicit.popularity import Popularity
 from skwlra._models.implicit.scoring import Recommender
+from skwlra._models.implicit.trials import DEAD
 from skwlra._models.implicit.tuning import Requested, Tuned, Tuner
 from skwlra._optim.solvers.progress import Progress, shown_on
 from skwlra._prediction.loadings import Factors, Loadings
@@ -35,6 +36,7 @@ from skwlra._utils.checks import (
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
+from skwlra._utils.warn import warn_caller
 
 # Below this tolerance a fit needs float64.
 _PRECISE = 1e-6
@@ -325,6 +327,18 @@ class ImplicitWLRA(RankingMixin, LowRankModel):
 
     def _scorer(self, n_rows: int) -> Scorer:
         return self._row_model.scorer(n_rows)
+
+    def _column_factors(self) -> Array:
+        """The leading component of counts has one sign, so by it alone every cosine would be 1."""
+        if np.count_nonzero(self.singular_values_ > DEAD * self.lam_) > 1:
+            return super()._column_factors()
+        warn_caller(
+            "This fit ranks the columns by popularity alone, so it knows of no similar ones, and "
+            f"every list holds only -1. Likeness takes two components that lam_={self.lam_:.3g} "
+            "leaves in place. Fit more interactions, or set a lower lam and n_components >= 2.",
+            UserWarning,
+        )
+        return np.zeros_like(self.components_.T)
 
     def _row_vectors(self, scores: Array, offsets: Array) -> Array:
         return self._row_model.popularity.vectors(scores)

@@ -284,6 +284,23 @@ def test_users_without_tastes_get_lists_as_good_as_the_most_popular(seed):
     assert chances[lists].mean() >= 0.98 * chances[popular_lists(train)].mean()
 
 
+@pytest.mark.parametrize(
+    "parameters", [{}, {"n_components": 4}, {"n_components": 3, "lam": 30.0, "confidence": 2.0}]
+)
+def test_popularity_makes_no_columns_alike(parameters):
+    train = 1.0 * (np.random.default_rng(0).random((500, 60)) < 0.5 / np.arange(1, 61) ** 0.7)
+    model = ImplicitWLRA(random_state=0, **parameters).fit(train)
+    with pytest.warns(UserWarning, match="popularity alone"):
+        columns, cosines = model.similar_columns([5, 9], 3)
+    assert_array_equal(columns, np.full((2, 3), -1))
+    assert_array_equal(cosines, -np.inf)
+
+
+def test_a_sequel_is_like_its_first_part(tuned):
+    firsts = np.arange(0, 80, 2)
+    assert np.mean(tuned.similar_columns(firsts, 1)[0][:, 0] == firsts + 1) > 0.5
+
+
 def test_one_click_gets_a_list_as_good_as_the_most_popular():
     rng = np.random.default_rng(0)
     logits = 0.4 * rng.normal(size=(600, 6)) @ rng.normal(size=(6, 120)) + rng.normal(-1, 1, 120)
