@@ -1,11 +1,13 @@
 """Random fills that respect what each column can hold."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from skwlra._backend.clusters import Cells
 from skwlra._backend.truncation import truncated
+from skwlra._data.entries import Entries
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._models.tables.encoding import Encoding, Rare, level_shares
@@ -100,10 +102,11 @@ def draw(
             draws[:, choice.span] = choice.drawn(means[:, choice.span], rng)
         return np.where(np.isnan(first), draws, first)
     replicate = ensemble.replicates[turn % len(ensemble.replicates)]
-    cells = ensemble.units.cells(part, posterior, weight_unit)
-    units, is_open = ensemble.units, np.isnan(first)
-    values = np.where(is_open, cells.values, (first - units.centers) / units.scales)
-    cells = Cells(values, np.where(is_open, cells.sites, np.inf))
+    known, is_open = part, np.isnan(first)
+    if not is_open.all():  # another model drew those, so they may break a relation of this one
+        known = part.transformed(_joined, first, ensemble.units.best_weights / weight_unit)
+        known = posterior.without_conflicts(known, weight_unit)
+    cells = ensemble.units.cells(known, posterior, weight_unit)
     draws = np.where(
         is_open, _from_replicate(ensemble, replicate, cells, bounds, choices, rng), first
     )
@@ -111,6 +114,24 @@ def draw(
         seen = as_dense(part.entries, np.ones(part.size, bool), False)
         draws[seen] = posterior.draw(part, weight_unit, bounds, rng)[seen]
     return draws
+
+
+def _joined(entries: Entries, drawn: Array, weights: Array) -> Entries:
+    """With the cells that are `drawn` as exact entries of their columns' `weights`."""
+    is_open = np.isnan(drawn)
+    kept = ~is_open | as_dense(entries, np.ones(entries.size, bool), False)
+
+    def joined(own: Array, others: Array | int) -> Array:
+        return np.where(is_open, as_dense(entries, own, 0), others)[kept].astype(own.dtype)
+
+    return replace(
+        entries,
+        indptr=np.append(0, np.cumsum(kept.sum(axis=1))),
+        indices=np.nonzero(kept)[1],
+        values=joined(entries.values, drawn),
+        weights=joined(entries.new_weights().astype(entries.dtype), weights),
+        sides=None if entries.sides is None else joined(entries.sides, 0),
+    )
 
 
 def _from_replicate(

@@ -150,7 +150,9 @@ class Mixture(Clusters):
         EM barely moves a column of few entries, and a bootstrap cannot show that they fit by
         chance. So each column's regression on the longer ones is drawn from its posterior, given
         only the rows that hold it or a shorter one. That replaces a single Gaussian. Several
-        clusters are moved together, as far as the draw is from the estimate.
+        clusters are moved together, as far as the draw is from the estimate. The rows stay behind,
+        so each cluster is widened by that move. Otherwise they would all break a relation that
+        holds in it alone, and their gaps would have to make up for that.
         """
         seen, width = cells.sites > 0, len(self.is_level)
         order = np.argsort(-seen.sum(axis=0), kind="stable")
@@ -171,10 +173,12 @@ class Mixture(Clusters):
                     maps[0, at, : at + 1] = estimate
         places = 1 + np.argsort(order)
         move = np.linalg.solve(maps[1], maps[0])[places]
-        turn, covariances = move[:, places], self.covariances
-        return replace(
-            self, means=move[:, 0] + self.means @ turn.T, covariances=turn @ covariances @ turn.T
-        )
+        turn = move[:, places]
+        means, covariances = move[:, 0] + self.means @ turn.T, turn @ self.covariances @ turn.T
+        if not self.is_single:
+            shifts, shear = means - self.means, turn - np.eye(width)
+            covariances += shear @ self.covariances @ shear.T + shifts[:, :, None] * shifts[:, None]
+        return replace(self, means=means, covariances=covariances)
 
     def predict(self, cells: Cells, *, variances: bool) -> tuple[Array, Array | None]:
         found = self.expect(cells, squares=variances)

@@ -149,3 +149,17 @@ def test_a_typo_among_a_few_ratings_informs_no_other_cell():
     X = rng.choice([3.0, 3, 4], (22, 6))
     X[14:, 5], X[7, 5] = np.nan, 45
     assert WLRAImputer(random_state=0).fit_transform(X)[14:, 5].max() <= 4
+
+
+def test_draws_by_the_levels_and_by_a_sum_do_not_drive_each_other_out_of_range():
+    rng, n = np.random.default_rng(5), 600
+    shop = rng.integers(0, 60, n)
+    a = 2 * rng.normal(size=60)[shop] + rng.normal(size=n)
+    b = rng.normal(size=n) + rng.normal(size=60)[shop]
+    numbers = {"a": a, "b": b, "sum": a + b, "c": a + rng.normal(size=n), "d": rng.normal(size=n)}
+    full = pd.DataFrame({"shop": pd.Categorical(shop.astype(str))} | numbers)
+    frame, truth = full.mask(rng.random(full.shape) < 0.15), full[list(numbers)]
+    model = imputer(sample_posterior=True).set_params(random_state=5).fit(frame)
+    draws = pd.concat([model.transform(frame)[list(numbers)] for _ in range(10)])
+    # Of 4,500 Gaussian draws, one lies beyond six deviations with a chance of 1e-5.
+    assert ((draws - truth.mean()) / truth.std()).abs().max(axis=None) < 6

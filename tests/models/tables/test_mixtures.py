@@ -234,3 +234,17 @@ def test_a_step_of_em_counts_each_of_equal_rows_with_its_weight():
     start = Mixture.single(cells, np.zeros(3, bool)).split(cells, 3, rng)
     expected = start._maximized(start.moments(cells, weights)[1], start.means)
     assert_allclose(start.refined(cells, 1, weights).covariances, expected.covariances, atol=1e-12)
+
+
+def test_the_rows_of_a_cluster_with_a_relation_of_its_own_stay_likely_in_a_draw_of_it():
+    rng = np.random.default_rng(0)
+    means = np.array([[-3.0, -3, 0], [3, 3, 0]])
+    covariances = np.array([[[1, 1, 0], [1, 1 + 1e-6, 0], [0, 0, 1]], np.eye(3)])
+    tight, loose = map(rng.multivariate_normal, means, covariances, [200, 200])
+    cells = Cells(np.vstack([tight, loose]), np.full((400, 3), np.inf))
+    model = Mixture(np.full(2, 0.5), means, covariances, np.zeros(3, bool))
+    for _ in range(10):
+        drawn = model._augmented(cells, rng)
+        offsets = (tight - drawn.means[0]).T
+        distances = np.sum(offsets * np.linalg.solve(drawn.covariances[0], offsets), axis=0)
+        assert distances.mean() < 2 * 3  # rows of that very Gaussian would have χ² of mean 3
