@@ -138,7 +138,8 @@ class RiemannianWLRA(RiemannianModel):
         Ones for ``scale=None``. The factors and the objective describe ``X / scale_``. With "std",
         a column without spread gets its distance from the offset, or else the others' median.
     explained_variance_ : ndarray of shape (n_components,)
-        ``singular_values_**2 / (n_samples - 1)``, as in PCA.
+        ``singular_values_**2 / (n_samples - 1)``, as in PCA. It is that of the fit, which a
+        positive `lam_` shrinks, so it can be well below the variance of the data.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         The drop in weighted squared residual that each further component brings, as a share of
         the residual that a fit of offsets alone leaves. It never rises: overlapping components
