@@ -41,6 +41,7 @@ from skwlra._models.bayes.training_cells import TrainingCells
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
+from skwlra._robust.winsorizing import warn_if_mostly_tied
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import (
     check_choice,
@@ -273,6 +274,8 @@ class BayesianWLRA(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
                 prepared = partial(
                     prepare, center=center, noise=noise, robust=robust, related=related
                 )
+                if robust:
+                    warn_if_mostly_tied(fitted)
                 if robust and not low:  # where an entry that is left out would pass for a low one
                     fitted = without_untrusted(fitted, prepared, bound, max_iter)
                 choices = in_each_unit(partial(prepared, fitted, low=low, features=features))

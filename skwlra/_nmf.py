@@ -19,18 +19,19 @@ from skwlra._data.entries import Entries
 from skwlra._data.input.known import read_known_components
 from skwlra._data.source import Source
 from skwlra._models.bayes.factor_model import fit_factor_model
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.nmf.bootstrap import Refitter
 from skwlra._models.nmf.fit import NMFFit, NMFSettings, fit
 from skwlra._models.nmf.known import knowledge_of
 from skwlra._models.nmf.losses import nmf_losses
 from skwlra._models.nmf.model import NonnegativeModel
 from skwlra._models.nmf.score_errors import contribution_errors
-from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._optim.losses.censored import Censored
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.loadings import Factors
 from skwlra._prediction.pattern import column_counts, stored_pattern
 from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._robust.pilot import inliers
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import (
     check_choice,
@@ -132,7 +133,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
         The same for each column, whose share of the expected value is its share of the entries.
     start_chi2_ : ndarray of shape (n_starts,)
         The χ² at which each start was compared, in ascending order. Starts see the data with any
-        extreme weights capped, and under a robust loss with its wild values winsorised. A cell
+        extreme weights capped, and under a robust loss without its wild values. A cell
         below a limit adds its term of the objective.
     objective_ : float
         The objective with its penalty, over the number of observed entries.
@@ -257,7 +258,7 @@ class WeightedNMF(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel):
             warn_if_unconnected(source, settings.rank)
             clean = source
             if nmf_losses()[settings.loss].is_robust:
-                clean = winsorize_outliers(source, min(settings.rank, *source.shape), bar)
+                clean = inliers(source, find_outliers(source, settings.rank, "columns", bar))
             known = knowledge_of(known_components)
             result = fit(source, clean, settings, known, fit_factor_model, rng, bar)
             of_data = {"limits": usual_limits(source), "pattern": stored_pattern(source)}

@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from skwlra._base.warnings import warn_if_y_holds_weights
 from skwlra._data.input import refuse_lazy
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.riemannian.checkpoint import check_checkpoint
 from skwlra._models.riemannian.estimator import RiemannianModel
 from skwlra._models.riemannian.fit import fit
@@ -197,6 +198,8 @@ class RiemannianWLRA(RiemannianModel):
     __metadata_request__fit: ClassVar = {"weights": True, "checkpoint": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"weights": True}
 
+    _pilot = staticmethod(find_outliers)
+
     def __init__(
         self,
         n_components: float | None = 2,
@@ -273,7 +276,7 @@ class RiemannianWLRA(RiemannianModel):
         self : RiemannianWLRA
             The fitted model. After an error or Ctrl-C, an earlier fit is still in place.
         """
-        settings = check_settings(dict(vars(self)))
+        settings = check_settings(dict(vars(self)), self._pilot)
         return self._fit(X, y, weights, settings, check_checkpoint(checkpoint, settings))
 
     def _fit(self, X: Any, y: Any, weights: Any, settings: Settings, file: Any) -> Self:
@@ -325,7 +328,7 @@ class RiemannianWLRA(RiemannianModel):
         >>> model.n_samples_seen_, int(model.components_.argmax())
         (1000, 1)
         """
-        settings = check_settings(dict(vars(self)))
+        settings = check_settings(dict(vars(self)), self._pilot)
         settings = replace(settings, first_batch=True)
         refuse_lazy(X, "X")
         refuse_lazy(weights, "weights")

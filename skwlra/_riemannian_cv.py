@@ -8,16 +8,17 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from skwlra._data.source import Source
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.riemannian.estimator import RiemannianModel
 from skwlra._models.riemannian.fit import fit
 from skwlra._models.riemannian.holdout_fits import HoldoutFits
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.rank_search import LADDER, RankAndLam, RankSearch, tabulate
-from skwlra._models.riemannian.robust import winsorize_outliers
 from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings, check_settings
 from skwlra._models.riemannian.starter import Starter
 from skwlra._optim.solvers.progress import shown_on
+from skwlra._robust.pilot import inliers, positions_among_inliers
 from skwlra._robust.restoring import weight_ratio
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
@@ -55,7 +56,7 @@ class RiemannianWLRACV(RiemannianModel):
         one split hides.
     penalty, loss, center, scale, whiten
         As in `RiemannianWLRA`. Under a robust loss, the search and its scores use a copy of X
-        whose wild values are winsorised or left out.
+        whose wild values are left out.
     solver, polish, kappa, alpha, epsilon, batch_size, max_iter, tol, n_init
         As in `RiemannianWLRA`, for the last fit. The search uses short runs of L-BFGS.
     absent, n_jobs, verbose, random_state
@@ -93,6 +94,8 @@ class RiemannianWLRACV(RiemannianModel):
     >>> RiemannianWLRACV(random_state=0).fit(X).n_components_
     3
     """
+
+    _pilot = staticmethod(find_outliers)
 
     def __init__(
         self,
@@ -162,7 +165,7 @@ class RiemannianWLRACV(RiemannianModel):
         lams = _candidates("lam", self.lam, partial(check_number, zero=True))
         extremes = {"n_components": ranks[-1] if ranks else 1, "lam": lams[0] if lams else "auto"}
         parameters = vars(self) | extremes | {"warm_start": False}
-        settings = check_settings(parameters)
+        settings = check_settings(parameters, self._pilot)
         cv, rng = check_cv(self.cv), make_generator(self.random_state)
         with (
             self._checked_data(X, y, weights, settings) as source,
@@ -170,13 +173,8 @@ class RiemannianWLRACV(RiemannianModel):
         ):
             # Drawn on X as given, so that a splitter hides the cells that its `split` would.
             splits = None if cv is None else draw_splits(cv, source, rng, X)
-            choose = partial(_choose, settings, ranks, lams, splits, rng, bar)
-            if settings.is_robust:
-                choice = _choose_robustly(
-                    choose, source, settings, ranks, bar, cv is None and lams is None
-                )
-            else:
-                choice = choose(source)
+            choose = _choose_robustly if settings.is_robust else _choose
+            choice = choose(source, settings, ranks, lams, splits, rng, bar)
             settings = replace(settings, rank=choice.rank)
             chosen = replace(settings, lam=choice.lam)
             rng = make_generator(self.random_state)
@@ -198,37 +196,41 @@ def _candidates(name: str, value: Any, check: Callable[..., Any]) -> list[Any] |
 
 
 def _choose_robustly(
-    choose: Callable[[Source], RankAndLam],
     source: Source,
-    settings: Settings,
-    ranks: list[int] | None,
-    bar: ProgressBar,
-    may_drop: bool,
-) -> RankAndLam:
-    """Outliers hide weak components, and only the right rank shows all outliers. So take turns.
-
-    The user's splits and values of lam refer to all the entries, and then none may be dropped.
-    """
-    rank = ranks[0] if ranks and len(ranks) == 1 else choose(winsorized_columns(source)).rank
-    for _ in range(_MOST_TURNS):
-        clean = winsorize_outliers(
-            source, rank, bar, settings.center, settings.scale, may_drop=may_drop
-        )
-        choice = choose(clean).with_lams_times(weight_ratio(clean, source))
-        if choice.rank == rank:
-            break
-        rank = choice.rank
-    return choice
-
-
-def _choose(
     settings: Settings,
     ranks: list[int] | None,
     lams: list[float] | None,
     splits: list[Array] | None,
     rng: np.random.Generator,
     bar: ProgressBar,
+) -> RankAndLam:
+    """Outliers hide weak components, and only the right rank shows all outliers. So take turns."""
+    if ranks and len(ranks) == 1:
+        rank = ranks[0]
+    else:
+        rank = _choose(winsorized_columns(source), settings, ranks, lams, splits, rng, bar).rank
+    for _ in range(_MOST_TURNS):
+        wild = settings.pilot(source, rank, settings.center, bar)
+        clean = inliers(source, wild)
+        ratio = weight_ratio(clean, source)
+        own_lams = lams and [lam / ratio for lam in lams]
+        own_splits = splits and [positions_among_inliers(split, wild) for split in splits]
+        choice = _choose(clean, settings, ranks, own_lams, own_splits, rng, bar)
+        if choice.rank == rank:
+            break
+        rank = choice.rank
+    given = dict(zip(own_lams or (), lams or (), strict=True))  # to the last bit
+    return choice.with_lams(lambda lam: given.get(lam, lam * ratio))
+
+
+def _choose(
     source: Source,
+    settings: Settings,
+    ranks: list[int] | None,
+    lams: list[float] | None,
+    splits: list[Array] | None,
+    rng: np.random.Generator,
+    bar: ProgressBar,
 ) -> RankAndLam:
     most = ranks[-1] if ranks else max(1, min(LADDER[-1], min(source.shape) - 1))
     searched = replace(settings, rank=most, lam=None, solver="adaptive", polish="lbfgs")
@@ -255,4 +257,4 @@ def _choose(
         search.climb(most)
     else:
         search.try_ranks(ranks)
-    return search.choice().with_lams_times(1 / lam_ratio)
+    return search.choice().with_lams(lambda lam: lam / lam_ratio)

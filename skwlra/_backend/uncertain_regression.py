@@ -219,6 +219,21 @@ class UncertainRegression:
         of_rows, of_columns = (np.maximum(in_cells(entries, *pair), 0.0) for pair in terms)
         return self.predict_cells(entries, rows.means), of_rows, of_columns
 
+    def cavities(self, entries: Entries, rows: Gaussians) -> tuple[Array, Array]:
+        """Nearly `left_out`, from the rows' posteriors, for k² operations an entry and not k³.
+
+        It takes each entry's mean design out of its row, and leaves the column's doubt in.
+        """
+        values, weights = standardized(entries, self.scaling)
+        means, _, of_columns = self.cell_moments(entries, rows)
+        first, second, repeats = triangle(self.size)
+        design = self.design.first
+        of_rows = in_cells(
+            entries, rows.covariances, design[:, first] * design[:, second] * repeats
+        )
+        remainders = np.maximum(1 - weights * of_rows, np.finfo(float).eps)
+        return (values - means) / remainders, np.maximum(of_rows, 0.0) / remainders + of_columns
+
     def left_out(self, entries: Entries, design: UncertainDesign) -> tuple[Array, Array]:
         """Each standardised entry less its prediction from the rest of its row, and the variance
         of that prediction. Neither depends on the entry's own weight, nor the second on its value.

@@ -121,12 +121,12 @@ class ReweightedRegression(Regression):
             block.chosen_entries, np.zeros((len(block.rows), self.size)), inexactness
         )
 
-    def debiased(self, block: Block, scores: Array | None = None) -> Array:
+    def debiased(self, block: Block) -> Array:
         """The scores with a fit to their residuals added, which is Tukey's twicing.
 
         Where the ridge takes a share off the signal, only the square of that share is then lost.
         """
-        scores = self.solve(block, TRIAL_INEXACTNESS) if scores is None else scores
+        scores = self.solve(block, TRIAL_INEXACTNESS)
         entries = self.working(block, scores)[0].entries
         twiced = 2 * standardized(entries, self.scaling)[0] - in_cells(entries, scores, self.design)
         return self.plain.solve(

@@ -31,7 +31,7 @@ def sampled_entries(source: Source) -> Entries:
     return source.some_rows(math.ceil(_SAMPLED_ENTRIES / source.size * source.shape[0])).entries
 
 
-def _modes(entries: Entries) -> Array:
+def column_modes(entries: Entries) -> Array:
     """Each column's most frequent value, or NaN if it repeats none."""
     order = np.lexsort((entries.values, entries.indices))
     columns, values = entries.indices[order], entries.values[order]
@@ -56,16 +56,13 @@ def rounding_variance(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).eps) ** 1.5
 
 
-def _column_sums(
-    block: Block, regression: Any, scores: Array | None, modes: Array, logs: bool
-) -> tuple[Array, ...]:
+def _column_sums(block: Block, regression: Any, modes: Array, logs: bool) -> tuple[Array, ...]:
     """Of the squared residuals or their logarithms: off the mode, at it, and the count at it.
 
     The last two are the first and its count, in rows with more entries than unknowns.
     """
     entries = block.own_entries
-    scores = None if scores is None else scores[block.rows]
-    scores = regression.debiased(block, scores) if logs else regression.solve(block)
+    scores = regression.debiased(block) if logs else regression.solve(block)
     values, weights = standardized(entries, regression.scaling)
     terms = weights * (values - in_cells(entries, scores, regression.design)) ** 2
     if logs:
@@ -86,37 +83,31 @@ class NoiseScale:
 
     @classmethod
     def of(cls, source: Source, unknowns: int) -> "NoiseScale":
-        return cls(_modes(sampled_entries(source)), unknowns)
+        return cls(column_modes(sampled_entries(source)), unknowns)
 
-    def _means(
-        self, source: Source, regression: Any, scores: Array | None, logs: bool
-    ) -> tuple[float, Array, float]:
-        """Over all entries, each column's, and those of rows with some to spare."""
-        others, tied, ties, spare, n_spare = source.sum(
-            _column_sums, regression, scores, self.modes, logs
-        )
+    def _means(self, source: Source, regression: Any, logs: bool) -> tuple[float, float]:
+        """Over all entries, and those of rows with some to spare."""
+        others, tied, ties, spare, n_spare = source.sum(_column_sums, regression, self.modes, logs)
         sums = others + tied / np.maximum(ties, 1)
         counts = source.column_counts - np.maximum(ties - 1, 0)
         of_spare = spare.sum() / n_spare.sum() if n_spare.any() else -np.inf
-        return sums.sum() / counts.sum(), sums / np.maximum(counts, 1), of_spare
+        return sums.sum() / counts.sum(), of_spare
 
     def _share_left(self, source: Source) -> float:
         return degrees_of_freedom(source.size, self.unknowns) / source.size
 
     def variance(self, source: Source, regression: Any) -> float:
         """From a least-squares fit to data that has no wild values."""
-        mean = self._means(source, regression, None, logs=False)[0]
+        mean = self._means(source, regression, logs=False)[0]
         return float(max(mean / self._share_left(source), np.finfo(source.dtype).eps))
 
-    def robust_variances(
-        self, source: Source, regression: Any, scores: Array | None
-    ) -> tuple[float, Array]:
-        """Of all entries and of each column's, from a fit under a robust loss."""
-        common, by_column, of_spare = self._means(source, regression, scores, logs=True)
+    def robust_variance(self, source: Source, regression: Any) -> float:
+        """From a fit under a robust loss."""
+        common, of_spare = self._means(source, regression, logs=True)
         # Twice the usual correction, since a robust fit leaves some residuals at nearly zero. A
         # row without spare entries leaves all of them there, at any scale, and such rows must not
         # take the scale below what the others show with the usual one.
         share = self._share_left(source)
         unit = regression.loss.scale**2 / GEOMETRIC_MEAN / share**2
         variance = unit * max(np.exp(common), share * np.exp(of_spare))
-        return float(max(variance, np.finfo(source.dtype).eps)), unit * np.exp(by_column)
+        return float(max(variance, np.finfo(source.dtype).eps))

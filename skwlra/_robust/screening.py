@@ -6,6 +6,7 @@ found under a loss that redescends. The convex loss's minimum stands unless it h
 which is to say that it has moved by `GROSS` deviations towards one of them.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -15,6 +16,7 @@ import numpy as np
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._backend.regression import Regression
 from skwlra._data.entries import Entries
+from skwlra._data.scaling import OFFSET, WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._robust.far_rows import WILD
 from skwlra._robust.reweighting import (
@@ -23,6 +25,7 @@ from skwlra._robust.reweighting import (
     ReweightedRegression,
     with_values,
 )
+from skwlra._robust.weights import geometric_mean_weights
 from skwlra._robust.winsorizing import GROSS
 from skwlra._utils.typing import Array
 
@@ -76,31 +79,34 @@ class ScreenedRegression(ReweightedRegression):
         return scores
 
 
-def _moved_in(entries: Entries, regression: ScreenedRegression, distance: float) -> Entries:
-    return regression.judge(entries).moved_in(entries, regression.scaling, distance)
+def _moved_in(entries: Entries, regression: ScreenedRegression) -> Entries:
+    return regression.judge(entries).moved_in(entries, regression.scaling, GROSS)
 
 
-def _followed(block: Block, start: ScreenedRegression, end: ScreenedRegression) -> tuple[int]:
-    """The number of gross values that no longer stand out, where they had been moved in."""
-    verdict = start.judge(block.own_entries)
-    entries = verdict.moved_in(block.own_entries, start.scaling, GROSS)
-    convex = ReweightedRegression.around(end.plain, end.loss, end.typical)
-    squares = convex.squares(entries, convex.solve(Block.of(entries), TRIAL_INEXACTNESS))
-    return (int(np.sum(squares[verdict.gross] < (WILD * end.loss.scale) ** 2)),)
+def _squared_moves(block: Block, start: Regression, end: Regression, roots: Array) -> tuple[float]:
+    """Over all cells of the rows that have entries, with each column times its root."""
+    scores = np.column_stack([start.solve(block), end.solve(block), block.lengths > 0])
+    shifts = start.scaling[:, OFFSET] - end.scaling[:, OFFSET]
+    design = np.column_stack([start.design, -end.design, shifts]).astype(np.float64)
+    return (float(np.sum((scores @ np.linalg.qr(design * roots[:, None]).R.T) ** 2)),)
 
 
 def screened_descent(
-    source: Source, start: Regression, descend: Callable[[Source], tuple[Result, Regression]]
+    source: Source,
+    clean: Source,
+    start: Regression,
+    descend: Callable[[Source], tuple[Result, Regression]],
 ) -> Result:
     """`descend` goes from the rows' regression `start`, and returns its last one too.
 
-    A value that is moved in pulls as hard as before, so the minimum is the same until the fit
-    comes near it. If it does, the descent is made again with less room.
+    That start is a fit to `clean`, which lacks the wild values. If they move the cells by more than
+    the noise, as they may along a spare component, the descent is made again without them.
     """
-    if not isinstance(start, ScreenedRegression):
-        return descend(source)[0]
-    bounded = source.transformed(_moved_in, start, GROSS)
-    result, end = descend(bounded)
-    if bounded is source or not source.sum(_followed, start, end)[0]:
+    assert isinstance(start, ReweightedRegression)
+    is_convex = isinstance(start, ScreenedRegression)
+    result, end = descend(source.transformed(_moved_in, start) if is_convex else source)
+    if clean is source:
         return result
-    return descend(source.transformed(_moved_in, start, WILD))[0]
+    weights = geometric_mean_weights(source) * start.scaling[:, WEIGHT] * (source.column_counts > 0)
+    [moves] = source.sum(_squared_moves, start, end, np.sqrt(weights) / start.loss.scale)
+    return result if moves <= math.prod(source.filled_shape) else descend(clean)[0]

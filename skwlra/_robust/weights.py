@@ -37,7 +37,7 @@ def typical_weights(source: Source) -> Array:
     return geometric_mean_weights(source) * source.weight_unit
 
 
-def levelled(source: Source, ratio: float = WEIGHT_CAP) -> Source:
+def levelled(source: Source, ratio: float) -> Source:
     """With no weight above `ratio` times its column's typical one."""
     if not source.is_weighted:
         return source

@@ -8,9 +8,9 @@ import numpy as np
 from skwlra._backend.cells import in_cells, standardized
 from skwlra._data.entries import Entries
 from skwlra._data.source import Block, Source
-from skwlra._robust.far_rows import WILD, are_borne_out
+from skwlra._robust.far_rows import WILD
 from skwlra._robust.reweighting import with_values
-from skwlra._robust.scale import sampled_entries
+from skwlra._robust.scale import MEDIAN_SIZE, column_modes, sampled_entries
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -73,79 +73,26 @@ def warn_if_mostly_tied(source: Source) -> None:
         )
 
 
-def median_deviations(source: Source, regression: Any) -> Array:
-    """Each column's deviation of √w·r, by its lower median.
+def median_variances(entries: Entries, errors: Array) -> Array:
+    """Each column's variance of √w·error, by its lower median. The ties count as one error of zero.
 
-    A robust fit may ignore a column that is far larger than the rest. Most of a column is not wild.
+    So it is not misled by a fit that takes the zeros of a table of counts for all that is right.
     """
-    entries = sampled_entries(source)
-    values, weights = standardized(entries, regression.scaling)
-    scores = regression.debiased(Block.of(entries))
-    sizes = np.sqrt(weights) * np.abs(values - in_cells(entries, scores, regression.design))
-    medians = -column_medians(entries.indices, -sizes, entries.n_columns)[0]
-    return np.nan_to_num(medians) * _WIDTH / WILD
+    untied = entries.values != (modes := column_modes(entries))[entries.indices]
+    has_ties = np.flatnonzero(~np.isnan(modes))
+    sizes = (np.sqrt(entries.user_weights()) * np.abs(errors))[untied]
+    columns, sizes = np.append(entries.indices[untied], has_ties), np.append(sizes, 0.0 * has_ties)
+    medians, counts = column_medians(columns, -sizes, entries.n_columns)
+    # A few may all be wild.
+    medians = np.where(counts < _FEW, np.maximum(medians, np.median(medians[counts > 0])), medians)
+    return np.nan_to_num(medians / MEDIAN_SIZE) ** 2
 
 
-def _score_gram(block: Block, regression: Any) -> tuple[Array]:
-    scores = regression.debiased(block).astype(np.float64)
-    entries = regression.working(block, scores)[0].entries
-    masses = entries.row_sums(standardized(entries, regression.scaling)[1]) / entries.n_columns
-    return ((scores.T * masses) @ scores,)
-
-
-def loading_covariance(source: Source, regression: Any) -> Array:
-    """Of an average column's loadings, over the variance of its noise."""
-    return np.linalg.pinv(source.sum(_score_gram, regression)[0], hermitian=True)
-
-
-def _fit(
-    entries: Entries, regression: Any, deviations: Array, covariance: Array | None
-) -> tuple[Array, Array, Array]:
-    """The fitted values, the residuals, and their usual sizes.
-
-    With a `loading_covariance`, rows that are borne out get their least-squares fit. Their scores
-    are large, and magnify the errors of loadings that were fitted without them.
-    """
-    block, (values, weights) = Block.of(entries), standardized(entries, regression.scaling)
-    fitted = in_cells(entries, regression.debiased(block), regression.design)
-    usual = deviations[entries.indices] / np.sqrt(weights)
-    if covariance is None:
-        return fitted, values - fitted, usual
-
-    def least_squares(rows: Entries) -> tuple[Array, Array]:
-        """The fitted values, and the factors on their variances."""
-        scores = regression.plain.solve(Block.of(rows))
-        leverages = rows.by_entry(np.vecdot(scores @ covariance, scores).clip(0))
-        growth = 1 + standardized(rows, regression.scaling)[1] * leverages
-        return in_cells(rows, scores, regression.design), growth
-
-    def left_out(rows: Entries) -> tuple[Array, Array]:
-        errors, spreads = regression.plain.left_out(Block.of(rows))
-        squares = (
-            standardized(rows, regression.scaling)[1] * (errors / deviations[rows.indices]) ** 2
-        )
-        return squares, least_squares(rows)[1] * (1 + spreads)
-
-    if (far := are_borne_out(entries, ((values - fitted) / usual) ** 2, left_out)).any():
-        cells = entries.by_entry(far)
-        fitted[cells], growth = least_squares(entries.take_rows(np.flatnonzero(far)))
-        usual[cells] *= np.sqrt(growth)
-    return fitted, values - fitted, usual
-
-
-def without_gross(
-    entries: Entries, regression: Any, deviations: Array, covariance: Array
-) -> Entries:
-    _, residuals, usual = _fit(entries, regression, deviations, covariance)
-    gross = np.flatnonzero(np.abs(residuals) > GROSS * usual)
-    return entries.without(gross) if len(gross) else entries
-
-
-def winsorized_residuals(
-    entries: Entries, regression: Any, deviations: Array, covariance: Array | None = None
-) -> Entries:
+def winsorized_residuals(entries: Entries, regression: Any, deviations: Array) -> Entries:
     """Each wild value is replaced by one that lies a single deviation from the rows' robust fit."""
-    fitted, residuals, usual = _fit(entries, regression, deviations, covariance)
+    values, weights = standardized(entries, regression.scaling)
+    fitted = in_cells(entries, regression.debiased(Block.of(entries)), regression.design)
+    residuals, usual = values - fitted, deviations[entries.indices] / np.sqrt(weights)
     wild = np.flatnonzero(np.abs(residuals) > WILD * usual)
     near = fitted[wild] + np.sign(residuals[wild]) * usual[wild]
     return with_values(entries, wild, near, regression.scaling) if len(wild) else entries

@@ -9,6 +9,7 @@ import pytest
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import RowBatch
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import check_settings
 from skwlra._optim.point import Point
@@ -23,7 +24,7 @@ def objective_and_point(lam, **parameters):
     seen = ~np.isnan(X)
     indptr = np.cumsum([0, *seen.sum(axis=1)])
     entries = Entries(indptr, np.nonzero(seen)[1], X[seen], weights[seen], X.shape[1])
-    settings = check_settings(wlra(**parameters).get_params())
+    settings = check_settings(wlra(**parameters).get_params(), find_outliers)
     problem = Problem.of(source_of(entries), settings)
     objective, offsets = replace(problem.objective, lam=lam), problem.offsets
 

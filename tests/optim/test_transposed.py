@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from skwlra._data.input import read_entries
 from skwlra._data.opening import source_of
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import check_settings
 from skwlra._optim.transposed import transposed
@@ -21,7 +22,7 @@ def test_the_other_side_holds_the_standardised_cells(weighted, dtype):
     W = np.where(np.isnan(X), 0.0, W if weighted else 1.0)
     source = source_of(read_entries(X.astype(dtype), W if weighted else None))
     assert len(source.blocks) > 1
-    settings = check_settings(wlra(scale="std").get_params())
+    settings = check_settings(wlra(scale="std").get_params(), find_outliers)
     objective = Problem.of(source, settings).objective
     known, other = objective.standardization, transposed(objective)
 

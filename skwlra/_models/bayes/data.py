@@ -25,7 +25,7 @@ from skwlra._models.bayes.pooling import borrowing, effective_counts, log_weight
 from skwlra._models.bayes.side.features import Features, pattern_features
 from skwlra._models.bayes.ties import rounding_variances
 from skwlra._robust.weights import cap_weights
-from skwlra._robust.winsorizing import warn_if_mostly_tied, winsorized_columns
+from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
 from skwlra._utils.typing import Array
 
@@ -129,7 +129,6 @@ def prepare(
     caps, mean_weights, rows, level = cap_weights(source.transformed(without_empty_lines, seen))
     if robust:
         standardize(level, None, None)  # which refuses values whose squares overflow
-        warn_if_mostly_tied(level)
         level = winsorized_columns(level)
     measured = standardize(level, center and "columns", None)
     counts, centers, unit = measured.counts, measured.center, measured.unit

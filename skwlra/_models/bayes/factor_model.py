@@ -13,7 +13,7 @@ from skwlra._optim.monitor import Monitor
 from skwlra._utils.typing import Array
 
 # The defaults of BayesianWLRA.
-_MAX_ITER, _TOL = 500, 1e-4
+MAX_ITER, _TOL = 500, 1e-4
 
 
 def fit_factor_model(source: Source, scaling: Array, rank: int) -> FactorModel:
@@ -21,7 +21,7 @@ def fit_factor_model(source: Source, scaling: Array, rank: int) -> FactorModel:
     data, bound = prepare(source, "columns", "auto"), min(rank, most_rank(None, source))
     # Only gaps make the long, flat valleys in which a rough fit would stop too soon.
     tol = ROUGH_TOL if source.size == np.prod(source.shape) else _TOL
-    posterior = quick_posterior(data, bound, Monitor(_MAX_ITER, tol)).trusting(source)
+    posterior = quick_posterior(data, bound, Monitor(MAX_ITER, tol)).trusting(source)
     scale, factors = posterior.scale * scaling[:, FACTOR], scaling[:, WEIGHT] / source.weight_unit
     (loadings, own), usual = posterior.prior_loadings(), posterior.usual_weights * factors
     noises = factors / posterior.weight_factors

@@ -123,13 +123,19 @@ def _best_start(
 
 
 def _descend_robustly(
-    problem: Factorization, profiles: Array, stopping: tuple[int, float], bar: ProgressBar
+    problem: Factorization,
+    clean: Source,
+    profiles: Array,
+    stopping: tuple[int, float],
+    bar: ProgressBar,
 ) -> Descent:
     def descend(seen: Source) -> tuple[Descent, Regression]:
         descent = Descent.of(replace(problem, source=seen), profiles).finish(*stopping, bar)
         return descent, problem.regression(descent.at.profiles)
 
-    return screened_descent(problem.source, problem.regression(profiles), descend)
+    return screened_descent(
+        problem.source, problem.on(clean).source, problem.regression(profiles), descend
+    )
 
 
 def fit(
@@ -188,7 +194,7 @@ def fit(
         problem = Factorization(
             source, measured.scaling, lam * ratio, loss(noise**0.5), prior, typical, known
         ).on(source)
-        best = _descend_robustly(problem, best.at.profiles, stopping, bar)
+        best = _descend_robustly(problem, clean, best.at.profiles, stopping, bar)
 
     model = _model(problem, best.at.profiles, measured)
     regression = model.regression(source.weight_unit, source.dtype)

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from skwlra._models.nmf.descent import Descent, Factorization, balanced
-from skwlra._robust.pilot import PASSES
 from skwlra._utils.progress_bar import ProgressBar
 from skwlra._utils.typing import Array
 
@@ -15,6 +14,8 @@ from skwlra._utils.typing import Array
 _DISTINCT = 1e-2
 # Starts are run well within that.
 START_TOL = _DISTINCT / 4
+# Enough for each factor to turn towards a source.
+_FREE_PASSES = 8
 # These miss a minimum that draws one start in ten about one time in thirty.
 _MOST_STARTS = 32
 _MOST_REVIVALS = 2
@@ -69,7 +70,7 @@ def random_start(
     profiles = drawn()
     if problem.lam > 0:  # or it would remove factors before they have found their sources
         free = Descent.of(replace(problem, lam=0.0), profiles)
-        at = free.run(min(stopping[0], PASSES), START_TOL, bar, inexact=True).at
+        at = free.run(min(stopping[0], _FREE_PASSES), START_TOL, bar, inexact=True).at
         profiles = balanced(at.profiles, at.squares)
     return trial_fit(problem, profiles, drawn, stopping, bar)
 

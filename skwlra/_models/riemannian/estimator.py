@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -41,6 +41,7 @@ from skwlra._prediction.loadings import Loadings
 from skwlra._prediction.pattern import stored_pattern
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._prediction.score_errors import ScoreErrors
+from skwlra._robust.pilot import Pilot
 from skwlra._selection.resampling import Bootstrap, Resampling
 from skwlra._utils.checks import check_flag
 from skwlra._utils.memory import check_result_fits
@@ -53,6 +54,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
     """The fitted side of both estimators, with the attributes and methods that PCA has."""
 
     whiten: bool
+    _pilot: ClassVar[Pilot]
 
     @property
     def _row_model(self) -> RidgeModel:
@@ -97,7 +99,8 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
         self, source: Source, weight_unit: float, plan: Resampling, arguments: dict[str, Any]
     ) -> Bootstrap:
         fitted = {"n_components": self.n_components_, "lam": self.lam_}
-        settings = check_settings(vars(self) | Stream.of(self._state).settings | fitted | QUICKEST)
+        parameters = vars(self) | Stream.of(self._state).settings | fitted | QUICKEST
+        settings = check_settings(parameters, self._pilot)
         axes = Axes(self.components_, self.singular_values_)
         earlier = Earlier(self.components_, self.singular_values_, self.mean_)
         return AxesRefitter(axes, partial(refit, settings, earlier)).bootstrap(source, plan)

@@ -20,7 +20,7 @@ from skwlra._models.riemannian.lam_warnings import (
     warn_if_one_column_rules,
 )
 from skwlra._models.riemannian.problem import Problem
-from skwlra._models.riemannian.robust import noise_scale, winsorize_outliers
+from skwlra._models.riemannian.robust import noise_scale
 from skwlra._models.riemannian.sample import RowSample
 from skwlra._models.riemannian.settings import Settings
 from skwlra._models.riemannian.starter import Earlier, Starter
@@ -34,6 +34,7 @@ from skwlra._optim.solvers.gauss_newton import check_size
 from skwlra._optim.solvers.progress import shown_on
 from skwlra._optim.start import Start
 from skwlra._optim.transposed import other_side
+from skwlra._robust.pilot import inliers
 from skwlra._robust.restoring import restored, weight_ratio
 from skwlra._robust.screening import screened_descent
 from skwlra._selection.holdout import folds
@@ -145,7 +146,7 @@ def fit(
         check_factors_fit(source.shape, settings.rank, source.dtype.itemsize, lazy=source.is_lazy)
         clean = source
         if settings.is_robust:
-            clean = winsorize_outliers(source, settings.rank, bar, settings.center, settings.scale)
+            clean = inliers(source, settings.pilot(source, settings.rank, settings.center, bar))
         problem = Problem.of(clean, settings)
         checks = checkpoint_file, may_raise_lam or settings.lam is None
         return _fit_problem(problem, source, settings, earlier, rng, bar, *checks)
@@ -243,6 +244,6 @@ def _descend_robustly(
         end = _or_zero(problem.objective, _on_rows(problem, run.end), problem.offsets)
         return (run, end), robust.regression(end.point)[0]
 
-    run, end = screened_descent(source, robust.regression(fit.point)[0], descend_on)
+    run, end = screened_descent(source, squared.source, robust.regression(fit.point)[0], descend_on)
     # The copy's loss lacks the outliers' part, and is no baseline for this one.
     return replace(clean, objective=robust, measured=measured, offsets_loss=np.inf), run, end

@@ -1,5 +1,6 @@
 """Choosing the rank and lam together, with a path of lam for each rank."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,10 +28,11 @@ class RankAndLam:
     index: int
     results: dict[str, Any]
 
-    def with_lams_times(self, factor: float) -> "RankAndLam":
-        params = [each | {"lam": each["lam"] * factor} for each in self.results["params"]]
-        results = self.results | {"params": params, "param_lam": self.results["param_lam"] * factor}
-        return RankAndLam(self.rank, self.lam and self.lam * factor, self.index, results)
+    def with_lams(self, converted: Callable[[float], float]) -> "RankAndLam":
+        params = [each | {"lam": converted(each["lam"])} for each in self.results["params"]]
+        lams = np.array([each["lam"] for each in params], dtype=np.float64)
+        results = self.results | {"params": params, "param_lam": lams}
+        return RankAndLam(self.rank, self.lam and converted(self.lam), self.index, results)
 
 
 class RankSearch:

@@ -5,6 +5,7 @@ from typing import Any
 
 from skwlra._optim.losses import LIKELIHOODS, LOSSES, Likelihood, loss_named
 from skwlra._optim.penalties import PENALTIES
+from skwlra._robust.pilot import Pilot
 from skwlra._utils.checks import (
     check_choice,
     check_fit_count,
@@ -39,6 +40,7 @@ class Settings:
     n_init: int
     warm_start: bool
     verbose: int
+    pilot: Pilot  # under a robust loss
     first_batch: bool = False  # of a stream, whose lam has to suit the rows that follow
 
     @property
@@ -60,7 +62,7 @@ class Settings:
         return self.solver == "adaptive" and not self.first_batch
 
 
-def check_settings(parameters: dict[str, Any]) -> Settings:
+def check_settings(parameters: dict[str, Any], pilot: Pilot) -> Settings:
     def check(function: Any, name: str, *arguments: Any, **options: Any) -> Any:
         return function(name, parameters[name], *arguments, **options)
 
@@ -88,6 +90,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         n_init=check_fit_count("n_init", check(check_integer, "n_init")),
         warm_start=check(check_flag, "warm_start"),
         verbose=check_verbose(parameters["verbose"]),
+        pilot=pilot,
     )
     if solver == "entrywise" and (settings.penalty != "frobenius" or settings.lam == 0):
         raise ValueError(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV, WeightedNMF
+from skwlra.model_selection import EntrySplitter
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, each_dtype, fitted_matrix, to_sparse, wlra
 from verification import check_fit
@@ -394,3 +395,44 @@ def test_the_noise_of_a_precise_table_with_row_offsets_is_measured():
     X = rng.normal(truth, 0.003) + (rng.random(truth.shape) < 0.02) * 0.1
     model = RiemannianWLRA(2, loss="student", center="both", random_state=0).fit(X)
     assert model.noise_variance_**0.5 == pytest.approx(0.003, rel=0.25)
+
+
+def precise(seed, *, brightness=0.0, short=0):
+    """The truth and data with noise of 0.001, whose rows' sizes are log-normal."""
+    rng = np.random.default_rng(seed)
+    scores = rng.gamma(1, size=(200, 2)) * np.exp(brightness * rng.normal(size=(200, 1)))
+    truth = scores @ rng.gamma(1, size=(2, 24))
+    X = np.where(rng.random(truth.shape) < 0.1, np.nan, rng.normal(truth, 1e-3))
+    X[:, :short][rng.permuted(np.tile(np.arange(200), (short, 1)), axis=1).T >= 14] = np.nan
+    return truth, X, (rng.random(truth.shape) < 0.01) & ~np.isnan(X)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("shape", [{"brightness": 1.5}, {"short": 4}], ids=["bright", "short"])
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [(RiemannianWLRA, "huber"), (RiemannianWLRA, "student"), (WeightedNMF, "student")],
+)
+def test_precise_data_keeps_its_bright_rows_and_short_columns(kind, loss, shape, seed):
+    truth, X, wild = precise(seed, **shape)
+    told = kind(2, random_state=0).fit(np.where(wild, np.nan, X))
+    model = kind(2, loss=loss, random_state=0).fit(X + 0.1 * wild)
+    assert error(model, truth) < 2 * error(told, truth)
+
+
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF])
+def test_the_wild_values_of_each_block_of_a_dask_array_are_left_out(kind):
+    truth, X, wild = precise(0, short=4)
+    X = X + 5 * wild
+    model = kind(2, loss="huber", random_state=0).fit(lazy(X, 70))
+    assert np.sqrt(np.mean((model.reconstruct(X) - truth) ** 2)) < 2e-3
+
+
+def test_given_splits_and_lams_score_no_wild_value():
+    _, _, X, wild = spoilt()
+    X, weights = X + 1e3 * wild, np.where(wild, 3.0, 1.0)
+    lams, cv = [1e-4, 3e-3, 0.07], EntrySplitter(2, random_state=0)
+    model = RiemannianWLRACV([2, 3], lam=lams, cv=cv, loss="student").fit(X, weights=weights)
+    assert set(model.cv_results_["param_lam"]) == set(lams)
+    assert (model.n_components_, model.lam_ in lams) == (3, True)
+    assert -model.cv_results_["mean_test_score"].max() == pytest.approx(0.1**2, rel=0.4)

@@ -11,6 +11,7 @@ from skwlra._backend.gaussians import Gaussians, unpack
 from skwlra._data.input import read_entries
 from skwlra._data.opening import source_of
 from skwlra._data.source import Source
+from skwlra._models.bayes.pilot import find_outliers
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import check_settings
 from verification._literal import Array
@@ -40,7 +41,9 @@ def problem_and_formula(matrix: Matrix, parameters: dict[str, Any]) -> tuple[Pro
     """
     model = RiemannianWLRA(**parameters)
     parameters = model.get_params()
-    problem = Problem.of(source(matrix), check_settings(parameters)).with_lam(parameters["lam"])
+    problem = Problem.of(source(matrix), check_settings(parameters, find_outliers)).with_lam(
+        parameters["lam"]
+    )
     ridges = problem.objective.offsets.row_ridge, problem.objective.offsets.column_ridge
     return problem, Formula.of(matrix, parameters, ridges)
 

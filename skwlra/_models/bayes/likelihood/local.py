@@ -171,7 +171,7 @@ def admitted(
     means = problem.solve(source_of(local.applied_to(entries)), covariances=False).lines.means
 
     def left_out(doubted: Entries) -> tuple[Array, Array]:
-        errors, doubts = problem.left_out(doubted, problem.design)
+        errors, doubts = problem.cavities(doubted, problem.solve(source_of(doubted)).lines)
         precisions = standardized(doubted, problem.scaling)[1]
         return precisions * errors**2, 1 + precisions * doubts
 
