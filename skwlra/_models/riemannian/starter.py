@@ -15,6 +15,7 @@ from skwlra._data.scaling import WEIGHT
 from skwlra._models.riemannian.problem import Problem
 from skwlra._models.riemannian.settings import Settings
 from skwlra._optim.solvers.continuation import THOROUGH, continued_start, start_without
+from skwlra._optim.solvers.spare import widened, without_spare_components
 from skwlra._optim.start import Start, largest_singular_value, spectral_start
 from skwlra._optim.stiefel import qf
 from skwlra._optim.transposed import other_side
@@ -90,11 +91,13 @@ class Starter:
             start = self._spectral_start(rank + (continues and rank < self._most_rank))
             if continues:
                 start = continued_start(with_caps, start, rank, self._largest_lam)
+                if not with_caps.penalty_type.smooths:
+                    start = without_spare_components(with_caps, start)
             self._starts[rank] = start
         start = self._starts[rank]
         if fold is not None and self._continues:
             start = start_without(with_caps, start, fold, self._largest_lam)
-        return self._problem.adopted(start, self._capped)
+        return self._problem.adopted(widened(with_caps, start, rank), self._capped)
 
     def resumed(self, earlier: Earlier, rank: int, lam: float) -> Start | None:
         """An earlier fit as a start, or None if even a spectral one suits this data better."""

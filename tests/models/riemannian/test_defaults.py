@@ -211,3 +211,15 @@ def test_new_rows_are_trusted_where_the_row_offsets_are_all_the_signal(share):
     )
     model = RiemannianWLRA(center="both", random_state=0).fit(train)
     assert_allclose(model.reconstruct(np.where(gaps, np.nan, X[130:])), X[130:], atol=0.2)
+
+
+@pytest.mark.parametrize("spare", [1, 2])
+@pytest.mark.parametrize("shape", [(200, 30), (40, 150)], ids=["tall", "wide"])
+def test_a_spare_component_does_not_cancel_the_fills_of_bright_rows(shape, spare):
+    rng = np.random.default_rng(2)
+    scores = rng.gamma(1, size=(shape[0], 2)) * np.exp(2 * rng.normal(size=(shape[0], 1)))
+    truth = scores @ rng.gamma(1, size=(2, shape[1]))
+    X = np.where(rng.random(shape) < 0.2, np.nan, rng.normal(truth, 1e-3))
+    exact, ample = (RiemannianWLRA(k, random_state=0).fit(X) for k in (2, 2 + spare))
+    assert rms(ample.reconstruct(X) - truth) < 3 * rms(exact.reconstruct(X) - truth)
+    assert ample.singular_values_[2] < 1e-3 * ample.singular_values_[1]
