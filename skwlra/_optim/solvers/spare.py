@@ -30,7 +30,7 @@ def _unpenalised(objective: Objective, start: Start) -> tuple[Start, float]:
 
 
 def without_spare_components(objective: Objective, start: Start) -> Start:
-    """Of the least rank beyond which a fit gains only by noise, or else the `start` itself."""
+    """Of the least rank beyond which a fit gains only by noise, if a large component is spare."""
     (m, n), size = objective.source.filled_shape, objective.source.size
     # Next to none. Without any, the polish would take even its dearest steps.
     objective, rank = (
@@ -43,7 +43,8 @@ def without_spare_components(objective: Objective, start: Start) -> Start:
     noise = loss / degrees_of_freedom(size, rank * (m + n - rank))
     # Twice the squared norm of a matrix of noise (Bai and Yin, 1988), since noise is seldom even.
     gain = 2 * (m**0.5 + n**0.5) ** 2 * noise + objective.rounding_floor
-    tried = min(int(np.sum(best.singular_values**2 * objective.density > 2 * gain)), rank - 1)
+    # Spare components that are small do no harm, and lie better than random ones would.
+    tried = int(np.sum(_PRECISE * start.singular_values**2 * objective.density > gain)) - 1
     too_few, enough = 0, tried + 1
     while too_few < tried:
         fewer, own = _unpenalised(objective, best.leading(tried))
