@@ -162,10 +162,12 @@ class _RankAdaptiveAscent(_Ascent):
         # How many components were to last when a refactoring was refused.
         self._refused_lasting, self._may_use_pattern = np.inf, data.may_use_pattern
         self._size, self._n_far = unweighted_size(data), np.inf
+        self._may_pool = data.noise == "auto" and bool(data.likelihood and data.likelihood.tails)
 
     def _jump(self, settled: bool) -> bool:
         moves = (
             self._start_wider,
+            self._start_with_common_noise,
             self._admit_far_rows,
             self._use_pattern,
             self._drop_single_row_components,
@@ -215,8 +217,19 @@ class _RankAdaptiveAscent(_Ascent):
         """
         if self._size <= WILD or not (settled or self.gain <= _CALM):
             return False
-        data, rank = self._data, min(self._most_rank, max(2 * self.state.rank, _LEAST_AT_FIRST))
-        start, self._size = first_state(data, rank, deepcopy(self._rng), self._size), 1.0
+        size, self._size = self._size, 1.0
+        return self._restart(self._data, size)
+
+    def _start_with_common_noise(self, settled: bool) -> bool:
+        """A short column's own noise can take in its wild values before the tails do."""
+        if not (self._may_pool and (settled or self.gain <= _CALM)):
+            return False
+        self._may_pool = False
+        return not self.state.noise.is_common and self._restart(replace(self._data, noise="common"))
+
+    def _restart(self, data: Data, size: float = 1.0) -> bool:
+        rank = min(self._most_rank, max(2 * self.state.rank, _LEAST_AT_FIRST))
+        start = first_state(data, rank, deepcopy(self._rng), size)
         rough = resume(data, start, Monitor(self._monitor.max_iter, _READY / (1 - _MOST_MOMENTUM)))
         return rough.elbo > self.state.elbo and self._try(rough, 1)
 

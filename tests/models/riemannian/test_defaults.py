@@ -223,3 +223,12 @@ def test_a_spare_component_does_not_cancel_the_fills_of_bright_rows(shape, spare
     exact, ample = (RiemannianWLRA(k, random_state=0).fit(X) for k in (2, 2 + spare))
     assert rms(ample.reconstruct(X) - truth) < 3 * rms(exact.reconstruct(X) - truth)
     assert ample.singular_values_[2] < 1e-3 * ample.singular_values_[1]
+
+
+@pytest.mark.parametrize("seed", range(2, 7))
+def test_small_spare_components_stay_small_where_half_of_the_cells_are_gaps(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=(120, 2)) @ rng.normal(size=(2, 30))
+    X = truth + 1e-3 * rng.normal(size=truth.shape)
+    X[rng.random(X.shape) < 0.5] = np.nan
+    assert rms(RiemannianWLRA(4, random_state=0).fit(X).reconstruct(X) - truth) < 0.1

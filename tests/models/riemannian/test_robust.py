@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from skwlra import RiemannianWLRA, RiemannianWLRACV, WeightedNMF
+from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF
 from skwlra.model_selection import EntrySplitter
 from tests.data.dask.arrays import lazy
 from tests.helpers import assert_close, bayesian, each_dtype, fitted_matrix, to_sparse, wlra
@@ -436,3 +436,13 @@ def test_given_splits_and_lams_score_no_wild_value():
     assert set(model.cv_results_["param_lam"]) == set(lams)
     assert (model.n_components_, model.lam_ in lams) == (3, True)
     assert -model.cv_results_["mean_test_score"].max() == pytest.approx(0.1**2, rel=0.4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [RiemannianWLRA, WeightedNMF, BayesianWLRA])
+def test_a_short_columns_own_noise_does_not_take_in_its_wild_value(kind, seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.gamma(2, size=(10, 2)) @ rng.gamma(2, size=(2, 150))
+    X = rng.normal(truth, 0.05)
+    X[rng.integers(10, size=40), np.arange(40)] += 50
+    assert error(kind(2, loss="student", random_state=0).fit(X), truth) < 0.05
