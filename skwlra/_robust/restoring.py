@@ -1,4 +1,4 @@
-"""From a copy without the gross values back to the data itself.
+"""From a copy without the wild values back to the data itself.
 
 The solvers' weights average one, and `lam` is defined beside the mean of all the user's weights.
 So weights, penalties and the noise's variance all change by one factor between the two.

@@ -55,7 +55,7 @@ def _errors(part: Source, posterior: Posterior) -> tuple[Entries, Array, Array]:
 
 
 def _noise_levels(posterior: Posterior, source: Source) -> Array:
-    """Each column's, but at least the average one, both in the data's unit and in its own size.
+    """Each column's, but at least the lesser of two averages: in the data's unit, and by size.
 
     The fit that follows has one scale of noise, beside which a smaller error does no harm.
     """

@@ -20,7 +20,7 @@ from skwlra._robust.scale import degrees_of_freedom
 # The share of the variance that is left. Above it, no fill can be off by over ten times the noise
 # unless it is further off than the offsets alone.
 _PRECISE = 0.1**2
-# Enough passes for Gauss-Newton to take over, and a tolerance well below a component's gain.
+# Found by trial: after 30 passes of L-BFGS alone, a rank that suffices could still seem too low.
 _STOPPING = 80, 1e-3
 
 
