@@ -116,7 +116,7 @@ class _Ascent:
             state, momentum = self.state, min(_MOST_MOMENTUM, max(streak - 1, 0) / (streak + 2))
             proposal = sweep(data, _extrapolated(state, earlier, momentum) if momentum else state)
             rose = bool(proposal.elbo >= state.elbo)
-            if rose or (data.has_sites and not momentum):
+            if rose or (data.has_sites and not momentum and np.isfinite(proposal.elbo)):
                 self.state = proposal
             earlier, streak, undone = state, streak + 1 if rose else 0, momentum and not rose
             self._log(in_trend=not undone)
@@ -186,7 +186,7 @@ class _RankAdaptiveAscent(_Ascent):
                 self.state = proposal
             state = self.state
             self._log(in_trend=better)
-            if better or not left:
+            if better or not (left and np.isfinite(lack)):
                 return better
             kept = int(np.sum(reliabilities(proposal) >= _DYING))
             if kept <= state.rank < proposal.rank:

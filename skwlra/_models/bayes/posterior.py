@@ -21,7 +21,12 @@ from skwlra._models.bayes.likelihood import EntryPosteriors, Likelihood
 from skwlra._models.bayes.likelihood.dropout import with_gaps
 from skwlra._models.bayes.outlying import as_ordinary
 from skwlra._models.bayes.prior import Prior
-from skwlra._models.bayes.reconciling import with_conflicts_lightened
+from skwlra._models.bayes.reconciling import (
+    astray_shares,
+    exact_means,
+    with_added_noise,
+    with_conflicts_lightened,
+)
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.heavy_rows import RowLaw, with_credible_weights
 from skwlra._prediction.leave_one_out import Errors
@@ -57,6 +62,7 @@ class Posterior:
     ordinary: tuple[Array, Array] | None = None  # an `ordinary_prior`, if any row was outlying
     # Under Gaussian noise, the most variances that each column's squared residual may have.
     conflict_bounds: Array | None = None
+    tie_doubts: Array | None = None  # with those bounds, if any column has ties at one end
     heaviest: Array | None = None  # each column's greatest training weight, in the user's unit
     symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
@@ -153,6 +159,15 @@ class Posterior:
     ) -> Source:
         if self.conflict_bounds is None:
             return source
+        means = exact_means(problem, source) if means is None else means
+        if self.tie_doubts is not None:
+            # No training row's scores were beyond the bound either, for the same reason.
+            shares = astray_shares(source, problem, means, self.conflict_bounds.max())
+            if shares.any():
+                loadings, own = self.prior_loadings()
+                added = self.tie_doubts * (np.sum(loadings**2, axis=1) + own)
+                source = source.transformed(with_added_noise, problem.scaling, shares, added)
+                means = exact_means(problem, source)
         known = self.conflict_bounds, self._signal_doubts()
         return with_conflicts_lightened(source, problem, *known, means)
 

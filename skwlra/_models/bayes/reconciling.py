@@ -1,5 +1,7 @@
 """A posterior's side of the rule for entries in conflict."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from skwlra._backend.cells import standardized
@@ -7,12 +9,28 @@ from skwlra._backend.conflicts import reconciled
 from skwlra._backend.uncertain_regression import UncertainRegression
 from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
+from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
 from skwlra._utils.typing import Array
 
 
-def _means(problem: UncertainRegression, source: Source) -> Array:
+def exact_means(problem: UncertainRegression, source: Source) -> Array:
     return problem.solve(source.transformed(Entries.exact), covariances=False).lines.means
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def astray_shares(source: Source, problem: UncertainRegression, means: Array, most: float) -> Array:
+    """The share of each row's squared whitened scores that lies beyond `most`."""
+    shifts = source.entries.row_shifts
+    moves = means - problem.prior_mean - (0.0 if shifts is None else shifts)
+    return 1 - most / np.fmax(np.vecdot(moves @ problem.prior_precision, moves), most)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def with_added_noise(entries: Entries, scaling: Array, shares: Array, variances: Array) -> Entries:
+    """Each row gets its share of the columns' standardised `variances`."""
+    weights, added = entries.new_weights(), (variances * scaling[:, WEIGHT])[entries.indices]
+    return replace(entries, weights=weights / (1 + weights * entries.by_entry(shares) * added))
 
 
 @np.errstate(over="ignore", invalid="ignore")  # on whichever thread runs it
@@ -29,15 +47,15 @@ def with_conflicts_lightened(
     problem: UncertainRegression,
     bounds: Array,
     doubts: Array,
-    means: Array | None,
+    means: Array,
 ) -> Source:
-    """For rows in memory, whose `means` may be known. A limit is in conflict with nothing.
+    """For rows in memory, with their `exact_means`. A limit is in conflict with nothing.
 
     Each column has its `bounds` in variances, and `doubts` as the variance of its signal.
     """
 
     def residuals_of(rows: Entries) -> Array:
-        fitted = problem.predict_cells(rows, _means(problem, source_of(rows)))
+        fitted = problem.predict_cells(rows, exact_means(problem, source_of(rows)))
         return standardized(rows, problem.scaling)[0] - fitted
 
     def limits_of(rows: Entries) -> tuple[Array, Array]:
@@ -45,6 +63,5 @@ def with_conflicts_lightened(
         noises = 1 / (precisions if rows.sides is None else precisions * (rows.sides == 0))
         return bounds[rows.indices] * (noises + doubts[rows.indices]), values**2 / (1 + noises)
 
-    means = _means(problem, source) if means is None else means
     doubted = np.concatenate(list(source.map(_doubted_rows, problem, means, bounds)))
     return source.transformed(reconciled, doubted, residuals_of, limits_of)

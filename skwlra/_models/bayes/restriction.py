@@ -21,13 +21,14 @@ from skwlra._utils.typing import Array
 _REFERENCES = 16
 
 
-def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array]:
-    """Σ w, Σ w·y, Σ w·y² and Σ w² of each reference, over the rows of each column."""
+def _shared_sums(block: Block, scaling: Array, references: Array) -> tuple[Array, Array]:
+    """Σ w, Σ w·y, Σ w·y² and Σ w² of each reference over each column's rows, and its Σ w·y⁴."""
     entries = block.own_entries
     y, w = (
         matrix_of(entries, each)[:, references].toarray() for each in standardized(entries, scaling)
     )
-    return (matrix_of(entries, np.ones(entries.size)).T @ np.hstack([w, w * y, w * y**2, w**2]),)
+    terms = np.hstack([w, w * y, w * y**2, w**2])
+    return matrix_of(entries, np.ones(entries.size)).T @ terms, np.sum(w * y**4, axis=0)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -48,15 +49,18 @@ def restriction_factors(
     # rounded, so that equal tails stay equal in any unit.
     lightness = source.sum(moments_of, scaling)[0][:, -1].astype(np.float32)
     references = np.lexsort((-lightness, -measured.counts * (sizes > 0)))[:_REFERENCES]
-    [sums] = source.sum(_shared_sums, scaling, references)
+    sums, fourths = source.sum(_shared_sums, scaling, references)
     mass, totals, squares, square_mass = np.hsplit(sums, 4)
     shares = squares / mass - centered * (totals / mass) ** 2  # of the references' variances
     freedom = mass**2 / square_mass - centered
     # A reference that is constant in those rows, such as the question that leads to them, is none.
     known = (freedom > 1) & (shares > np.finfo(float).eps ** 0.5 * squares / mass)
-    known[references, np.arange(len(references))] = False
+    own = references, np.arange(len(references))
+    known[own] = False
+    # The variance of a sample's variance is in proportion to the kurtosis less one.
+    kurtoses = np.fmax(fourths * mass[own] / squares[own] ** 2, 3.0)
     # The least share that chance gives, by the cube root of Wilson and Hilferty (PNAS 17, 1931).
-    variances = 2 / (9 * freedom)
+    variances = (kurtoses - 1) / (9 * freedom)
     least = np.fmax(1 - variances - CLEAR * np.sqrt(variances), 0.0) ** 3
     ratios = -np.log(shares * (1 + centered / freedom))
     logs = np.where(ratios > -np.log(least), ratios - np.log(least) ** 2 / ratios, 0.0)  # a garrote

@@ -23,7 +23,7 @@ from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._models.bayes.side.table import complete_covariance
 from skwlra._models.bayes.sweep import State, row_problem, sweep
-from skwlra._models.bayes.ties import credible_precisions
+from skwlra._models.bayes.ties import credible_precisions, tie_counts, tie_doubts
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._prediction.loadings import Factors, Loadings, balanced
@@ -215,7 +215,8 @@ def posterior_of(data: Data, state: State) -> Posterior:
     # A constant column is measured in its share of the usual size, which a new value may have.
     is_share = (standardization.sizes == 0) & (not row_offsets)
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
-    precisions = credible_precisions(data.rows, state.noise, state.rank, sizes)
+    tied = tie_counts(data.rows), data.rows.column_counts
+    precisions = credible_precisions(state.noise, *tied, state.rank, sizes)
     is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
     heaviest = _widened(data, heaviest_weights(data.rows) * data.rows.weight_unit)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
@@ -233,6 +234,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
         to_scores=np.empty(0),
         likelihood=likelihood.widened(data.seen).stored if likelihood else None,
         conflict_bounds=_widened(data, standardization.counts + CLEAR**2) if is_gaussian else None,
+        tie_doubts=_widened(data, tie_doubts(*tied)) if is_gaussian and tied[0].any() else None,
         heaviest=None if data.noise == "fixed" else heaviest,
         side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
     )

@@ -45,17 +45,28 @@ def _at_ends(block: Block, ends: Array) -> tuple[Array, ...]:
     return tuple(map(entries.column_sums, _SIDES * entries.values == ends[:, entries.indices]))
 
 
-def credible_precisions(rows: Source, noise: Noise, rank: int, sizes: Array) -> Array:
+def tie_counts(rows: Source) -> Array:
+    """How many of each column's entries are tied at its least or its greatest value."""
+    counts = np.max(rows.sum(_at_ends, reduce(np.maximum, rows.map(_ends))), axis=0)
+    return counts * (counts > 1)
+
+
+def tie_doubts(ties: Array, counts: Array) -> Array:
+    """The share of each column's variance that may be noise for all that its ties show.
+
+    They confirm any relation that passes through them. So it rests on the other entries, and one
+    more of those might be explained by nothing.
+    """
+    return ties / counts / (counts - ties + 1)
+
+
+def credible_precisions(noise: Noise, ties: Array, counts: Array, rank: int, sizes: Array) -> Array:
     """The noise's precisions, for columns of these `sizes`.
 
     A column's offset fits its ties, and its loadings fit any `rank` other entries, so an exact fit
     to no more than those shows nothing. Its noise is then at least what one more entry would give,
     if nothing explained that one.
     """
-    counts = rows.column_counts
     too_sure = noise.precisions * sizes**2 > counts + 1
-    if noise.is_common or not too_sure.any():
-        return noise.precisions
-    ties = np.max(rows.sum(_at_ends, reduce(np.maximum, rows.map(_ends))), axis=0)
-    is_untested = (ties > 1) & (counts - ties <= rank)
+    is_untested = (ties > 0) & (counts - ties <= rank) & (not noise.is_common)
     return np.divide(counts + 1, sizes**2, noise.precisions.copy(), where=too_sure & is_untested)

@@ -169,9 +169,11 @@ class Ensemble:
                 kind(first, of_scores, member(fields)) for first, of_scores, fields in stored[name]
             ]
 
+        stored = dict(stored)
+        farthest = stored.pop("farthest_score", np.inf)
         parts: dict[str, Any] = {
             "units": Units(**stored["units"]),
-            "normal_scores": NormalScores(stored["normal_scores"]),
+            "normal_scores": NormalScores(stored["normal_scores"], farthest),
             "members": restored("members", WeightedMember),
             "replicates": restored("replicates", Replicate),
             "effects": stored["effects"] and Effects.of(stored["effects"]),
@@ -183,6 +185,7 @@ class Ensemble:
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {
             "units": vars(self.units),
             "normal_scores": self.normal_scores.knots,
+            "farthest_score": self.normal_scores.farthest,
             "members": [(*each[:2], each.member.stored) for each in self.members],
             "replicates": [(*each[:2], each.member.stored) for each in self.replicates],
             "effects": self.effects and self.effects.stored,

@@ -21,13 +21,13 @@ _STEPS = 30
 ROUNDING = float(np.finfo(np.float32).eps)
 
 
-def with_tails(knots: Array, bounds: Array) -> Array:
-    """Rising values and their scores, continued at both ends towards the values' two `bounds`."""
-    low = -_upper_tail(-knots[:, ::-1], -bounds[0])[:, ::-1]
-    return np.hstack([low, knots, _upper_tail(knots, bounds[1])])
+def with_tails(knots: Array, bounds: Array, count: float) -> Array:
+    """Quantiles of `count` values and their scores, continued towards the values' two `bounds`."""
+    low = -_upper_tail(-knots[:, ::-1], -bounds[0], count)[:, ::-1]
+    return np.hstack([low, knots, _upper_tail(knots, bounds[1], count)])
 
 
-def _upper_tail(knots: Array, bound: float) -> Array:
+def _upper_tail(knots: Array, bound: float, count: float) -> Array:
     """That of a normal column, or if the slope grows with the value, of a shifted log-normal one.
 
     The slope and its growth come from the last two units of scores between the extreme values. So
@@ -39,10 +39,14 @@ def _upper_tail(knots: Array, bound: float) -> Array:
     last = scores[max(int(np.searchsorted(values, values[-1])) - 1, 0)]
     first = scores[min(int(np.searchsorted(values, values[0], "right")), len(values) - 1)]
     step, room = min((last - first) / 2, 1.0), bound - values[-1]
-    inner, outer = np.diff(np.interp(last - step * np.arange(2, -1, -1), scores, values))
+    marks = last - step * np.arange(2, -1, -1)
+    inner, outer = np.diff(np.interp(marks, scores, values))
     if step <= 0 or outer <= 0 or room <= ROUNDING * (values[-1] - values[0]):
         return np.empty((2, 0))
     growth = max(outer - inner, 0.0) / ((outer + inner) / 2)
+    # A stretch of k spacings has the relative variance 1/k. This is James and Stein's shrinkage.
+    variance = np.sum(1 / (count * np.diff(ndtr(marks))))
+    growth *= 1 - variance / max(growth**2, variance)
     beyond = _SCORES[np.searchsorted(_SCORES, scores[-1], "right") :] - scores[-1]
     rises = outer / step * (1 + growth / 2) * beyond * exprel(growth * beyond)
     return knots[:, -1:] + np.stack([rises * exprel(-rises / room), beyond])
@@ -50,9 +54,10 @@ def _upper_tail(knots: Array, bound: float) -> Array:
 
 @dataclass(frozen=True)
 class NormalScores:
-    """Straight between its knots. Columns that are not listed stay as they are. Stored by field."""
+    """Straight between its knots. Columns that are not listed stay as they are."""
 
     knots: dict[int, Array]  # values, and their scores
+    farthest: float = np.inf  # the score of the greatest of all training rows
 
     @classmethod
     def of(cls, cells: Cells, bounds: Array, is_level: Array | None) -> "NormalScores":
@@ -74,7 +79,8 @@ class NormalScores:
         found = cls({at: np.stack([values[at], ndtri(ranks[at] / counts[at])]) for at in values})
         if is_level is not None:
             found = found._among_all_rows(cells, ranks, is_level)
-        return cls({at: with_tails(own, bounds[:, at]) for at, own in found.knots.items()})
+        knots = {at: with_tails(own, bounds[:, at], counts[at]) for at, own in found.knots.items()}
+        return cls(knots, float(-ndtri(0.5 / len(cells.sites))))
 
     def _among_all_rows(
         self, cells: Cells, ranks: dict[int, Array], is_level: Array
@@ -146,8 +152,11 @@ class NormalScores:
         return ends
 
     def expected(self, means: Array, variances: Array, wanted: Array) -> Array:
-        """The mean value of each `wanted` cell, whose score is Gaussian."""
-        values = means.copy()
+        """The mean value of each `wanted` cell, whose score is Gaussian.
+
+        No model has seen a score beyond the `farthest`, and the guessed tail magnifies errors.
+        """
+        values, means = means.copy(), np.clip(means, -self.farthest, self.farthest)
         for at, knots, rows in self._among(wanted):
             nodes = means[rows, at] + np.outer(_NODES, np.sqrt(np.abs(variances[rows, at])))
             values[rows, at] = _NODE_WEIGHTS @ np.interp(nodes, *knots[::-1]) / _NODE_WEIGHTS.sum()

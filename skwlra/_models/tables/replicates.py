@@ -62,7 +62,7 @@ def _margins(
     for at, scores in drawn.items():
         seen = sample.cells.values[sample.cells.sites[:, at] > 0, at]
         values = np.quantile(rng.choice(seen, len(seen)), _QUANTILES, method="nearest")
-        margins[at] = with_tails(np.stack([values, scores]), sample.bounds[:, at])[::-1]
+        margins[at] = with_tails(np.stack([values, scores]), sample.bounds[:, at], len(seen))[::-1]
     return margins
 
 

@@ -112,3 +112,10 @@ def test_a_column_that_is_never_detected_gets_a_warning():
     X[:, 2] = 9
     with pytest.warns(UserWarning, match="Column 2 of X holds only limits"):
         bayesian().fit(X, below=X == 9)
+
+
+def test_rows_in_which_mostly_zero_columns_are_flat_may_be_so_by_chance():
+    X = np.zeros((40, 3))
+    X[:5, :2], X[-1, :2] = np.arange(1, 6)[:, None] ** 2, 1e-3
+    X[:, 2] = np.where(np.arange(40) >= 34, np.arange(40), np.nan)
+    assert np.all(factors_of(X) == 1)

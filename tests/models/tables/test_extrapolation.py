@@ -50,7 +50,7 @@ def test_a_pile_of_zeros_does_not_steepen_the_tail():
     values = np.maximum(stats.norm.ppf((np.arange(30) + 0.5) / 30) - 0.7, 0)
     own, at = np.unique(values, return_index=True)
     knots = np.stack([own, stats.norm.ppf((stats.rankdata(values)[at] - 0.5) / 30)])
-    values, scores = with_tails(knots, np.array([0, np.inf]))
+    values, scores = with_tails(knots, np.array([0, np.inf]), 30)
     assert_allclose(values[1:], scores[1:] - 0.7, rtol=1e-6)
     assert scores[-1] == 4
 

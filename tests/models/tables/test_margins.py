@@ -259,7 +259,7 @@ def test_a_tail_continues_its_distribution_whatever_the_greatest_value(quantiles
     scores = np.linspace(-2, 2, 41)
     knots = np.stack([quantiles.ppf(stats.norm.cdf(scores)), scores])
     wild, bounds = knots + np.outer([1e6, 0], scores == 2), np.array([-np.inf, np.inf])
-    tail, after_wild = (with_tails(each, bounds)[:, -10:] for each in (knots, wild))
+    tail, after_wild = (with_tails(each, bounds, 10**6)[:, -10:] for each in (knots, wild))
     rises = tail[0] - knots[0, -1]
     assert_allclose(rises, quantiles.ppf(stats.norm.cdf(tail[1])) - knots[0, -1], rtol=0.15)
     assert_allclose(after_wild[0] - wild[0, -1], rises)
@@ -267,7 +267,7 @@ def test_a_tail_continues_its_distribution_whatever_the_greatest_value(quantiles
 
 def test_tails_stay_within_bounds_and_a_pile_has_none():
     knots = np.stack([np.arange(1.0, 6.0), np.linspace(-1, 1, 5)])
-    values = with_tails(knots, np.array([0.0, 5.0]))[0]
+    values = with_tails(knots, np.array([0.0, 5.0]), 5)[0]
     assert 0 < values[0] < 0.1
     assert values[-1] == 5
     assert np.all(np.diff(values) > 0)

@@ -1,0 +1,56 @@
+"""Columns that are mostly zero, whose ties make a relation look better tested than it is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skwlra._models.bayes import sweep
+from tests.helpers import bayesian
+from verification.claims.laws._draws import draw
+from verification.claims.laws._trial import Trial
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("seed", "estimator"),
+    [
+        (402193, "BayesianWLRA"),
+        (402692, "BayesianWLRA"),
+        (403498, "BayesianWLRA"),
+        (350362, "WLRAImputer"),
+        (370450, "WLRAImputer"),
+        (400331, "WLRAImputer"),
+        (402302, "WLRAImputer"),
+    ],
+)
+def test_new_rows_of_a_table_of_zeros_are_filled_as_well_as_by_its_means(seed, estimator):
+    trial, rng = Trial(estimator, draw(seed, estimator)), np.random.default_rng(0)
+    for share in (0.3, 0.5, 0.85) * 3:
+        rows = replace(trial.problem.new, seen=rng.random(trial.problem.new.values.shape) < share)
+        assert trial.gaps_of(rows).errors(trial.base.served(rows)).ratio < 1.2
+
+
+def test_an_exact_total_of_such_columns_is_kept_in_ordinary_rows():
+    parts = np.maximum(np.random.default_rng(0).normal(size=(300, 3)) - 0.5, 0)
+    X = np.column_stack([parts, parts.sum(axis=1)])
+    filled = bayesian().fit(X).reconstruct(np.where(np.arange(4) == 0, np.nan, X))
+    assert_allclose(filled, X, atol=1e-3)
+
+
+@pytest.mark.parametrize("missingness", ["random", "low"])
+def test_a_sweep_that_rounding_ruins_is_undone(monkeypatch, missingness):
+    rng, calls, real = np.random.default_rng(0), [], sweep.solve_from_sums
+
+    def ruined(*arguments):
+        calls.append(None)
+        solved, squares = real(*arguments)
+        return solved, squares * (np.nan if len(calls) > 12 else 1.0)
+
+    full = rng.normal(rng.normal(size=(200, 2)) @ rng.normal(size=(2, 12)), 0.1)
+    X = np.where(rng.random(full.shape) < 0.1, np.nan, full)
+    monkeypatch.setattr(sweep, "solve_from_sums", ruined)
+    model = bayesian(noise="columns", missingness=missingness).fit(X)
+    assert len(calls) > 12
+    assert np.abs(model.reconstruct(X) - full).mean() < 0.2
