@@ -76,6 +76,7 @@ class RiemannianModel(BootstrapMixin, ResidualsMixin, RankingMixin, LowRankModel
             offset_variance=stream.offset_variance,
             sizes=known["sizes"] and RowSizes(**known["sizes"]),
             usual_weights=model.weight_factors * (1.0 if weights is None else weights),
+            n_rows=stream.n_rows,
             density=stream.n_observed / (stream.n_rows * len(self.mean_)),
             variances=self.explained_variance_ / model.unit**2,
         )

@@ -103,6 +103,7 @@ class ShortRowModel(RidgeModel):
 
     familiar: FamiliarRows
     noises: Array  # from `column_noises`
+    n_rows: int
     density: float
     variances: Array  # of the scores, in the solvers' units
     offset_variance: float  # of the rows' offsets, likewise
@@ -178,12 +179,19 @@ class ShortRowModel(RidgeModel):
     def _either_block(self, block: Block, completion: Completion) -> Array:
         usual = completion.usual
         is_short = ~self.familiar.covers(block.own_entries, usual.scaling[:, WEIGHT])
-        scores = np.empty((len(block.rows), usual.size), block.entries.dtype)
+        scores = np.zeros((len(block.rows), usual.size), block.entries.dtype)
         if not is_short.all():
             scores[~is_short] = usual.solve(block._replace(rows=block.rows[~is_short]))
+            is_short |= (block.lengths < len(self.mean)) & self._are_astray(scores)
         if is_short.any():
             scores[is_short] = completion.scores(block.entries.take_rows(block.rows[is_short]))
         return self.in_data_units(scores)
+
+    def _are_astray(self, scores: Array) -> Array:
+        """Beyond any training row, whose squared whitened scores add up to at most `n_rows`."""
+        variances = np.where(self.variances > 0, self.variances, np.inf)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.sum(scores[:, -len(variances) :] ** 2 / variances, axis=1) > self.n_rows
 
     def hole_errors(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
         """A row that is short without an entry is solved as in `transform`."""

@@ -1,6 +1,7 @@
 """The defaults on data that is ordinary, and yet unlike the planted problems of other tests."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from skwlra import BayesianWLRA, RiemannianWLRA, RiemannianWLRACV, WeightedNMF
 from tests.helpers import assert_close, fitted_matrix, planted, wlra
 from verification._drawn import Drawn, compare_with_grid, draw_problem, true_error
 from verification.claims.laws._draws import draw
+from verification.claims.laws._trial import Trial
 
 COARSE_GRID = (0.0, 1e-4, 1e-2, 1.0)
 each_model = pytest.mark.parametrize(
@@ -232,3 +234,12 @@ def test_small_spare_components_stay_small_where_half_of_the_cells_are_gaps(seed
     X = truth + 1e-3 * rng.normal(size=truth.shape)
     X[rng.random(X.shape) < 0.5] = np.nan
     assert rms(RiemannianWLRA(4, random_state=0).fit(X).reconstruct(X) - truth) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:Column 2 is far larger")
+def test_a_heavy_new_row_whose_scores_go_astray_is_filled_under_the_factor_model():
+    trial = Trial("RiemannianWLRA", draw(420345, "RiemannianWLRA"))
+    new, rng = trial.problem.new, np.random.default_rng(0)
+    for _ in range(5):
+        rows = replace(new, seen=rng.random(new.values.shape) < 0.5)
+        assert trial.gaps_of(rows).errors(trial.base.served(rows)).ratio < 2
