@@ -20,6 +20,7 @@ from skwlra._models.bayes.components import (
     without_single_row_components,
 )
 from skwlra._models.bayes.data import Data
+from skwlra._models.bayes.tied_fits import rests_on_ties, with_noise_floor
 from skwlra._models.bayes.refactoring import refactorings
 from skwlra._models.bayes.sweep import State, sweep
 from skwlra._optim.monitor import Monitor
@@ -85,11 +86,19 @@ def most_probable(
     bar: ProgressBar,
 ) -> tuple[Data, State, Monitor]:
     """The fit with the greatest bound, among `choices` of units for the same entries."""
-    fits = []
-    for data in choices:
+
+    def fit(data: Data) -> tuple[Data, State, Monitor]:
         monitor = Monitor(*stopping)
         bar.begin("fitting", monitor.max_iter)
-        fits.append((data, maximize_elbo(data, most_rank, monitor, rng, bar), monitor))
+        return data, maximize_elbo(data, most_rank, monitor, rng, bar), monitor
+
+    fits = []
+    for data in choices:
+        found = fit(data)
+        if rests_on_ties(*found[:2]):
+            other = fit(with_noise_floor(data))
+            found = found if rests_on_ties(*other[:2]) else other
+        fits.append(found)
     return max(fits, key=lambda fit: fit[1].elbo)
 
 

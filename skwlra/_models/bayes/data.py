@@ -53,7 +53,7 @@ class Data:
     likelihood: Likelihood | None  # the first guess
     features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
-    rounding: Array | float = 0.0  # the variance that it adds to each column's standardised entries
+    least_noise: Array | float = 0.0  # the least noise of each column's standardised entries
     constant: Any = False  # which columns have only equal values, and a unit that is unknown
 
     @property
@@ -186,7 +186,7 @@ def prepare(
         likelihood=likelihood,
         features=features,
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
-        rounding=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
+        least_noise=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
         constant=constant,
     )
 

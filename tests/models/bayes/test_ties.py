@@ -32,6 +32,13 @@ def test_new_rows_of_a_table_of_zeros_are_filled_as_well_as_by_its_means(seed, e
         assert trial.gaps_of(rows).errors(trial.base.served(rows)).ratio < 1.2
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", [441969, 444852, 453291])
+def test_rows_of_zeros_do_not_lend_a_block_of_gaps_huge_loadings(seed):
+    trial = Trial("BayesianWLRA", draw(seed, "BayesianWLRA"))
+    assert trial.gaps.errors(trial.base.answer).ratio < 1.2
+
+
 def test_an_exact_total_of_such_columns_is_kept_in_ordinary_rows():
     parts = np.maximum(np.random.default_rng(0).normal(size=(300, 3)) - 0.5, 0)
     X = np.column_stack([parts, parts.sum(axis=1)])
