@@ -20,9 +20,9 @@ from skwlra._models.bayes.components import (
     without_single_row_components,
 )
 from skwlra._models.bayes.data import Data
-from skwlra._models.bayes.tied_fits import rests_on_ties, with_noise_floor
 from skwlra._models.bayes.refactoring import refactorings
 from skwlra._models.bayes.sweep import State, sweep
+from skwlra._models.bayes.tied_fits import rests_on_ties, with_noise_floor
 from skwlra._optim.monitor import Monitor
 from skwlra._robust.far_rows import WILD
 from skwlra._utils.progress_bar import ProgressBar

@@ -18,12 +18,29 @@ def exact_means(problem: UncertainRegression, source: Source) -> Array:
     return problem.solve(source.transformed(Entries.exact), covariances=False).lines.means
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def astray_shares(source: Source, problem: UncertainRegression, means: Array, most: float) -> Array:
-    """The share of each row's squared whitened scores that lies beyond `most`."""
-    shifts = source.entries.row_shifts
-    moves = means - problem.prior_mean - (0.0 if shifts is None else shifts)
-    return 1 - most / np.fmax(np.vecdot(moves @ problem.prior_precision, moves), most)
+def _sizes(entries: Entries, problem: UncertainRegression) -> tuple[Array, Array]:
+    """Each entry's noise variance, and its square over its whole variance."""
+    values, precisions = standardized(entries, problem.scaling)
+    noises = 1 / (precisions if entries.sides is None else precisions * (entries.sides == 0))
+    return noises, values**2 / (1 + noises)
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def astray_shares(
+    source: Source, problem: UncertainRegression, means: Array, bound: float
+) -> Array:
+    """The share of each row's squared whitened scores that lies beyond the `bound`.
+
+    As for residuals, that is higher in a row whose entries are large, which contradicts nothing.
+    """
+    entries = source.entries
+    moves = means - problem.prior_mean - (0.0 if entries.row_shifts is None else entries.row_shifts)
+    squares = np.vecdot(moves @ problem.prior_precision, moves)
+    if not np.any(squares > bound):
+        return np.zeros(len(squares))
+    sizes = entries.row_sums(_sizes(entries, problem)[1]) / np.diff(entries.indptr)
+    most = bound * np.fmax(sizes, 1.0)
+    return np.nan_to_num(1 - most / np.fmax(squares, most))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -59,9 +76,8 @@ def with_conflicts_lightened(
         return standardized(rows, problem.scaling)[0] - fitted
 
     def limits_of(rows: Entries) -> tuple[Array, Array]:
-        values, precisions = standardized(rows, problem.scaling)
-        noises = 1 / (precisions if rows.sides is None else precisions * (rows.sides == 0))
-        return bounds[rows.indices] * (noises + doubts[rows.indices]), values**2 / (1 + noises)
+        noises, sizes = _sizes(rows, problem)
+        return bounds[rows.indices] * (noises + doubts[rows.indices]), sizes
 
     doubted = np.concatenate(list(source.map(_doubted_rows, problem, means, bounds)))
     return source.transformed(reconciled, doubted, residuals_of, limits_of)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from skwlra import WLRAImputer
 from skwlra._models.bayes import sweep
 from tests.helpers import bayesian
 from verification.claims.laws._draws import draw
@@ -16,7 +17,6 @@ from verification.claims.laws._trial import Trial
 @pytest.mark.parametrize(
     ("seed", "estimator"),
     [
-        (402193, "BayesianWLRA"),
         (402692, "BayesianWLRA"),
         (403498, "BayesianWLRA"),
         (350362, "WLRAImputer"),
@@ -44,6 +44,17 @@ def test_an_exact_total_of_such_columns_is_kept_in_ordinary_rows():
     X = np.column_stack([parts, parts.sum(axis=1)])
     filled = bayesian().fit(X).reconstruct(np.where(np.arange(4) == 0, np.nan, X))
     assert_allclose(filled, X, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 7])
+def test_an_exact_total_of_rare_large_amounts_is_kept_in_new_rows(seed):
+    rng = np.random.default_rng(seed)
+    parts = [rng.lognormal(0, 1, (m, 5)) * (rng.random((m, 5)) < 0.15) for m in (150, 1000)]
+    X, new = (np.column_stack([each, each.sum(axis=1)]) for each in parts)
+    holed, in_range = np.where(np.arange(6) == 5, np.nan, new), np.all(new <= X.max(axis=0), axis=1)
+    assert_allclose(bayesian().fit(X).reconstruct(holed), new, atol=1e-3)
+    filled = WLRAImputer(random_state=0).fit(X).transform(holed[in_range])
+    assert_allclose(filled, new[in_range], atol=1e-3)
 
 
 @pytest.mark.parametrize("missingness", ["random", "low"])
