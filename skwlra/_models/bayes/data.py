@@ -53,7 +53,7 @@ class Data:
     likelihood: Likelihood | None  # the first guess
     features: tuple[Any, Any] = (None, None)  # a `FeatureTable` of all rows, and of all columns
     row_seen: Array | None = None  # with the rows' features
-    least_noise: Array | float = 0.0  # the least noise of each column's standardised entries
+    least_noise: Array | float = 0.0  # a variance for each column's standardised entries
     constant: Any = False  # which columns have only equal values, and a unit that is unknown
 
     @property

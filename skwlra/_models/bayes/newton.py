@@ -24,7 +24,7 @@ def climb(
 ) -> tuple[Array, float]:
     """A point that is no lower, and its value. `function` also gives the gradient and Hessian."""
     value, gradient, hessian = function(point)
-    for _ in range(steps * np.isfinite(value)):
+    for _ in range(steps if np.isfinite(value) else 0):  # the caller then undoes its sweep
         step = _step(gradient, hessian, point <= bounds[0], point >= bounds[1], negligible)
         if not step @ gradient > negligible:
             break

@@ -161,7 +161,7 @@ class Posterior:
             return source
         means = exact_means(problem, source) if means is None else means
         if self.tie_doubts is not None:
-            # No training row's scores were beyond the bound either, for the same reason.
+            # Among n training rows, squared whitened scores are at most n, as residuals are.
             shares = astray_shares(source, problem, means, self.conflict_bounds.max())
             if shares.any():
                 loadings, own = self.prior_loadings()

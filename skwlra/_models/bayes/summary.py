@@ -215,7 +215,8 @@ def posterior_of(data: Data, state: State) -> Posterior:
     # A constant column is measured in its share of the usual size, which a new value may have.
     is_share = (standardization.sizes == 0) & (not row_offsets)
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
-    tied = tie_counts(data.rows), data.rows.column_counts
+    counts = data.rows.column_counts
+    tied = 0 * counts if data.noise == "fixed" else tie_counts(data.rows), counts
     precisions = credible_precisions(state.noise, *tied, state.rank, sizes)
     is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
     heaviest = _widened(data, heaviest_weights(data.rows) * data.rows.weight_unit)

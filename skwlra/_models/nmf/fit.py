@@ -133,9 +133,8 @@ def _descend_robustly(
         descent = Descent.of(replace(problem, source=seen), profiles).finish(*stopping, bar)
         return descent, problem.regression(descent.at.profiles)
 
-    return screened_descent(
-        problem.source, problem.on(clean).source, problem.regression(profiles), descend
-    )
+    inlying = problem if clean.size == problem.source.size else problem.on(clean)
+    return screened_descent(problem.source, inlying.source, problem.regression(profiles), descend)
 
 
 def fit(
