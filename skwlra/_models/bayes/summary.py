@@ -216,8 +216,8 @@ def posterior_of(data: Data, state: State) -> Posterior:
     is_share = (standardization.sizes == 0) & (not row_offsets)
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
     counts = data.rows.column_counts
-    tied = 0 * counts if data.noise == "fixed" else tie_counts(data.rows), counts
-    precisions = credible_precisions(state.noise, *tied, state.rank, sizes)
+    ties = 0 * counts if data.noise == "fixed" else tie_counts(data.rows)
+    precisions = credible_precisions(state.noise, ties, counts, state.rank, sizes)
     is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
     heaviest = _widened(data, heaviest_weights(data.rows) * data.rows.weight_unit)
     return (LinkedPosterior if data.noise == "fixed" else Posterior)(
@@ -235,7 +235,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
         to_scores=np.empty(0),
         likelihood=likelihood.widened(data.seen).stored if likelihood else None,
         conflict_bounds=_widened(data, standardization.counts + CLEAR**2) if is_gaussian else None,
-        tie_doubts=_widened(data, tie_doubts(*tied)) if is_gaussian and tied[0].any() else None,
+        tie_doubts=_widened(data, tie_doubts(ties, counts)) if is_gaussian and ties.any() else None,
         heaviest=None if data.noise == "fixed" else heaviest,
         side=vars(_row_side(data, state, state.row_side)) if state.row_side else None,
     )

@@ -16,11 +16,13 @@ from skwlra._selection.search import CLEAR
 
 def rests_on_ties(data: Data, state: State) -> bool:
     """Whether a tied column's signal in one typical row outweighs all its entries together."""
+    if data.noise == "fixed":
+        return False
     rank, measured = state.rank, data.standardization
     loadings = state.columns.means[:, :rank]
     signals = np.vecdot(loadings @ state.row_prior.covariance[:rank, :rank], loadings)
     sizes = np.maximum(measured.scaled_sizes, 1.0)
-    is_astray = (signals > (measured.counts + CLEAR**2) * sizes**2) & (data.noise != "fixed")
+    is_astray = signals > (measured.counts + CLEAR**2) * sizes**2
     return bool(is_astray.any() and tie_counts(data.rows)[is_astray].any())
 
 
