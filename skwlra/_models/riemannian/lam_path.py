@@ -172,7 +172,8 @@ class LamPath:
     def _choose(self, fold_errors: Sequence[FoldErrors]) -> int:
         """Of errors by falling lam: the first that does its duties and ties with the best."""
         overall = np.array(list(map(self._overall, fold_errors)))
-        fits = overall <= overall.min() * (1 + SETTLED + self._gap_share)
+        # The fit may lose less as the gaps get fewer, so that the last one makes no cliff.
+        fits = overall <= overall.min() * (1 + self._gap_share + min(self._gap_share, SETTLED))
         safe = np.array([self._beats_plain(each) for each in fold_errors])
         if not (fits & safe).any():  # the nearest to fitting, or else the most cautious
             return int(np.where(safe, overall, np.inf).argmin())

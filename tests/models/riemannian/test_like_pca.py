@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
 from tests.helpers import assert_close, each_shape, fitted_matrix, planted, wlra
@@ -165,3 +166,12 @@ def test_no_component_is_spent_on_holding_offsets(penalty):
     model = RiemannianWLRA(2, center="both", penalty=penalty, random_state=0)
     fills = model.fit(np.where(gaps, np.nan, X)).predict_entries(*np.nonzero(gaps))
     assert np.std(fills - truth[gaps]) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_gap_leaves_the_variances_near_those_of_pca(seed):
+    X = scale(load_wine().data)
+    holed = X.copy()
+    holed.flat[np.random.default_rng(seed).integers(X.size)] = np.nan
+    variances = RiemannianWLRA(3).fit(holed).explained_variance_
+    assert_allclose(variances, PCA(3).fit(X).explained_variance_, rtol=0.05)
