@@ -21,6 +21,7 @@ from skwlra._optim.solvers.progress import shown_on
 from skwlra._robust.pilot import inliers, positions_among_inliers
 from skwlra._robust.restoring import weight_ratio
 from skwlra._robust.winsorizing import winsorized_columns
+from skwlra._selection.holdout import other_folds
 from skwlra._splitter import EntrySplitter, check_cv, draw_splits
 from skwlra._utils.checks import check_few, check_integer, check_number, is_auto
 from skwlra._utils.progress_bar import ProgressBar
@@ -257,4 +258,6 @@ def _choose(
         search.climb(most)
     else:
         search.try_ranks(ranks)
-    return search.choice().with_lams(lambda lam: lam / lam_ratio)
+    others = other_folds(source, make_generator(0)) if adds_folds else iter(())
+    choice = search.choice(map(problem.solvers_positions, others))
+    return choice.with_lams(lambda lam: lam / lam_ratio)

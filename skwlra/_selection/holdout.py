@@ -29,12 +29,18 @@ def folds(source: Source, rng: np.random.Generator, count: int | None = None) ->
     gaps wherever those have a shape, and scattered otherwise.
     """
     size = min(_size(source, SHARE), _MOST_HIDDEN)
-    count = count or min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
+    count = count or _count(size)
     rng = np.random.default_rng(rng.integers(2**63))  # so that later draws do not hang on ours
-    lender = _DonorRows(source) if source.size < math.prod(source.shape) else None
-    if lender is None or not gaps_have_shape(lender.entries):
+    if (lender := _lender(source)) is None:
         return _spared(source, _scattered(source, size, rng, count, SHARE))
     return _spared(source, (lender.fold(size, rng) for _ in range(count)))
+
+
+def other_folds(source: Source, rng: np.random.Generator) -> Iterator[Array]:
+    """Scattered ones if `folds` are shaped, and else none."""
+    if _lender(source) is not None:
+        size = min(_size(source, SHARE), _MOST_HIDDEN)
+        yield from _spared(source, _scattered(source, size, rng, _count(size), SHARE))
 
 
 def scattered_folds(
@@ -70,6 +76,16 @@ def spare_last_entries(source: Source, positions: Array) -> Array:
 
 def _size(source: Source, share: float) -> int:
     return max(math.ceil(source.size * share - 1e-9), 1)
+
+
+def _count(size: int) -> int:
+    return min(round(1 / SHARE), math.ceil(_MOST_HIDDEN / size))
+
+
+def _lender(source: Source) -> "_DonorRows | None":
+    """If the gaps have a shape."""
+    lender = _DonorRows(source) if source.size < math.prod(source.shape) else None
+    return lender if lender and gaps_have_shape(lender.entries) else None
 
 
 def _spared(source: Source, drawn: Iterator[Array]) -> Iterator[Array]:

@@ -1,7 +1,7 @@
 """Choosing the rank and lam together, with a path of lam for each rank."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -111,9 +111,31 @@ class RankSearch:
         errors = partial(self._trials.fold_errors, self._folds[0], lam=self._tried[below][1])
         return bool(errors(rank).hidden.mean() < errors(below).hidden.mean())
 
-    def choice(self) -> RankAndLam:
+    def _break_tie(self, rank: int, others: Iterator[Array]) -> int:
+        """Among larger ranks that surely fill the gaps as well, the best on the `others` folds.
+
+        Rows that keep few entries cannot show a weak component, though the full ones have it.
+        """
+        search = self._search
+        tied = [
+            each
+            for each in sorted(self._tried)
+            if each >= rank
+            and search.simplest([each, rank], negligible=NEGLIGIBLE) == each
+            and search.is_settled(each, [rank])
+        ]
+        trials = replace(self._trials, unused=others, known={})
+        if len(tied) == 1 or not (folds := trials.enough()):
+            return rank
+        on_others: Search[int] = Search(
+            [lambda each: trials.pooled(folds, each, self._tried[each][1]).hidden]
+        )
+        return on_others.simplest(tied, negligible=NEGLIGIBLE)
+
+    def choice(self, others: Iterator[Array]) -> RankAndLam:
+        """`others` are folds of another shape, which only break ties."""
         ranks, trials = sorted(self._tried), self._trials
-        rank = self._search.choose(ranks, negligible=NEGLIGIBLE)
+        rank = self._break_tie(self._search.choose(ranks, negligible=NEGLIGIBLE), others)
         keys = [(each, lam) for each in ranks for lam in self._tried[each][0]]
         fold_errors = [[trials.fold_errors(fold, *key) for fold in self._folds] for key in keys]
         errors = np.array(

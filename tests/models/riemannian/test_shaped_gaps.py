@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
 from skwlra import RiemannianWLRA, RiemannianWLRACV
@@ -230,3 +231,19 @@ def test_the_score_is_the_error_that_reconstruct_makes_in_one_more_hole(options,
     squares, seen = (np.einsum("jij->ij", fills) - new) ** 2, ~np.isnan(new)
     expected = np.average(squares[seen], weights=weights[seen])
     assert -model.score(new, weights=weights) == pytest.approx(expected, rel=1e-6)
+
+
+def test_ranks_that_tie_in_the_gaps_are_told_apart_by_scattered_cells():
+    rng, full = np.random.default_rng(0), load_digits().data
+    gaps = (rng.random((len(full), 1)) < 0.4) & (np.arange(64) >= 24)
+    X = np.where(gaps, np.nan, full)
+    served = np.where(rng.random(full.shape) < 0.05, np.nan, full)
+    default = RiemannianWLRACV(penalty="nuclear").fit(X)
+    shaped = RiemannianWLRACV(penalty="nuclear", cv=5, random_state=0).fit(X)
+
+    def ratio(rows):
+        first, second = ((m.reconstruct(rows) - full)[np.isnan(rows)] for m in (default, shaped))
+        return rms(first) / rms(second)
+
+    assert ratio(X) < 1.01
+    assert ratio(served) < 0.97
