@@ -25,7 +25,16 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
             f"This {kind.__name__} was stored in model format {stored!r}, and this release of "
             f"skwlra reads formats up to {FORMAT}. Upgrade skwlra, to load it."
         )
-    return models.from_format_2(state) if stored <= 2 else _with_gap_model(_with_short_rows(state))
+    if stored <= 2:
+        return models.from_format_2(state)
+    return _with_farthest_score(_with_gap_model(_with_short_rows(state)))
+
+
+def _with_farthest_score(state: dict[str, Any]) -> dict[str, Any]:
+    """An imputer that stored no bound on its normal scores had none."""
+    if not (ensemble := state["_state"].get("ensemble")):
+        return state
+    return state | {"_state": state["_state"] | {"ensemble": {"farthest_score": np.inf} | ensemble}}
 
 
 def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:

@@ -48,6 +48,7 @@ def _ensemble(old: dict[str, Any]) -> dict[str, Any]:
     return {
         "units": old["units"],
         "normal_scores": old["knots"],
+        "farthest_score": np.inf,
         "members": [(none + weight, view, _member(own)) for weight, view, own in old["votes"]],
         "replicates": [({}, view, _member(own)) for _, view, own in old["replicates"]],
         "effects": None,

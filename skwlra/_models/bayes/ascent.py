@@ -131,6 +131,8 @@ class _Ascent:
             self._log(in_trend=not undone)
             if undone:
                 continue
+            if not np.isfinite(self.state.elbo):  # not even one sweep has succeeded
+                break
             self.gain = abs(self.state.elbo - state.elbo) / data.rows.size
             # A trend that is still short cannot show what the momentum will yet gain.
             left = max(

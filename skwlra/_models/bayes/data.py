@@ -23,7 +23,7 @@ from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts, log_weight_sum
 from skwlra._models.bayes.side.features import Features, pattern_features
-from skwlra._models.bayes.ties import rounding_variances
+from skwlra._models.bayes.ties import rounding_variances, tie_counts
 from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
@@ -87,6 +87,11 @@ class Data:
         return [
             list(map(Features.of, pattern_features(each.entries))) for each in (self.rows, columns)
         ]
+
+    @cached_property
+    def ties(self) -> Array:
+        """The `tie_counts`. Under a link they say nothing of the noise, and none is counted."""
+        return 0 * self.rows.column_counts if self.noise == "fixed" else tie_counts(self.rows)
 
     @cached_property
     def pieces(self) -> list[Piece] | None:

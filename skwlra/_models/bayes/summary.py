@@ -23,7 +23,7 @@ from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._models.bayes.side.prior import Side
 from skwlra._models.bayes.side.table import complete_covariance
 from skwlra._models.bayes.sweep import State, row_problem, sweep
-from skwlra._models.bayes.ties import credible_precisions, tie_counts, tie_doubts
+from skwlra._models.bayes.ties import credible_precisions, tie_doubts
 from skwlra._optim.stiefel import pca_signs
 from skwlra._prediction.heavy_rows import heaviest_weights
 from skwlra._prediction.loadings import Factors, Loadings, balanced
@@ -215,8 +215,7 @@ def posterior_of(data: Data, state: State) -> Posterior:
     # A constant column is measured in its share of the usual size, which a new value may have.
     is_share = (standardization.sizes == 0) & (not row_offsets)
     sizes = np.where(is_share, standardization.counts, 1.0) * standardization.sizes.any()
-    counts = data.rows.column_counts
-    ties = 0 * counts if data.noise == "fixed" else tie_counts(data.rows)
+    counts, ties = data.rows.column_counts, data.ties
     precisions = credible_precisions(state.noise, ties, counts, state.rank, sizes)
     is_gaussian = data.noise != "fixed" and not (likelihood and likelihood.tails)
     heaviest = _widened(data, heaviest_weights(data.rows) * data.rows.weight_unit)

@@ -170,7 +170,7 @@ class Ensemble:
             ]
 
         stored = dict(stored)
-        farthest = stored.pop("farthest_score", np.inf)
+        farthest = stored.pop("farthest_score")
         parts: dict[str, Any] = {
             "units": Units(**stored["units"]),
             "normal_scores": NormalScores(stored["normal_scores"], farthest),

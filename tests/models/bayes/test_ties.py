@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from skwlra import WLRAImputer
 from skwlra._models.bayes import sweep
@@ -72,3 +73,16 @@ def test_a_sweep_that_rounding_ruins_is_undone(monkeypatch, missingness):
     model = bayesian(noise="columns", missingness=missingness).fit(X)
     assert len(calls) > 12
     assert np.abs(model.reconstruct(X) - full).mean() < 0.2
+
+
+def test_a_fit_whose_first_sweep_is_ruined_has_not_converged(monkeypatch):
+    real = sweep.solve_from_sums
+
+    def ruined(*arguments):
+        solved, squares = real(*arguments)
+        return solved, squares * np.nan
+
+    monkeypatch.setattr(sweep, "solve_from_sums", ruined)
+    with pytest.warns(ConvergenceWarning):
+        model = bayesian(noise="columns").fit(np.random.default_rng(0).normal(size=(200, 12)))
+    assert not model.converged_
