@@ -71,7 +71,7 @@ def calibrate(data: Data, state: State, max_iter: int) -> Calibration:
 
 def _factors(data: Data, state: State, max_iter: int) -> Calibration:
     robust, parts = bool(state.likelihood and state.likelihood.tails), []
-    for part in _hidden_cells(data, state, max_iter):
+    for part in filter(lambda part: len(part.rows), _hidden_cells(data, state, max_iter)):
         parts.append(_without_wild(part) if robust else part)
         cells = _joined(parts)
         coverage, error = cells.coverage()
@@ -164,6 +164,6 @@ def _hidden_errors(
         highs = np.where(hidden.sides > 0, np.inf, values)
         values = truncated(rng.normal(means, stds), means, stds, lows, highs)
     ceilings = prior_variances(state.row_prior, state.columns, state.rank)[hidden.indices]
-    return _HiddenErrors(
-        piece.top + hidden.row_indices(), (values - means) ** 2, signals, ceilings, noises
-    )
+    found = piece.top + hidden.row_indices(), (values - means) ** 2, signals, ceilings, noises
+    varies = ~np.broadcast_to(data.set_aside, hidden.n_columns)[hidden.indices]
+    return _HiddenErrors(*(field[varies] for field in found))

@@ -55,6 +55,7 @@ class Data:
     row_seen: Array | None = None  # with the rows' features
     least_noise: Array | float = 0.0  # a variance for each column's standardised entries
     constant: Any = False  # which columns have only equal values, and a unit that is unknown
+    set_aside: Any = False  # which have several equal values, and count as one entry in the fit
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -154,6 +155,7 @@ def prepare(
     )
     # Limits, the gaps of dropout and features may all tell of a loading.
     constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
+    set_aside = constant & (counts > 1) & measured.sizes.any() & (not low)
     constant &= not one_unit and features[1] is None
     # Its unit is guessed from the others' sizes.
     constant &= np.count_nonzero(measured.sizes) <= TOO_FEW_FOR_SPREAD
@@ -193,6 +195,7 @@ def prepare(
         row_seen=None if features[0] is None else np.diff(source.entries.indptr) > 0,
         least_noise=rounding_variances(rows) / (scale * unit) ** 2 if robust else 0.0,
         constant=constant,
+        set_aside=set_aside,
     )
 
 

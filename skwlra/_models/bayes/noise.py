@@ -22,6 +22,7 @@ class Noise:
     precisions: Array  # the posterior means
     evidence: float  # Σ_j log E[τ_j^(count_j / 2)·exp(−τ_j·squares_j / 2)]
     is_common: bool = False
+    usual: Array | None = None  # if some columns are set aside, the precisions with their priors'
 
 
 def fixed_noise(squares: Array) -> Noise:

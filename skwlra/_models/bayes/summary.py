@@ -13,6 +13,7 @@ from skwlra._data.scaling import make_scaling
 from skwlra._data.source import Block, Source
 from skwlra._data.standardization import standardize
 from skwlra._models.bayes.components import keep_components, without_guessed_loadings
+from skwlra._models.bayes.constant_columns import with_constant_columns
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
@@ -208,7 +209,8 @@ def _empty_columns(data: Data, state: State, scale: Array) -> tuple[Array, Array
 def posterior_of(data: Data, state: State) -> Posterior:
     """Its `to_scores` and `trusted_range` are still to be found."""
     state = keep_components(data, state, state.rank)
-    state = without_guessed_loadings(data, replace(state, columns=_columns(data, state)))
+    state = with_constant_columns(data, replace(state, columns=_columns(data, state)))
+    state = without_guessed_loadings(data, state)
     standardization, (row_offsets, column_offsets) = data.standardization, data.offsets
     scale, likelihood = standardization.scale * standardization.unit, state.likelihood
     unseen, spread = _empty_columns(data, state, scale)

@@ -23,7 +23,7 @@ from skwlra._models.bayes.side.prior import Side
 from skwlra._utils.typing import Array
 
 # The least noise variance, relative to the data's. Sums of moments cannot resolve much less.
-_LEAST_VARIANCE = 1e-11
+LEAST_VARIANCE = 1e-11
 # Of a column's noise variance, that a correction for limits leaves it in one sweep. It only bounds
 # the step, and is far below the share of one that a settled column has.
 _LEAST_SHARE = 0.1
@@ -174,8 +174,18 @@ def _columns(
 
 
 def _noise(data: Data, state: State, squares: Array) -> Noise:
+    counts, aside = data.standardization.counts, data.set_aside
+    if not np.any(aside):
+        return _estimated_noise(data, state, counts, squares)
+    noise = _estimated_noise(data, state, counts * ~aside, squares * ~aside)
+    precisions = np.where(aside, 1 / counts, noise.precisions)
+    evidence = noise.evidence + (counts * np.log(precisions) - precisions * squares) @ aside / 2
+    return replace(noise, precisions=precisions, evidence=evidence, usual=noise.precisions)
+
+
+def _estimated_noise(data: Data, state: State, counts: Array, squares: Array) -> Noise:
     """Under "auto", the spread and the slope of the noise each cost what a component does."""
-    known = data.standardization.counts, squares, data.trend
+    known = counts, squares, data.trend
     if data.noise == "fixed":
         return fixed_noise(squares)
     if data.noise == "common":
@@ -187,16 +197,26 @@ def _noise(data: Data, state: State, squares: Array) -> Noise:
     return max(common_noise(*known), own, key=lambda noise: noise.evidence)
 
 
+def _row_pass(data: Data, state: State) -> _RowPass:
+    side, scaling = state.row_side, data.standardization.scaling
+    found = _RowPass(row_problem(data, state, side), scaling, state.likelihood)
+    return replace(found, shifts=side.shifts, means=np.empty_like(side.shifts)) if side else found
+
+
+def columns_under(data: Data, state: State, precisions: Array) -> Gaussians:
+    """Given the state's rows, if the noise had these `precisions`."""
+    sums = _row_pass(data, state).on_all(data, state.locals_)[0]
+    state = replace(state, noise=replace(state.noise, precisions=precisions))
+    return _columns(data, state, Sums(*sums[4:7]), None)[0]
+
+
 def sweep(data: Data, state: State, column_doubts: Array | None = None) -> State:
     """Update the rows, their prior, the columns, their prior and the noise, each to its best.
 
     Packed `column_doubts` add to the columns' prior covariances. The bound does not count them.
     """
-    rank, counts, scaling = state.rank, data.standardization.counts, data.standardization.scaling
+    rank, counts, row_pass = state.rank, data.standardization.counts, _row_pass(data, state)
     likelihood, row_side = state.likelihood, state.row_side
-    row_pass = _RowPass(row_problem(data, state, row_side), scaling, likelihood)
-    if row_side:
-        row_pass = replace(row_pass, shifts=row_side.shifts, means=np.empty_like(row_side.shifts))
     sums, locals_ = row_pass.on_all(data, state.locals_)
     for_rows = _row_prior(data, state.row_prior, *sums[:4])
     if row_side:
@@ -215,7 +235,7 @@ def sweep(data: Data, state: State, column_doubts: Array | None = None) -> State
         squares = np.maximum(squares + tally.squares / state.noise.precisions, least)
         constant += likelihood.log_prior(tally)
         constant, likelihood = constant + float(tally.bound), likelihood.improved(tally)
-    squares = np.maximum(squares + _LEAST_VARIANCE * counts, data.least_noise * counts)
+    squares = np.maximum(squares + LEAST_VARIANCE * counts, data.least_noise * counts)
     noise = _noise(data, state, squares)
     fit = noise.evidence - for_rows.divergence + constant
     elbo = fit - for_columns.divergence - COMPONENT_COST * rank
