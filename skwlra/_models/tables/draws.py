@@ -57,7 +57,8 @@ def draw_by_effects(
 ) -> tuple[Array, dict[int, Rare]]:
     """The holes that the random effects draw, with NaN elsewhere, and the rare levels among them.
 
-    They draw the categories with rare levels, and each number as often as its weight asks.
+    They draw the categories with rare levels, and as often as its weight asks, each number and
+    each category that one of those predicts.
     """
     effects, units, codes = ensemble.effects, ensemble.units, codes.copy()
     assert effects is not None
@@ -66,11 +67,13 @@ def draw_by_effects(
     indicators = np.zeros(draws.shape)
     for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
         span, width = encoding.span(at), encoding.widths[at]
-        taken[span] = encoding.has_rare_levels[at]
-        if encoding.has_rare_levels[at]:
+        is_related = bool(effects.parents[place])
+        taken[span] = encoding.has_rare_levels[at] or (is_related and taken[span.start])
+        if taken[span.start]:
             for rows, chances in effects.chances(scores, codes, place):
                 codes[rows, place] = _levels(chances, rng)
             indicators[:, span] = np.minimum(codes[:, [place]], width) == 1 + np.arange(width)
+        if encoding.has_rare_levels[at]:
             rare[at] = Rare(codes[:, place], *np.ones((2, len(codes))))
     draws[:, encoding.numbers] = effects.draw(scores, codes, rng)
     margins = ensemble.effect_margins[turn % len(ensemble.effect_margins)]

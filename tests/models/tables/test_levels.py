@@ -163,3 +163,11 @@ def test_draws_by_the_levels_and_by_a_sum_do_not_drive_each_other_out_of_range()
     draws = pd.concat([model.transform(frame)[list(numbers)] for _ in range(10)])
     # Of 4,500 Gaussian draws, one lies beyond six deviations with a chance of 1e-5.
     assert ((draws - truth.mean()) / truth.std()).abs().max(axis=None) < 6
+
+
+def test_a_category_that_one_of_many_levels_determines_is_drawn_from_that():
+    full = FULL[["a", "b", "shop"]].assign(region=[f"region {at % 5}" for at in shop])
+    frame = full.assign(region=full["region"].mask(HOLES["chain"]))
+    sampler = imputer(sample_posterior=True).fit(frame)
+    draws = sampler.transform(full.assign(region=None))
+    assert (draws["region"] == full["region"]).mean() > 0.9
