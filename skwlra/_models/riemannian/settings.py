@@ -58,8 +58,8 @@ class Settings:
 
     @property
     def may_drop_penalty(self) -> bool:
-        """Algorithm 3.20 needs one, and the later rows of a stream may have gaps."""
-        return self.solver == "adaptive" and not self.first_batch
+        """Algorithm 3.20 needs one."""
+        return self.solver == "adaptive"
 
 
 def check_settings(parameters: dict[str, Any], pilot: Pilot) -> Settings:

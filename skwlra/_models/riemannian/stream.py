@@ -40,7 +40,7 @@ from skwlra._optim.solvers.progress import Progress
 from skwlra._optim.start import Start
 from skwlra._optim.stiefel import qf
 from skwlra._prediction.ridge_rows import RidgeModel
-from skwlra._selection.search import SETTLED
+from skwlra._selection.search import CLEAR, SETTLED
 from skwlra._utils.random import make_generator
 from skwlra._utils.typing import Array, Seed
 
@@ -222,14 +222,23 @@ class Stream:
         stream, model = watched._standardized_for(model, batch, weight_unit)
         return stream._steps(model, batch, weight_unit, chooses_lam)
 
-    def _doubts_lam(self, batch: Objective, here: Evaluation) -> bool:
-        """A lam that no longer suits shows in a batch that fits twice as badly as the first. It may
-        also be too small for rows that are shorter than those so far, which fit all too well.
+    def _first_lam(self, batch: Objective, here: Evaluation) -> float:
+        """From which to look for a better one, or zero if the batch casts no doubt on the present.
+
+        A lam that no longer suits shows in a batch that fits twice as badly as the first. A weak
+        one may be too small for rows that are shorter than those so far, which fit all too well.
+        If they are few, that only shows in a component with twice its usual variance.
         """
-        size, height = batch.source.size, batch.source.shape[0]
+        size, (height, width) = batch.source.size, batch.source.shape
+        variances, weak = self.energies / self.n_rows, SETTLED * batch.density
+        is_exposed = self.lam < weak and size < height * width
         is_worse = self.lam > 0 and here.value > 2 * self.first_loss * size
         is_emptier = size / height < (1 - SETTLED) * self.n_observed / self.n_rows
-        return is_worse or (is_emptier and self.lam < SETTLED * batch.density)
+        if is_worse or (is_exposed and is_emptier):
+            rank = len(variances)
+            return self.lam or lam_for_gaps(batch, rank, self.first_loss, variances.mean())
+        is_off = is_exposed and np.any(np.diagonal(here.gram) > 2 * (height + CLEAR**2) * variances)
+        return max(self.lam, weak / 2) if is_off else 0.0
 
     def _steps(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, chooses_lam: bool
@@ -244,9 +253,7 @@ class Stream:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
         here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
-        if chooses_lam and self._doubts_lam(objective, here):
-            variance = self.energies.mean() / self.n_rows
-            first = self.lam or lam_for_gaps(objective, point.rank, self.first_loss, variance)
+        if chooses_lam and (first := self._first_lam(objective, here)):
             objective = objective.with_lam(first)
             objective = objective.with_lam(revised_lam(objective, point, share))
             here = objective.evaluate(point, expected=np.diag(self.energies + 1.0))
