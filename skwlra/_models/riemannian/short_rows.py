@@ -131,12 +131,15 @@ class ShortRowModel(RidgeModel):
         """In this unit a robust loss keeps its scale, and the ridge is comparable with lam."""
         return float(np.median(self.noises)) if self.loss.is_squared else self.loss.scale**2
 
+    @property
+    def _unshrunk_variances(self) -> Array:
+        """Of the scores. A typical row's own regression has the matrix (density + lam)·I."""
+        totals = self.variances * (1 + self.ridge / self.density) ** 2
+        return np.maximum(totals, np.finfo(float).eps)
+
     def _prior(self, weight_unit: float | Array, dtype: np.dtype) -> Regression:
         """The regression whose solution is the factor model's posterior mean."""
-        # A typical row's own regression has the matrix (density + lam)·I. That gives the variance
-        # of unshrunk scores, and the part of it which is signal.
-        totals = self.variances * (1 + self.ridge / self.density) ** 2
-        totals = np.maximum(totals, np.finfo(float).eps)
+        totals = self._unshrunk_variances
         signals = totals / (1 + self.components**2 @ self.noises / self.density / totals)
         unit = self._noise_unit
         weights = unit / self.noises
@@ -192,6 +195,16 @@ class ShortRowModel(RidgeModel):
         variances = np.where(self.variances > 0, self.variances, np.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             return np.sum(scores[:, -len(variances) :] ** 2 / variances, axis=1) > self.n_rows
+
+    def residual_errors(
+        self, noise: float, caps: Array, weight_unit: float | Array
+    ) -> Callable[[Entries], Errors]:
+        """Under the ridge of a normal prior, for which alone the errors' deviations are right.
+
+        A larger one would add its bias to the errors, and with none a short row could be anything.
+        """
+        prior = replace(self, ridge=noise / self._unshrunk_variances)
+        return RidgeModel.residual_errors(prior, noise, caps, weight_unit)
 
     def hole_errors(self, noise: float, weight_unit: float | Array) -> Callable[[Entries], Errors]:
         """A row that is short without an entry is solved as in `transform`."""
