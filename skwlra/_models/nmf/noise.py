@@ -116,7 +116,26 @@ class Noise:
     def errors_of(
         self, model: Any, variance: float, weight_unit: Any
     ) -> Callable[[Entries], Errors]:
-        return RidgeModel.errors_of(model, variance, weight_unit)
+        """Beside a prior on the gaps, no prediction is less sure than the column's mean.
+
+        The entries alone would leave any value open in a row with no more of them than factors.
+        """
+        plain = RidgeModel.errors_of(model, variance, weight_unit)
+        if model.prior is None:
+            return plain
+        known, scaling = model.prior.model, model.scaling(weight_unit)
+        signals = known.uncertainties + np.sum(known.loadings**2, axis=1)
+        noises = np.maximum(known.noises, variance)
+
+        @np.errstate(divide="ignore")
+        def errors(entries: Entries) -> Errors:
+            found, exact = plain(entries), entries.exact()
+            totals = (
+                noises[exact.indices] / standardized(exact, scaling)[1] + signals[exact.indices]
+            )
+            return Errors(found.errors, np.minimum(found.deviations, np.sqrt(totals) * model.unit))
+
+        return errors
 
     def simulated(
         self, source: Source, model: Any, weight_unit: Any, variance: float, seed: int
