@@ -16,6 +16,7 @@ from skwlra._models.riemannian import checkpoint
 from skwlra._models.riemannian.short_rows import ShortRowModel
 from skwlra._models.riemannian.stream import Stream
 from skwlra._optim.start import Start
+from skwlra._prediction.ridge_rows import RidgeModel
 from tests.helpers import assert_close, each_route
 from tests.stored import write_varied
 from tests.stored.write import answers, checkpointed, robustly_checkpointed
@@ -70,6 +71,8 @@ def as_stored(problem, entries, design, left_out=UncertainRegression.left_out):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_stored_model_with_options_gives_its_old_answers(file, monkeypatch):
     monkeypatch.setattr(UncertainRegression, "left_out", as_stored)
+    # Under an automatic lam, residuals were stored with its bias in them.
+    monkeypatch.setattr(ShortRowModel, "residual_errors", RidgeModel.residual_errors)
     _, X, keywords = write_varied.cases(**arrays(file.with_name("data.npz")))[file.stem]
     found = write_varied.answers(pickle.loads(file.read_bytes()), X, keywords)
     for name, expected in arrays(file.with_suffix(".npz")).items():

@@ -137,7 +137,9 @@ def test_the_last_fit_is_that_of_the_plain_estimator(shape, options):
     model = search(**options).fit(X, weights=W)
     plain = wlra(model.n_components_, **options | {"lam": model.lam_}).fit(X, weights=W)
     assert_same_fit(model, plain)
-    assert_array_equal(model.residuals(X, weights=W), plain.residuals(X, weights=W))
+    assert model.noise_variance_ == plain.noise_variance_
+    if options != {"lam": "auto"}:  # whose residuals take the ridge of a prior
+        assert_array_equal(model.residuals(X, weights=W), plain.residuals(X, weights=W))
 
 
 @each_shape
