@@ -19,6 +19,7 @@ from scipy.special import softmax
 from skwlra._backend.clusters import Cells
 from skwlra._backend.gaussians import spans
 from skwlra._models.tables.mixture import Mixture, distinct_rows
+from skwlra._robust.far_rows import WILD
 from skwlra._utils.typing import Array
 
 # A row costs the cube of its width, so more columns are split into independent blocks.
@@ -121,13 +122,20 @@ class MixedModel:
         return free + np.einsum("iab,ib->ia", gains, cells.values - free)
 
     def log_likelihoods(self, cells: Cells, codes: Array, at: int) -> Array:
-        """Of each level of one category, for rows that lack it, up to a constant for each row."""
+        """Of each level of one category, for rows that lack it, up to a constant for each row.
+
+        A value that is wild under every level is passed over, as where a column says that the
+        question was not asked. Which level it is the least wild under means nothing.
+        """
         (means, covariances), effects = self._prior(codes), self.effects[at][:-1]
         covariances += self._covariances(
             at, self.variances[at][:-1].mean(0) - self.variances[at][-1]
         )
-        precisions = _precisions(covariances, cells.sites)
-        slopes = np.einsum("iab,ib->ia", precisions, cells.values - means)
+        deviations = cells.values - means
+        beyond = deviations - np.clip(deviations, effects.min(axis=0), effects.max(axis=0))
+        is_wild = beyond**2 > WILD**2 * np.einsum("iaa->ia", covariances)
+        precisions = _precisions(covariances, cells.without(is_wild).sites)
+        slopes = np.einsum("iab,ib->ia", precisions, deviations)
         return slopes @ effects.T - precisions.reshape(len(means), -1) @ self._squares[at] / 2
 
     @cached_property

@@ -19,11 +19,11 @@ from skwlra._utils.typing import Array
 
 # A fence starts from the distance from the median that this share of a column is within. So a
 # tenth of the values may be wild.
-_BULK = 0.9
+BULK = 0.9
 # That distance over the median distance, in a normal column.
-_NORMAL_RATIO = float(ndtri((1 + _BULK) / 2) / ndtri(0.75))
+_NORMAL_RATIO = float(ndtri((1 + BULK) / 2) / ndtri(0.75))
 # Where that puts the fence of a normal column, in standard deviations: at about four.
-_NORMAL_FENCE = _NORMAL_RATIO * float(ndtri((1 + _BULK) / 2))
+_NORMAL_FENCE = _NORMAL_RATIO * float(ndtri((1 + BULK) / 2))
 
 
 def _radii(distances: Array) -> tuple[Array, Array]:
@@ -34,7 +34,7 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     """
     ordered = np.sort(np.where(distances > 0, distances, np.inf), axis=0)
     counts = np.sum(distances > 0, axis=0)
-    places = np.outer([0, 0.5, _BULK], np.maximum(counts - 1, 0)).astype(int)
+    places = np.outer([0, 0.5, BULK], np.maximum(counts - 1, 0)).astype(int)
     step, middle, bulk = np.take_along_axis(ordered, places, axis=0)
     # Quantiles of few values are uncertain, and are about half as efficient as a variance.
     n_values = np.sum(~np.isnan(distances), axis=0)
@@ -70,13 +70,13 @@ class Fences:
         middles = np.maximum(np.sum(values == values, axis=0) - 1, 0) // 2
         medians = np.nan_to_num(np.sort(values, axis=0)[middles, np.arange(len(middles))])
         n_differing, distances = whole.sum(_differing, medians)
-        is_lone = (n_differing == 1) & (whole.column_counts >= round(1 / (1 - _BULK)))
+        is_lone = (n_differing == 1) & (whole.column_counts >= round(1 / (1 - BULK)))
         both = np.where(is_lone, distances / 2, _radii(np.abs(values - medians))[0])
         both[encoding.is_coded] = np.inf
         ends = []
         for side in (-1, 1):
             radii, counts = _radii(side * (values - medians))
-            has_bulk = counts * (1 - _BULK) > 1  # or the side may hold wild values alone
+            has_bulk = counts * (1 - BULK) > 1  # or the side may hold wild values alone
             ends.append(medians + side * np.where(has_bulk, np.maximum(radii, both), both))
         return cls(medians, *ends)
 

@@ -13,6 +13,7 @@ from scipy.special import boxcox, erfcx
 from scipy.stats import norm
 
 from skwlra._data.entries import Entries
+from skwlra._models.tables.fences import BULK
 from skwlra._robust.winsorizing import column_medians
 from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
@@ -59,6 +60,18 @@ def _best_exponents(entries: Entries, logs: Array, sides: Array, is_signed: Arra
     return _EXPONENTS[gains.argmax(axis=0)].max(axis=0)
 
 
+def _without_strays(entries: Entries) -> Entries:
+    """A column's limits may hide all that is near zero. A few values at or beyond zero are then
+    blanks or codes, and do not show that the column has both signs.
+    """
+    assert entries.sides is not None
+    signs, columns = np.sign(entries.values), entries.indices
+    of_limits = np.sign(entries.column_sums(signs * (entries.sides * signs < 0)))[columns]
+    is_stray = (entries.sides == 0) & (of_limits != 0) & (signs != of_limits)
+    are_few = entries.column_sums(is_stray - (1 - BULK)) <= 0
+    return entries.at(np.flatnonzero(~(is_stray & are_few[columns])))
+
+
 @dataclass(frozen=True)
 class Logarithms:
     """A value x becomes u·boxcox(x / u), which rises with x. Stored by field."""
@@ -72,6 +85,7 @@ class Logarithms:
     def of(cls, entries: Entries, is_number: Array) -> "Logarithms | None":
         if entries.sides is None or not entries.sides.any():
             return None
+        entries = _without_strays(entries)
         columns, values = entries.indices, entries.values.astype(np.float64)
         counts = np.maximum(entries.column_sums(np.ones(entries.size)), 1)
         signs = np.trunc(entries.column_sums(np.sign(values)) / counts) * is_number

@@ -171,3 +171,15 @@ def test_a_category_that_one_of_many_levels_determines_is_drawn_from_that():
     sampler = imputer(sample_posterior=True).fit(frame)
     draws = sampler.transform(full.assign(region=None))
     assert (draws["region"] == full["region"]).mean() > 0.9
+
+
+def test_a_flag_for_the_gaps_of_a_category_says_nothing_of_its_levels():
+    rng = np.random.default_rng(0)
+    levels, is_unasked = rng.choice(4, 500, p=[0.7, 0.26, 0.03, 0.01]), np.arange(500) >= 425
+    values = stats.zscore(np.c_[rng.normal(np.array([0, -1.5, 1, 2])[levels]), is_unasked])
+    codes, found = np.c_[np.where(is_unasked, -1, levels), rng.integers(-1, 4, (500, 3))], []
+    for width in (1, 2):
+        cells = Cells(values[:, :width], np.full((500, width), np.inf))
+        effects = Effects.fit(cells, codes, np.full(4, 4), np.zeros(4, bool))
+        found.append(next(effects.chances(cells, codes, 0))[1])
+    assert_allclose(*found, atol=0.1)
