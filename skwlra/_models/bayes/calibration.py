@@ -117,8 +117,14 @@ def _without_wild(cells: _HiddenErrors) -> _HiddenErrors:
 
 
 def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenErrors]:
-    """Those of each fold. The seed is fixed, since the answer is a fact about the data."""
+    """Those of each fold. The seed is fixed, since the answer is a fact about the data.
+
+    A column that is mostly ties does not count. Almost any interval holds those, which would make
+    all the others' too narrow.
+    """
     rows, rng = data.rows, np.random.default_rng(0)
+    if not (counted := 2 * data.ties <= rows.column_counts).any():
+        return
     if state.row_side is None:  # which would hold a line for each row
         count = math.ceil(_ENOUGH_ENTRIES / rows.size * rows.shape[0])
         rows = rows.some_rows(max(count, _ENOUGH_ROWS))
@@ -131,7 +137,9 @@ def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenEr
         )
         refit = resume(fewer, state, Monitor(max_iter, ROUGH_TOL))
         pieces = pieces_of(source, data.standardization.scaling)
-        yield _joined([_hidden_errors(fewer, refit, piece, hidden, rng) for piece in pieces])
+        yield _joined(
+            [_hidden_errors(fewer, refit, piece, hidden, counted, rng) for piece in pieces]
+        )
 
 
 def _joined(parts: list[_HiddenErrors]) -> _HiddenErrors:
@@ -139,7 +147,12 @@ def _joined(parts: list[_HiddenErrors]) -> _HiddenErrors:
 
 
 def _hidden_errors(
-    data: Data, state: State, piece: Piece, hidden: Entries, rng: np.random.Generator
+    data: Data,
+    state: State,
+    piece: Piece,
+    hidden: Entries,
+    counted: Array,
+    rng: np.random.Generator,
 ) -> _HiddenErrors:
     side, kept = state.row_side, piece.rows.entries
     problem, span = row_problem(data, state, side), slice(piece.top, piece.top + kept.shape[0])
@@ -165,5 +178,4 @@ def _hidden_errors(
         values = truncated(rng.normal(means, stds), means, stds, lows, highs)
     ceilings = prior_variances(state.row_prior, state.columns, state.rank)[hidden.indices]
     found = piece.top + hidden.row_indices(), (values - means) ** 2, signals, ceilings, noises
-    varies = ~np.broadcast_to(data.set_aside, hidden.n_columns)[hidden.indices]
-    return _HiddenErrors(*(field[varies] for field in found))
+    return _HiddenErrors(*(field[counted[hidden.indices]] for field in found))

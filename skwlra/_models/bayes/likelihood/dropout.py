@@ -13,6 +13,7 @@ from scipy.special import log_ndtr, ndtri, softmax
 from skwlra._backend.truncation import hazard
 from skwlra._data.entries import Entries
 from skwlra._models.bayes.likelihood.limits import Limited
+from skwlra._selection.search import NEGLIGIBLE
 from skwlra._utils.memory import check_result_fits
 from skwlra._utils.typing import Array
 
@@ -94,6 +95,7 @@ class Dropout:
         """Each column's Gauss-Newton terms, and the log probability of what was `seen`.
 
         The rows are the gradient by the intercept and the slope, and then their three products.
+        Any value has a small chance to be seen, or one stray zero would flatten the whole curve.
         """
         totals = gaps.variances + gaps.noises
         widths = np.sqrt(1 + self.slope**2 * totals)
@@ -105,11 +107,13 @@ class Dropout:
             values, -(gaps.means + of_gaps * self.slope * totals / widths) / widths
         )
         pulls = hazard(z)
-        bends = np.clip(pulls * (pulls + z), 0.0, 1.0)
+        logs = np.logaddexp(by_curve := log_ndtr(of_seen), np.log(NEGLIGIBLE))
+        shares = np.append(np.exp(by_curve - logs), np.ones(len(of_gaps)))
+        pulls, bends = shares * pulls, shares * np.clip(pulls * (pulls + z), 0.0, 1.0)
         terms = [pulls * by_intercept, pulls * by_slope, bends * by_intercept**2]
         terms += [bends * by_intercept * by_slope, bends * by_slope**2]
         sums = np.array([np.bincount(columns, term, seen.n_columns) for term in terms])
-        return sums, float(log_ndtr(of_seen).sum())
+        return sums, float(logs.sum())
 
     def lost_level(self, mean: float, variance: float, size: float, count: int) -> Array:
         """The mean and the variance of a column's level, given that its `count` values were lost.

@@ -18,7 +18,7 @@ from skwlra._models.bayes.likelihood.limits import Limited
 from skwlra._models.bayes.likelihood.tails import PrecisionFactors, Tails
 from skwlra._models.bayes.prior import Prior
 from skwlra._robust.annealing import next_temperatures
-from skwlra._robust.far_rows import are_borne_out
+from skwlra._robust.far_rows import WILD, are_borne_out
 from skwlra._utils.typing import Array
 
 _MOST_STEPS = 60
@@ -256,10 +256,10 @@ class EntryPosteriors:
         remainders = np.maximum(1 - precisions * of_rows, _LEAST_REMAINDER)
         cavities = values - (values - means) / remainders, of_rows / remainders + of_columns
         limits, nominal = (each[at] for each in self._read)
-        noises, blurs = (
-            1 / (nominal * entries.by_entry(self.local.row_precisions)[at]),
-            0.0 * limits,
-        )
+        # A row's noise is learnt from its values alone. Unbounded, it would grow as its limits drew
+        # the row away from those, and ask for more yet.
+        of_rows = np.maximum(self.local.row_precisions, WILD**-2)
+        noises, blurs = 1 / (nominal * entries.by_entry(of_rows)[at]), 0.0 * limits
         if dropout is not None:
             gaps = sides == DROPPED
             limits[gaps] = dropout.intercepts[entries.indices[at][gaps]] / dropout.slope
