@@ -119,11 +119,11 @@ def _without_wild(cells: _HiddenErrors) -> _HiddenErrors:
 def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenErrors]:
     """Those of each fold. The seed is fixed, since the answer is a fact about the data.
 
-    A column that is mostly ties does not count. Almost any interval holds those, which would make
-    all the others' too narrow.
+    A column does not count if its ties alone would fill the intervals' level. Almost any interval
+    holds those, which would make all the others' too narrow.
     """
     rows, rng = data.rows, np.random.default_rng(0)
-    if not (counted := 2 * data.ties <= rows.column_counts).any():
+    if not (counted := ~((data.ties > _LEVEL * (rows.column_counts + 1)) | data.set_aside)).any():
         return
     if state.row_side is None:  # which would hold a line for each row
         count = math.ceil(_ENOUGH_ENTRIES / rows.size * rows.shape[0])

@@ -11,24 +11,14 @@ import numpy as np
 from skwlra._backend.gaussians import Gaussians
 from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.sweep import LEAST_VARIANCE, State, columns_under
-from skwlra._utils.typing import Array
-
-
-def _chances(data: Data) -> Array:
-    """How many columns of each one's length would be constant by chance, and at most one.
-
-    Ratings tie often, and measurements never. A few other columns say nothing of that.
-    """
-    counts, varies = data.rows.column_counts, ~data.set_aside
-    share = data.ties[varies].sum() / counts[varies].sum()
-    return np.clip(len(counts) * share ** (counts - 1) * ~data.constant, LEAST_VARIANCE, 1.0)
 
 
 def with_constant_columns(data: Data, state: State) -> State:
-    """Each has the noise of a usual column, and is solved under that times its `_chances`."""
+    """Each is solved as if it had no noise, and new values meet that of a usual column."""
     if (usual := state.noise.usual) is None:
         return state
-    solved, own = columns_under(data, state, usual / _chances(data)), data.set_aside[:, None]
+    exact = np.where(data.set_aside, 1 / LEAST_VARIANCE, usual)
+    solved, own = columns_under(data, state, exact), data.set_aside[:, None]
     means = np.where(own, solved.means, state.columns.means)
     covariances = np.where(own, solved.covariances, state.columns.covariances)
     noise = replace(state.noise, precisions=usual)

@@ -23,7 +23,7 @@ from skwlra._models.bayes.likelihood.tails import Tails
 from skwlra._models.bayes.pieces import Piece, pieces_of
 from skwlra._models.bayes.pooling import borrowing, effective_counts, log_weight_sum
 from skwlra._models.bayes.side.features import Features, pattern_features
-from skwlra._models.bayes.ties import rounding_variances, tie_counts
+from skwlra._models.bayes.ties import beyond_chance, rounding_variances, tie_counts
 from skwlra._robust.weights import cap_weights
 from skwlra._robust.winsorizing import winsorized_columns
 from skwlra._selection.gap_shapes import gaps_have_shape
@@ -55,7 +55,7 @@ class Data:
     row_seen: Array | None = None  # with the rows' features
     least_noise: Array | float = 0.0  # a variance for each column's standardised entries
     constant: Any = False  # which columns have only equal values, and a unit that is unknown
-    set_aside: Any = False  # which have several equal values, and count as one entry in the fit
+    set_aside: Any = False  # which are constant beyond chance, and count as one entry in the fit
 
     @property
     def offsets(self) -> tuple[bool, bool]:
@@ -155,7 +155,7 @@ def prepare(
     )
     # Limits, the gaps of dropout and features may all tell of a loading.
     constant = (measured.sizes == 0) & ~limit_counts(level).any(axis=0)
-    set_aside = constant & (counts > 1) & measured.sizes.any() & (not low)
+    set_aside = beyond_chance(rows, constant & (not low))
     constant &= not one_unit and features[1] is None
     # Its unit is guessed from the others' sizes.
     constant &= np.count_nonzero(measured.sizes) <= TOO_FEW_FOR_SPREAD

@@ -51,6 +51,18 @@ def tie_counts(rows: Source) -> Array:
     return counts * (counts > 1)
 
 
+def beyond_chance(rows: Source, constant: Array) -> Array:
+    """The `constant` columns so long that the others' ties would not give one in the whole table.
+
+    Ratings tie often, and measurements never.
+    """
+    counts = rows.column_counts
+    if constant.all() or not (constant & (counts > 1)).any():
+        return np.zeros_like(constant)
+    share = tie_counts(rows)[~constant].sum() / counts[~constant].sum()
+    return constant & (len(counts) * share ** (counts - 1) < 1)
+
+
 def tie_doubts(ties: Array, counts: Array) -> Array:
     """The share of each column's variance that may be noise for all that its ties show.
 

@@ -234,11 +234,11 @@ class Stream:
         is_exposed = self.lam < weak and size < height * width
         is_worse = self.lam > 0 and here.value > 2 * self.first_loss * size
         is_emptier = size / height < (1 - SETTLED) * self.n_observed / self.n_rows
+        of_prior = lam_for_gaps(batch, len(variances), self.first_loss, variances.mean())
         if is_worse or (is_exposed and is_emptier):
-            rank = len(variances)
-            return self.lam or lam_for_gaps(batch, rank, self.first_loss, variances.mean())
+            return self.lam or of_prior
         is_off = is_exposed and np.any(np.diagonal(here.gram) > 2 * (height + CLEAR**2) * variances)
-        return max(self.lam, weak / 2) if is_off else 0.0
+        return max(self.lam, min(weak / 2, of_prior)) if is_off else 0.0
 
     def _steps(
         self, model: RidgeModel, batch: Source, weight_unit: float | Array, chooses_lam: bool

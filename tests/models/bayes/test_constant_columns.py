@@ -63,3 +63,14 @@ def test_a_table_of_little_else_is_fitted():
     values, std = bayesian().fit(X).reconstruct(X, return_std=True)
     assert np.abs(values[:, 1:]).max() < 1e-6
     assert np.isfinite(std).all()
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_thumbs_that_are_mostly_up_keep_sane_fills_and_error_bars(seed):
+    rng = np.random.default_rng(seed)
+    odds = 2 + rng.normal(size=(300, 1)) + rng.normal(size=(300, 2)) @ rng.normal(0, 0.7, (2, 400))
+    is_seen = rng.random(odds.shape) < 0.3 / np.sqrt(1 + np.arange(400))
+    X = np.where(is_seen, rng.logistic(odds) > 0, np.nan)
+    values, std = bayesian(center="both").fit(X).reconstruct(X, return_std=True)
+    assert np.abs(values - 0.5).max() < 5
+    assert np.median(std) < 0.5

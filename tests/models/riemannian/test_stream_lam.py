@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 
 from skwlra import RiemannianWLRA
@@ -37,3 +38,15 @@ def test_a_few_short_rows_do_not_take_over_a_component(first):
     X[200:][is_short & (rng.random((2800, 12)).argsort(axis=1) >= 8)] = np.nan
     found, exact = (m.explained_variance_.sum() for m in (streamed(X, 8, first), PCA(8).fit(FULL)))
     assert found == pytest.approx(exact, rel=0.2)  # a penalty for gaps takes off up to that
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_gaps_do_not_bring_a_penalty_far_above_the_noise(seed):
+    rng = np.random.default_rng(seed)
+    full = rng.permutation(load_breast_cancer().data)[:550]
+    X = np.where(rng.random(full.shape) < 0.002, np.nan, full)
+    model = RiemannianWLRA(10, random_state=0).partial_fit(full[:50])
+    for batch in np.split(X[50:], 10):
+        model.partial_fit(batch)
+    found, exact = (m.inverse_transform(m.transform(full)) for m in (model, PCA(10).fit(full)))
+    assert np.std(found - full) < 3 * np.std(exact - full)
