@@ -123,7 +123,8 @@ def _hidden_cells(data: Data, state: State, max_iter: int) -> Iterator[_HiddenEr
     holds those, which would make all the others' too narrow.
     """
     rows, rng = data.rows, np.random.default_rng(0)
-    if not (counted := ~((data.ties > _LEVEL * (rows.column_counts + 1)) | data.set_aside)).any():
+    counted = ~((data.ties > _LEVEL * (rows.column_counts + 1)) | data.set_aside)
+    if not counted.any():
         return
     if state.row_side is None:  # which would hold a line for each row
         count = math.ceil(_ENOUGH_ENTRIES / rows.size * rows.shape[0])

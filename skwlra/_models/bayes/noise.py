@@ -22,7 +22,7 @@ class Noise:
     precisions: Array  # the posterior means
     evidence: float  # Σ_j log E[τ_j^(count_j / 2)·exp(−τ_j·squares_j / 2)]
     is_common: bool = False
-    usual: Array | None = None  # if some columns are set aside, the precisions with their priors'
+    usual: Array | None = None  # the precisions, with the prior's for any column set aside
 
 
 def fixed_noise(squares: Array) -> Noise:

@@ -258,8 +258,8 @@ class EntryPosteriors:
         limits, nominal = (each[at] for each in self._read)
         # A row's noise is learnt from its values alone. Unbounded, it would grow as its limits drew
         # the row away from those, and ask for more yet.
-        of_rows = np.maximum(self.local.row_precisions, WILD**-2)
-        noises, blurs = 1 / (nominal * entries.by_entry(of_rows)[at]), 0.0 * limits
+        row_precisions = np.maximum(self.local.row_precisions, WILD**-2)
+        noises, blurs = 1 / (nominal * entries.by_entry(row_precisions)[at]), 0.0 * limits
         if dropout is not None:
             gaps = sides == DROPPED
             limits[gaps] = dropout.intercepts[entries.indices[at][gaps]] / dropout.slope
