@@ -206,7 +206,10 @@ class LamPath:
         if self._plain.hidden.mean() <= 2 * self._trials.floor:  # there is nothing to fit
             return self._penalty.fallback_lam(scales.natural)
         lam = self.best_of_path()
-        if self._fills_safely(between := self._best_near(lam), self._fold_errors(lam)):
+        between = self._best_near(lam)
+        if (raised := self._above_noise(lam)) > max(lam, between):
+            lam = between = raised
+        if self._fills_safely(between, self._fold_errors(lam)):
             deviance = self._fold_errors(lam).hidden.mean()
             return max(between, self._trials.least_lam(self._rank, between, deviance))
         lam = lam if lam > between else self._above(lam)
@@ -216,6 +219,23 @@ class LamPath:
                 break
             lam = self._above(lam)
         return lam
+
+    def _above_noise(self, lam: float) -> float:
+        """No less than a normal prior on the scores needs against the light entries' noise.
+
+        That is, unless the hidden entries clearly object.
+        """
+        problem, found = self._trials.problem, self._fold_errors(lam)
+        _, noise, variance = problem.light_entries
+        size = np.sqrt([variance * problem.objective.source.filled_shape[0]])
+        least = min(noise, found.as_weighted.mean()) / variance / self._penalty(1.0).ridge(size)[0]
+        if least <= lam or not problem.solved.loss.is_squared:
+            return lam
+        largest = self._penalty.largest_lam(self._scales.natural, self._scales.typical)
+        while least < largest and not self._beats_plain(self._fold_errors(least)):
+            least = self._above(least)
+        loss = Difference.of(self._fold_errors(least).hidden - found.hidden)
+        return lam if loss.is_clear else float(least)
 
     def _above(self, lam: float) -> float:
         return self._trials.same(lam * self._penalty.lam_step(lam, self._scales.natural))

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Source
 from skwlra._data.standardization import Measured, standardize
+from skwlra._models.riemannian.light_entries import LightEntries
 from skwlra._models.riemannian.settings import Settings
 from skwlra._optim.linked import LinkedObjective
 from skwlra._optim.losses import Squared
@@ -18,7 +18,6 @@ from skwlra._optim.penalties.base import LARGEST_LAM
 from skwlra._optim.point import Point
 from skwlra._optim.start import Start
 from skwlra._optim.transposed import can_transpose, transposed
-from skwlra._robust.weights import geometric_mean_weights
 from skwlra._utils.typing import Array
 
 
@@ -56,12 +55,12 @@ class Problem:
         return transposed(self.objective) if self.is_transposed else self.objective
 
     @cached_property
+    def light_entries(self) -> LightEntries:
+        return LightEntries.of(self.objective.source, self.measured)
+
+    @property
     def typical_weights(self) -> Array:
-        """Each column's geometric mean of the solvers' weights, which a few cells cannot move."""
-        measured = self.measured
-        if measured.equal_weights:
-            return np.ones(len(measured.counts))
-        return geometric_mean_weights(self.objective.source) * measured.scaling[:, WEIGHT]
+        return self.light_entries.typical_weights
 
     @property
     def is_even(self) -> bool:
