@@ -27,14 +27,15 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
         )
     if stored <= 2:
         return models.from_format_2(state)
-    return _with_farthest_score(_with_gap_model(_with_short_rows(state)))
+    return _with_whole_ensemble(_with_gap_model(_with_short_rows(state)))
 
 
-def _with_farthest_score(state: dict[str, Any]) -> dict[str, Any]:
-    """An imputer that stored no bound on its normal scores had none."""
+def _with_whole_ensemble(state: dict[str, Any]) -> dict[str, Any]:
+    """An imputer that stored no bound on its normal scores, or no steep weights, had none."""
     if not (ensemble := state["_state"].get("ensemble")):
         return state
-    return state | {"_state": state["_state"] | {"ensemble": {"farthest_score": np.inf} | ensemble}}
+    lacking = {"farthest_score": np.inf, "steep_weights": 0 * ensemble["plain_weights"]}
+    return state | {"_state": state["_state"] | {"ensemble": lacking | ensemble}}
 
 
 def _with_short_rows(state: dict[str, Any]) -> dict[str, Any]:

@@ -53,4 +53,4 @@ def _ensemble(old: dict[str, Any]) -> dict[str, Any]:
         "replicates": [({}, view, _member(own)) for _, view, own in old["replicates"]],
         "effects": None,
         "modal": [],
-    } | dict.fromkeys(("plain_weights", "effect_weights", "linear_merit"), none)
+    } | dict.fromkeys(("plain_weights", "effect_weights", "linear_merit", "steep_weights"), none)

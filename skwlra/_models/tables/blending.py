@@ -73,6 +73,37 @@ def _on_simplex(grams: Array, counts: Array, prior: Array) -> Array:
     return found / found.sum(axis=1, keepdims=True)
 
 
+def steepness(slopes: Array) -> Array:
+    """From zero where normal scores magnify no error, to one where they magnify it greatly."""
+    return 1 - 1 / np.maximum(slopes, 1.0) ** 2
+
+
+def steep_weights(hidden: Hidden, n_columns: int) -> Array:
+    """How far each column's steep fills should move from the first candidate to the second.
+
+    In a long tail or across a jump, a small error in a score is a great one in its value. A few
+    such cells hold most of the error, so all columns together are shrunk by the factor of James
+    and Stein, and each departs from that only as far as its own cells are sure.
+    """
+    first, second = (hidden.errors * np.sqrt(hidden.weights)[:, None]).T
+    moves = steepness(hidden.slopes) * (first - second)
+    discounts = 1 / (1 + (np.minimum(abs(first), abs(second)) / _LARGE_ERROR) ** 2)
+    gains, squares = discounts * moves * first, discounts * moves**2
+    variance = np.sum(np.bincount(hidden.rows, gains) ** 2)
+    if gains.sum() <= np.sqrt(variance):
+        return np.zeros(n_columns)
+    pooled = min((gains.sum() - variance / gains.sum()) / squares.sum(), 1.0)
+    excess = gains - pooled * squares
+    sums, masses, variances = (
+        np.bincount(hidden.owners, each, n_columns) for each in (excess, squares, excess**2)
+    )
+    shifts = np.divide(
+        sums * masses, masses**2 + _PRECISION * variances, np.zeros(n_columns), where=masses > 0
+    )
+    found = np.minimum(pooled + shifts, 1.0)
+    return found * (found >= _LEAST_WEIGHT)
+
+
 class Blend:
     """The weights of each of the table's columns, shrunk towards those of all columns together.
 

@@ -12,6 +12,7 @@ from skwlra._data.entries import Entries
 from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
+from skwlra._models.tables.blending import steepness
 from skwlra._models.tables.effects import Effects
 from skwlra._models.tables.encoding import Encoding, Rare
 from skwlra._models.tables.local import LocalModels
@@ -151,6 +152,7 @@ class Ensemble:
     plain_weights: Array
     effect_weights: Array
     linear_merit: Array  # how far the linear model may extrapolate for those on normal scores
+    steep_weights: Array  # how far it takes over where the normal scores are steep
     effects: Effects | None = None
     modal: list[int] = field(default_factory=list)  # the categories that nothing predicts
     replicates: list[Replicate] = field(default_factory=list)
@@ -199,7 +201,8 @@ class Ensemble:
     @cached_property
     def _uses_linear(self) -> Array:
         """The columns in which more than rounding is left of the weights."""
-        return 1 - self.weights > (len(self.members) + 2) * np.finfo(float).eps
+        is_left = 1 - self.weights > (len(self.members) + 2) * np.finfo(float).eps
+        return is_left | (self.steep_weights > 0)
 
     def view_of(self, each: WeightedMember | Replicate) -> NormalScores:
         return self.normal_scores if each.on_normal_scores else NormalScores({})
@@ -247,6 +250,9 @@ class Ensemble:
         list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
         blend += self._extrapolation(part.entries, blend, posterior, weight_unit)
+        if (holes & (self.steep_weights > 0)).any():
+            slopes = self.normal_scores.slopes((blend - units.centers) / units.scales)
+            blend += self.steep_weights * steepness(slopes) * (matrix - blend)
         return np.where(holes, blend, matrix), rare
 
     def _extrapolation(

@@ -3,18 +3,15 @@
 Such a value, as a typing error is, stays in the table but informs no model and no other cell.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from skwlra._data.entries import Entries
-from skwlra._data.opening import source_of
 from skwlra._data.output import as_dense
 from skwlra._data.source import Block, Source
 from skwlra._models.tables.encoding import Encoding
-from skwlra._prediction.protocols import PosteriorModel
 from skwlra._utils.typing import Array
 
 # A fence starts from the distance from the median that this share of a column is within. So a
@@ -44,6 +41,15 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     return np.where(counts > 1, radii, np.inf), counts
 
 
+def _without_repeated_ends(values: Array) -> Array:
+    """A code such as −999 is one value, however often it stands in the tenth that may be wild."""
+    values, most = values.copy(), (1 - BULK) * np.sum(values == values, axis=0)
+    for end in (np.fmin, np.fmax):
+        counts = np.cumsum(is_end := values == end.reduce(values), axis=0)
+        values[is_end & (counts > 1) & (counts[-1] <= most)] = np.nan
+    return values
+
+
 def _differing(block: Block, medians: Array) -> tuple[Array, Array]:
     """How many of each column's values are not its median, and the sum of their distances."""
     entries = block.own_entries
@@ -71,6 +77,7 @@ class Fences:
         medians = np.nan_to_num(np.sort(values, axis=0)[middles, np.arange(len(middles))])
         n_differing, distances = whole.sum(_differing, medians)
         is_lone = (n_differing == 1) & (whole.column_counts >= round(1 / (1 - BULK)))
+        values = _without_repeated_ends(values)
         both = np.where(is_lone, distances / 2, _radii(np.abs(values - medians))[0])
         both[encoding.is_coded] = np.inf
         ends = []
@@ -92,51 +99,3 @@ class Fences:
     def within(self, entries: Entries) -> Entries:
         beyond = self.outside(entries)
         return entries.at(np.flatnonzero(~beyond)) if beyond.any() else entries
-
-    def _compressed(self, entries: Entries) -> Entries:
-        """With distances beyond the fences on a logarithmic scale."""
-        at, values = np.flatnonzero(self.outside(entries)), entries.values.astype(np.float64)
-        own = self.take(entries.indices[at])
-        radii = np.where(values[at] > own.medians, own.highs, own.lows) - own.medians
-        values[at] = own.medians + radii * (1 + np.log((values[at] - own.medians) / radii))
-        return replace(entries, values=values)
-
-    def widened(
-        self,
-        entries: Entries,
-        encoding: Encoding,
-        fit: Callable[[Source], PosteriorModel],
-        most: int,
-    ) -> "Fences":
-        """Out to the farthest value of which its row, or one of its levels, predicts a half.
-
-        A row is judged by a model of the other half of the rows, or of `most` of them.
-        """
-        at = np.flatnonzero(self.outside(entries))
-        if not len(at):
-            return self
-        compressed, rows, columns = (
-            self._compressed(entries),
-            entries.row_indices(),
-            entries.indices,
-        )
-        distances, shares = compressed.values - self.medians[columns], np.zeros(len(at))
-        expanded, fences = encoding.expanded(compressed), self.take(encoding.owners)
-        for half in np.unique(rows[at] % 2):
-            others = expanded.take_rows(np.arange(1 - half, entries.shape[0], 2))
-            own = rows[at] % 2 == half
-            if others.exact().size:
-                judged = expanded.take_rows(np.unique(rows[at][own]))
-                errors = fit(source_of(others).some_rows(most)).errors_of(judged.weight_unit)(
-                    judged
-                )[0]
-                shares[own] = 1 - errors[fences.outside(judged.exact())] / distances[at][own]
-        for codes in encoding.codes(entries).T:
-            keys = np.unique(codes[rows] * entries.n_columns + columns, return_inverse=True)[1]
-            sums, counts = np.bincount(keys, distances)[keys[at]], np.bincount(keys)[keys[at]]
-            of_level = (sums / distances[at] - 1) / np.maximum(counts - 1, 1)
-            shares = np.maximum(shares, of_level * (codes[rows[at]] >= 0))
-        genuine, lows, highs = at[shares > 0.5], self.lows.copy(), self.highs.copy()
-        np.minimum.at(lows, columns[genuine], entries.values[genuine])
-        np.maximum.at(highs, columns[genuine], entries.values[genuine])
-        return Fences(self.medians, lows, highs)

@@ -132,7 +132,7 @@ def with_replicates(
     if ensemble is None and not sample.is_narrow:
         return None
     none = np.zeros(sample.width)
-    ensemble = ensemble or Ensemble(sample.units, sample.normal_scores, [], none, none, none)
+    ensemble = ensemble or Ensemble(sample.units, sample.normal_scores, [], none, none, none, none)
     models = _drawing_models(ensemble, sample)
     gaps = 1 + np.sum(sample.cells.sites == 0, axis=0)  # later rows may have one anywhere
     ends = np.cumsum([np.average(each.weight, weights=gaps) for each in models[:-1]])

@@ -8,6 +8,7 @@ import numpy as np
 from skwlra._data.source import Source
 from skwlra._models.tables.encoding import Encoding
 from skwlra._models.tables.fences import Fences
+from skwlra._models.tables.genuine_values import widened
 from skwlra._models.tables.linear import pilot
 from skwlra._models.tables.logarithms import Logarithms
 from skwlra._models.tables.sample import sample_size
@@ -31,7 +32,7 @@ def screened(source: Source, encoding: Encoding, learner: Learner) -> Screened:
     if logarithms := Logarithms.of(entries, ~encoding.is_coded):
         entries, scaled = logarithms.forward(entries), source.transformed(logarithms.forward)
     fences = Fences.of(entries, encoding, scaled)
-    fences = fences.widened(entries, encoding, partial(pilot, learner), most)
+    fences = widened(fences, entries, encoding, partial(pilot, learner), most)
     modelled = scaled.transformed(fences.within)
     if logarithms is None:
         return Screened(modelled, modelled, None, fences)

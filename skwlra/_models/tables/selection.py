@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from skwlra._models.tables.blending import LINEAR, PLAIN, Blend, Hidden
+from skwlra._models.tables.blending import LINEAR, PLAIN, Blend, Hidden, steep_weights
 from skwlra._models.tables.ensemble import Ensemble, WeightedMember
 from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.sample import TableSample
@@ -107,6 +107,11 @@ class _Stacking:
             self.grow(kind, counts[count:])
         return self.blend()
 
+    def steep_weights(self, weights: Array) -> Array:
+        """Of the linear model against the blend with these `weights`."""
+        parts = (trial.blend_and_linear(self.kinds, weights) for trial in self.trials)
+        return steep_weights(Hidden.joined(parts), len(weights))
+
     def logistic(self, weights: Array) -> Logistic | None:
         """If it improves on the blend with these `weights`, in the two-valued columns.
 
@@ -183,6 +188,7 @@ def choose(
     if not mixes:
         merit = blend.linear_merit()
         weights[~blend.is_needed()] = np.eye(len(stacking.kinds))[LINEAR]
+    steep = 0 * merit if mixes else stacking.steep_weights(weights)
     modal = [
         at
         for at in np.flatnonzero(encoding.is_nominal).tolist()
@@ -200,6 +206,7 @@ def choose(
         plain_weights=none if mixes else weights[:, PLAIN],
         effect_weights=of_effects,
         linear_merit=merit[encoding.owners],
+        steep_weights=steep[encoding.owners],
         effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
         modal=modal,
         extremes=sample.extremes,

@@ -10,7 +10,7 @@ from skwlra._backend.clusters import Cells
 from skwlra._data.entries import find_keys
 from skwlra._data.output import as_dense
 from skwlra._data.source import Source
-from skwlra._models.tables.blending import Hidden
+from skwlra._models.tables.blending import LINEAR, Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
 from skwlra._models.tables.ensemble import Member, predict, predict_by_effects
 from skwlra._models.tables.linear import TRIAL_TOL
@@ -113,6 +113,15 @@ class Trial:
         slopes = sample.normal_scores.slopes(guesses)[self.scored]
         errors = fills - sample.cells.values[self.scored][:, None]
         return Hidden(rows, owners[columns], weights, slopes, errors)
+
+    def blend_and_linear(self, kinds: list[Kind], weights: Array) -> Hidden:
+        """The errors of the blend with these `weights` and of the linear model, at its slopes."""
+        hidden, fills = self.hidden(kinds), self._sample.cells.values.copy()
+        errors = np.sum(hidden.errors * weights[hidden.owners], axis=1)
+        fills[self.scored] += errors
+        slopes = self._sample.normal_scores.slopes(fills)[self.scored]
+        both = np.column_stack([errors, hidden.errors[:, LINEAR]])
+        return hidden._replace(slopes=slopes, errors=both)
 
     def _of_two_valued(self, *fills: Array) -> Hidden:
         """Those columns' hidden cells, with `fills` that are clipped as the imputer's are."""
