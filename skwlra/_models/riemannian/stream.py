@@ -246,9 +246,11 @@ class Stream:
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
         objective, point, moments = self._objective(model, batch, weight_unit)
-        masses, means, rise = self.masses + moments[:, 1:3].T, self.means, 0.0
+        masses, (means, rise, effect) = self.masses + moments[:, 1:3].T, (self.means, 0.0, 1.0)
         if means is not None:
-            means, rise = pooled_means(means, self.masses[0], objective.standardization, moments)
+            means, rise, effect = pooled_means(
+                means, self.masses[0], objective.standardization, moments
+            )
         if objective.loss.is_robust:
             loss = pooled_loss(objective, point, batch.size / (self.n_observed + batch.size))
             objective = replace(objective, loss=loss)
@@ -266,8 +268,11 @@ class Stream:
         while progress.passes_left:
             gram, typical = share * (past + here.gram), leverages / [[1.0], [share]]
             metric = Metric(objective, replace(here, gram=gram, leverage_sums=typical))
-            # As in a fit, the shorter step of a small batch is part of the metric.
-            direction = math.sqrt(share) * metric.solve(here.point, here.gradient)
+            # As in a fit, the shorter step of a small batch is part of the metric. One that is no
+            # fair sample counts as smaller still, down to the step that forgets no earlier row.
+            least = min(math.sqrt(share), share / _STEPS / rule.learning_rate)
+            length = max(math.sqrt(share / effect), least)
+            direction = length * metric.solve(here.point, here.gradient)
             squared_norm = importance * here.gradient.inner(direction)
             here = _step(objective, here, -rule.learning_rate * direction)
             progress.record("sgd", objective, here, rule.learning_rate)

@@ -9,6 +9,7 @@ from skwlra._data.standardization import Standardization, moments_of, standardiz
 from skwlra._optim.losses.student import HALF_WIDTH
 from skwlra._prediction.ridge_rows import RidgeModel
 from skwlra._robust.winsorizing import winsorized_columns
+from skwlra._selection.search import CLEAR
 from skwlra._utils.typing import Array
 
 
@@ -47,14 +48,21 @@ def deviation_ratios(
 
 def pooled_means(
     means: Array, masses: Array, standardization: Standardization, moments: Array
-) -> tuple[Array, float]:
-    """The weighted `means` of earlier `masses` with a batch, and by how much their loss rises.
+) -> tuple[Array, float, float]:
+    """The weighted `means` of earlier `masses` with a batch, their loss's rise, and an effect.
 
-    The means are in the data's units, and the batch's `moments` in the solvers'.
+    That is Kish's design effect: how many times more the batch's means differ from the earlier ones
+    than a random sample's might. The means are in the data's units, and `moments` in the solvers'.
     """
-    units, (own, sums, squares) = standardization.scale * standardization.unit, moments.T[[1, 3, 4]]
+    units, (counts, own, _, sums, squares, _) = (
+        standardization.scale * standardization.unit,
+        moments.T,
+    )
     before = np.where(masses > 0, (means - standardization.center) / units, 0.0)
-    pulls = sums - own * before
-    moves = pulls / np.maximum(masses + own, np.finfo(float).tiny)
-    rises = squares - before * (sums + pulls) - moves * pulls
-    return standardization.center + (before + moves) * units, float(rises.sum())
+    pulls, tiny = sums - own * before, np.finfo(float).tiny
+    moves, about = pulls / np.maximum(masses + own, tiny), squares - before * (sums + pulls)
+    between = np.sum(moves * pulls * masses / np.maximum(own, tiny))
+    by_chance = CLEAR**2 * np.sum(about / np.maximum(counts, 1), where=masses > 0)
+    effect = between / by_chance if between > by_chance > 0 else 1.0
+    rise = np.sum(about - moves * pulls)
+    return standardization.center + (before + moves) * units, float(rise), float(effect)
