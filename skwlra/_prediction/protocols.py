@@ -63,6 +63,9 @@ class PosteriorModel(RowModel, Protocol):
     def working(self, part: Source, weight_unit: float | Array) -> Source:
         """The Gaussian entries that stand for the rows, with their limits and outliers."""
 
+    def means_and_working(self, part: Source, weight_unit: float | Array) -> tuple[Array, Source]:
+        """What `reconstruct` gives, and the `working` entries without conflicts, in one solve."""
+
     def errors_of(self, weight_unit: float | Array) -> Callable[[Entries], Errors]:
         """The function that predicts each entry from the rest of its row."""
 

@@ -19,13 +19,15 @@ from skwlra._utils.typing import Array
 _FALSE_ALARM = 0.01
 
 
-def are_outlying(means: Array, variances: Array, n_rows: int) -> Array:
-    """By their leverages, which have a Beta distribution in a normal sample (Wilks, 1963)."""
-    size = len(variances)
+def whitened_squares(means: Array, variances: Array) -> Array:
+    return means**2 @ (1 / variances)
+
+
+def outlying_limit(size: int, n_rows: int) -> float:
+    """For those squares. Leverages have a Beta distribution in a normal sample (Wilks, 1963)."""
     if not 0 < size < n_rows - 1:
-        return np.zeros(len(means), bool)
-    limit = betainccinv(size / 2, (n_rows - size - 1) / 2, _FALSE_ALARM / n_rows)
-    return means**2 @ (1 / variances) > n_rows * limit
+        return np.inf
+    return n_rows * betainccinv(size / 2, (n_rows - size - 1) / 2, _FALSE_ALARM / n_rows)
 
 
 def moments(rows: Gaussians) -> tuple[int, Array, Array]:

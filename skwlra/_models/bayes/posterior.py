@@ -19,13 +19,14 @@ from skwlra._models.bayes.error_bars import Calibration, misfit, prior_variances
 from skwlra._models.bayes.inferred import Inferred, LimitedCells
 from skwlra._models.bayes.likelihood import EntryPosteriors, Likelihood
 from skwlra._models.bayes.likelihood.dropout import with_gaps
-from skwlra._models.bayes.outlying import as_ordinary
+from skwlra._models.bayes.outlying import as_ordinary, whitened_squares
 from skwlra._models.bayes.prior import Prior
 from skwlra._models.bayes.reconciling import (
     astray_shares,
     exact_means,
     with_added_noise,
     with_conflicts_lightened,
+    with_culprits_lightened,
 )
 from skwlra._models.bayes.side.fitted import RowSide
 from skwlra._prediction.heavy_rows import RowLaw, with_credible_weights
@@ -63,6 +64,7 @@ class Posterior:
     # Under Gaussian noise, the most variances that each column's squared residual may have.
     conflict_bounds: Array | None = None
     tie_doubts: Array | None = None  # with those bounds, if any column has ties at one end
+    farthest_row: float = np.inf  # the greatest `whitened_squares` in training
     heaviest: Array | None = None  # each column's greatest training weight, in the user's unit
     symmetric_draws: bool = True  # whether draws use symmetric roots, or scaled eigenvectors
 
@@ -160,6 +162,11 @@ class Posterior:
         if self.conflict_bounds is None:
             return source
         means = exact_means(problem, source) if means is None else means
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            ratios = whitened_squares(means, self.row_variances) / self.farthest_row
+        ratios[np.diff(source.entries.indptr) == 0] = 0
+        if (mended := source.transformed(with_culprits_lightened, problem, ratios)) is not source:
+            source, means = mended, exact_means(problem, mended)
         if self.tie_doubts is not None:
             # Among n training rows, squared whitened scores are at most n, as residuals are.
             shares = astray_shares(source, problem, means, self.conflict_bounds.max())
@@ -255,6 +262,15 @@ class Posterior:
 
         return errors
 
+    def _cell_means(self, inferred: Inferred) -> tuple[Array, LimitedCells]:
+        means, limited = self.means(inferred.rows), inferred.limited_cells()
+        means.flat[limited.keys] = limited.means
+        return means, limited
+
+    def means_and_working(self, part: Source, weight_unit: float | Array) -> tuple[Array, Source]:
+        inferred = self.infer(part, weight_unit, covariances=False)
+        return self._cell_means(inferred)[0], inferred.working
+
     def reconstruct(
         self, part: Source, weight_unit: float | Array, with_variances: bool = False
     ) -> Array:
@@ -264,11 +280,10 @@ class Posterior:
         noise.
         """
         inferred = self.infer(part, weight_unit, covariances=with_variances)
-        means, limited = self.means(inferred.rows), inferred.limited_cells()
-        means.flat[keys := limited.keys] = limited.means
+        means, limited = self._cell_means(inferred)
         if not with_variances:
             return means
-        variances = self.variances(inferred.rows)
+        variances, keys = self.variances(inferred.rows), limited.keys
         factors = np.repeat(self.row_noise(inferred)[:, None], part.shape[1], axis=1)
         variances.flat[keys], factors.flat[keys] = self.given_limits(
             limited, variances.flat[keys], factors.flat[keys]

@@ -7,10 +7,11 @@ import numpy as np
 from skwlra._backend.cells import standardized
 from skwlra._backend.conflicts import reconciled
 from skwlra._backend.uncertain_regression import UncertainRegression
-from skwlra._data.entries import Entries
+from skwlra._data.entries import Entries, row_positions
 from skwlra._data.opening import source_of
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Block, Source
+from skwlra._robust.far_rows import WILD
 from skwlra._utils.typing import Array
 
 
@@ -23,6 +24,38 @@ def _sizes(entries: Entries, problem: UncertainRegression) -> tuple[Array, Array
     values, precisions = standardized(entries, problem.scaling)
     noises = 1 / (precisions if entries.sides is None else precisions * (entries.sides == 0))
     return noises, values**2 / (1 + noises)
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def with_culprits_lightened(
+    entries: Entries, problem: UncertainRegression, ratios: Array
+) -> Entries:
+    """For rows whose squared whitened scores have these `ratios` to the training rows' greatest.
+
+    A wrong entry among close relatives may leave no residual, and send the scores astray instead.
+    The culprit is the entry that the others predict worst. If its error is wild, its variance grows
+    by the square of the excess, so that its pull fades as it moves further off.
+    """
+    if not len(astray := np.flatnonzero(ratios > 1)):
+        return entries
+    rows, places = entries.take_rows(astray), row_positions(entries.indptr, astray)[0]
+    noises, sizes = _sizes(rows, problem)
+    exact = replace(rows, weights=rows.new_weights() * np.isfinite(noises), sides=None)
+    misses, doubts = problem.left_out(exact, problem.design)
+    squares = np.nan_to_num(misses**2 / (noises + doubts))
+    at = np.lexsort([squares, rows.row_indices()])[rows.indptr[1:] - 1]
+    # A large row may be as much noisier. An entry that is only far out contradicts nothing, so the
+    # rest of its row must at least double its surprise.
+    others = (rows.row_sums(sizes) - sizes[at]) / np.maximum(np.diff(rows.indptr) - 1, 1)
+    alone = replace(exact.at(at), indptr=np.arange(len(at) + 1))
+    distances, signals = problem.left_out(alone, problem.design)
+    bounds = WILD**2 * np.fmax(others, 1.0) + 2 * distances**2 / (noises[at] + signals)
+    excesses = np.minimum(squares[at] / bounds, ratios[astray])
+    if not (at := at[excesses > 1]).size:
+        return entries
+    weights = entries.new_weights()
+    weights[places[at]] /= 1 + (excesses[excesses > 1] ** 2 - 1) * (1 + doubts[at] / noises[at])
+    return replace(entries, weights=weights)
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")

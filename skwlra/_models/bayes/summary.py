@@ -18,7 +18,7 @@ from skwlra._models.bayes.data import Data
 from skwlra._models.bayes.error_bars import Calibration
 from skwlra._models.bayes.inferred import LimitedCells
 from skwlra._models.bayes.linked.posterior import LinkedPosterior
-from skwlra._models.bayes.outlying import are_outlying, moments, ordinary_prior
+from skwlra._models.bayes.outlying import moments, ordinary_prior, outlying_limit, whitened_squares
 from skwlra._models.bayes.posterior import Posterior
 from skwlra._models.bayes.side.fitted import Linear, RowSide, cold_prior
 from skwlra._models.bayes.side.prior import Side
@@ -77,10 +77,10 @@ def _chi_squared(block: Block, posterior: Posterior, scores: Array, design: Arra
 
 
 def _part_summary(
-    part: Source, posterior: Posterior, centers: Array, common: Array, unit: float, n_rows: int
+    part: Source, posterior: Posterior, centers: Array, common: Array, unit: float
 ) -> tuple:
     """The R of the rows' factors, some losses, χ², the number of rows, the limited cells, and
-    whether any of all `n_rows` is outlying.
+    the greatest `whitened_squares`.
 
     The losses are those of the fit, of its offsets, and of the columns' `centers` in their place.
     """
@@ -105,13 +105,13 @@ def _part_summary(
         chi2,
         len(means),
         inferred.limited_cells(),
-        are_outlying(means, posterior.row_variances, n_rows).any(),
+        whitened_squares(means, posterior.row_variances).max(initial=0.0),
     )
 
 
-def _ordinary_moments(part: Source, posterior: Posterior, n_rows: int) -> tuple:
+def _ordinary_moments(part: Source, posterior: Posterior, limit: float) -> tuple:
     rows = posterior.rows(part, part.weight_unit)
-    outlying = are_outlying(rows.means, posterior.row_variances, n_rows)
+    outlying = whitened_squares(rows.means, posterior.row_variances) > limit
     return moments(rows.take(~outlying & (np.diff(part.entries.indptr) > 0)))
 
 
@@ -266,10 +266,11 @@ def summarize(
     # What all columns load alike belongs to the rows' offsets. The posterior has made those
     # uncorrelated with the scores, and large ones would leave a component of their own by chance.
     common = posterior.column_means[data.seen, : state.rank].mean(axis=0) * posterior.row_offsets
-    summaries = source.map_parts(_part_summary, posterior, centers, common, unit, n_rows)
-    triangles, losses, chi2, *by_part, outlying = zip(*summaries, strict=True)
-    if any(outlying):
-        sums = source.sum_parts(_ordinary_moments, posterior, n_rows)
+    summaries = source.map_parts(_part_summary, posterior, centers, common, unit)
+    triangles, losses, chi2, *by_part, farthest = zip(*summaries, strict=True)
+    posterior = replace(posterior, farthest_row=float(max(farthest)))
+    if posterior.farthest_row > (limit := outlying_limit(len(posterior.row_variances), n_rows)):
+        sums = source.sum_parts(_ordinary_moments, posterior, limit)
         if sums[0] > n_rows / 2:
             posterior = replace(posterior, ordinary=ordinary_prior(posterior.row_variances, *sums))
     loadings = (posterior.column_means[:, : state.rank] - common) * (posterior.scale / unit)[

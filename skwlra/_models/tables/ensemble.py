@@ -62,7 +62,9 @@ class Units:
         return cls(centers, scales, best, noise / spreads**2)
 
     def cells(self, part: Source, posterior: PosteriorModel, weight_unit: float | Array) -> Cells:
-        entries = posterior.working(part, weight_unit).entries
+        return self.working_cells(posterior.working(part, weight_unit).entries, weight_unit)
+
+    def working_cells(self, entries: Entries, weight_unit: float | Array) -> Cells:
         columns, units = entries.indices, np.broadcast_to(weight_unit, len(self.noise))
         shares = entries.new_weights() * (units / self.best_weights)[columns]
         with np.errstate(divide="ignore"):
@@ -198,12 +200,6 @@ class Ensemble:
         """Of all but the linear model."""
         return sum((each.weight for each in self.members), self.plain_weights + self.effect_weights)
 
-    @cached_property
-    def _uses_linear(self) -> Array:
-        """The columns in which more than rounding is left of the weights."""
-        is_left = 1 - self.weights > (len(self.members) + 2) * np.finfo(float).eps
-        return is_left | (self.steep_weights > 0)
-
     def view_of(self, each: WeightedMember | Replicate) -> NormalScores:
         return self.normal_scores if each.on_normal_scores else NormalScores({})
 
@@ -227,13 +223,10 @@ class Ensemble:
         """The holes' fills, and the linear model's of limited cells. `table` has the codes."""
         holes = as_dense(part.entries, np.zeros(part.size, bool), True)
         rows, weights, units = np.flatnonzero(holes.any(axis=1)), self.weights, self.units
-        if part.has_limits or (holes & self._uses_linear).any():
-            matrix = posterior.reconstruct(part, weight_unit)
-        else:
-            matrix = np.tile(units.centers, (len(holes), 1))
+        matrix, working = posterior.means_and_working(part, weight_unit)
         if not (len(rows) and (weights.any() or self.effects)):
             return matrix, {}
-        cells = units.cells(part, posterior, weight_unit)
+        cells = units.working_cells(working.entries, weight_unit)
         inside = cells._replace(values=np.clip(cells.values, *self._ends))
         views, total = (cells, self.normal_scores.forward(inside)), np.zeros(matrix.shape)
         rare: dict[int, Rare] = {}
