@@ -64,6 +64,11 @@ class FactorModel(NamedTuple):
         covered = TrustedRange(**self.trusted_range).covers(judged, left_out)
         return self._in_units(replace(judged, values=values, weights=weights * covered))
 
+    @property
+    def signal_variances(self) -> Array:
+        """All of each column's variance but its noise."""
+        return self.uncertainties + np.sum(self.loadings**2, axis=1)
+
     def _for_limits(self, columns: Array, limits: Array, weights: Array) -> tuple[Array, Array]:
         """The values and weights of entries that say what lying below those `limits` does.
 
@@ -71,7 +76,7 @@ class FactorModel(NamedTuple):
         between the limit and about zero, as a site of expectation propagation does (Minka, 2001).
         """
         means, noises = self.means[columns], self.noises[columns] / weights
-        wholes = noises + (self.uncertainties + np.sum(self.loadings**2, axis=1))[columns]
+        wholes = noises + self.signal_variances[columns]
         stds, lows = np.sqrt(wholes), np.minimum(limits, 0.0) - np.sqrt(noises)
         draws = means + np.outer([-1, 0, 1], stds)
         low, middle, high = truncated(*np.broadcast_arrays(draws, means, stds, lows, limits))

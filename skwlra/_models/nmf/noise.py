@@ -124,7 +124,7 @@ class Noise:
         if model.prior is None:
             return plain
         known, scaling = model.prior.model, model.scaling(weight_unit)
-        signals = known.uncertainties + np.sum(known.loadings**2, axis=1)
+        signals = known.signal_variances
         noises = np.maximum(known.noises, variance)
 
         @np.errstate(divide="ignore")

@@ -124,8 +124,10 @@ class RankSearch:
             and search.simplest([each, rank], negligible=NEGLIGIBLE) == each
             and search.is_settled(each, [rank])
         ]
+        if len(tied) == 1:
+            return rank
         trials = replace(self._trials, unused=others, known={})
-        if len(tied) == 1 or not (folds := trials.enough()):
+        if not (folds := trials.enough()):
             return rank
         on_others: Search[int] = Search(
             [lambda each: trials.pooled(folds, each, self._tried[each][1]).hidden]

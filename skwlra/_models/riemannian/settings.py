@@ -41,7 +41,7 @@ class Settings:
     warm_start: bool
     verbose: int
     pilot: Pilot  # under a robust loss
-    first_batch: bool = False  # of a stream, whose lam has to suit the rows that follow
+    first_batch: bool = False  # of a stream, whose rows are not kept
 
     @property
     def is_robust(self) -> bool:
