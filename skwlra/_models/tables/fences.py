@@ -31,13 +31,19 @@ def _radii(distances: Array) -> tuple[Array, Array]:
     """
     ordered = np.sort(np.where(distances > 0, distances, np.inf), axis=0)
     counts = np.sum(distances > 0, axis=0)
-    places = np.outer([0, 0.5, BULK], np.maximum(counts - 1, 0)).astype(int)
-    step, middle, bulk = np.take_along_axis(ordered, places, axis=0)
-    # Quantiles of few values are uncertain, and are about half as efficient as a variance.
     n_values = np.sum(~np.isnan(distances), axis=0)
+    # All of the tenth that may be wild can lie on one side, of which it is a fifth.
+    wild = np.minimum(n_values / np.maximum(counts, 1), 2) * (1 - BULK)
+    tails = np.stack(np.broadcast_arrays(1, 0.5, 1 - BULK, np.maximum(wild, 1 - BULK)))
+    places = np.floor((1 - tails) * np.maximum(counts - 1, 0) + 1e-9).astype(int)
+    step, middle, *bulks = np.take_along_axis(ordered, places, axis=0)
+    # From either quantile, the law is followed to the same chance of a greater distance.
+    powers = np.log(2 * (1 - BULK) ** 2 / tails[2:]) / np.log(2 * tails[2:])
+    # Quantiles of few values are uncertain, and are about half as efficient as a variance.
     widening = stdtrit(np.maximum(n_values - 1, 1) / 2, ndtr(_NORMAL_FENCE)) / _NORMAL_FENCE
     with np.errstate(over="ignore", invalid="ignore"):
-        radii = (bulk + step) * np.maximum(bulk / middle, _NORMAL_RATIO) * widening
+        radii = (bulks + step) * np.maximum((bulks / middle) ** powers, _NORMAL_RATIO)
+        radii = radii.min(axis=0) * widening
     return np.where(counts > 1, radii, np.inf), counts
 
 

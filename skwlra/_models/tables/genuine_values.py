@@ -33,14 +33,6 @@ def _predictions(model: PosteriorModel, rows: Entries, fences: Fences) -> Array:
     return np.array([from_within, *((v.exact().values - errors_of(v)[0])[outside] for v in views)])
 
 
-def _squares_of_other_values(entries: Entries, medians: Array, at: Array) -> Array:
-    """For the entries `at` some positions, the sum over their columns' values that differ."""
-    columns = entries.indices
-    squares = (entries.values.astype(np.float64) - medians[columns]) ** 2
-    equal = np.unique([columns[at], entries.values[at]], return_inverse=True, axis=1)[1]
-    return entries.column_sums(squares)[columns[at]] - squares[at] * np.bincount(equal)[equal]
-
-
 def widened(
     fences: Fences,
     entries: Entries,
@@ -52,10 +44,10 @@ def widened(
 
     A row is judged by a model of the other half of the rows, or of `most` of them. A row of totals
     or of codes would vouch for itself. So its far values count only if they leave less of each one
-    unexplained than all other values of that column scatter. Otherwise the rest of the row must
+    unexplained than all values within that column's fences scatter. Otherwise the rest of the row must
     predict them, and not be outnumbered.
     """
-    at = np.flatnonzero(fences.outside(entries))
+    at = np.flatnonzero(outside := fences.outside(entries))
     if not len(at):
         return fences
     compressed, rows, columns = _compressed(fences, entries), entries.row_indices(), entries.indices
@@ -70,7 +62,7 @@ def widened(
                 judged = encoding.expanded(entries.take_rows(np.unique(rows[at][own])))
                 predicted[:, own] = _predictions(model, judged, fences.take(encoding.owners))
         misses = (entries.values[at] - predicted[2]) ** 2
-        is_minor = misses < _squares_of_other_values(entries, fences.medians, at)
+        is_minor = misses < entries.column_sums(np.where(outside, 0, distances**2))[columns[at]]
     by_others, by_row = (predicted[:2] - medians[at]) / distances[at]
     is_sound = np.bincount(rows[at], ~is_minor)[rows[at]] == 0
     by_others *= 2 * np.bincount(rows[at])[rows[at]] <= np.diff(entries.indptr)[rows[at]]

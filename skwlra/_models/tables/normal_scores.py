@@ -45,7 +45,7 @@ def _upper_tail(knots: Array, bound: float, count: float) -> Array:
         return np.empty((2, 0))
     growth = max(outer - inner, 0.0) / ((outer + inner) / 2)
     # A stretch of k spacings has the relative variance 1/k. This is James and Stein's shrinkage.
-    variance = np.sum(1 / (count * np.diff(ndtr(marks))))
+    variance = np.sum(1 / (count * np.maximum(np.diff(ndtr(marks)), np.finfo(float).eps)))
     growth *= 1 - variance / max(growth**2, variance)
     beyond = _SCORES[np.searchsorted(_SCORES, scores[-1], "right") :] - scores[-1]
     rises = outer / step * (1 + growth / 2) * beyond * exprel(growth * beyond)

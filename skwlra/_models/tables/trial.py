@@ -100,19 +100,27 @@ class Trial:
     def _cells(self) -> tuple[Array, ...]:
         return np.nonzero(self.scored)
 
+    @cached_property
+    def _slopes(self) -> Array:
+        """At each cell's predicted median.
+
+        Slopes at the hidden values would favour fills that are too small. Those at a candidate's
+        own fills would excuse it wherever it strays into a long tail.
+        """
+        medians = np.zeros(self.scored.shape)
+        if self._normal_scores.knots:
+            scores = self.single(True).predict(self._views[True], variances=False)[0]
+            medians = self._normal_scores.backward(scores)
+        return self._sample.normal_scores.slopes(medians)[self.scored]
+
     def hidden(self, kinds: list[Kind]) -> Hidden:
         sample, (rows, columns), fills = self._sample, self._cells, self._table(kinds)
         owners, variances = sample.encoding.owners, sample.units.scales**2
         # A category counts for as much as one number, by its Brier score.
         shares = variances / np.bincount(owners, variances)[owners]
         weights = shares[columns] / (1 + 1 / sample.cells.sites[self.scored])
-        # Weights that followed the hidden values would favour fills that are too small.
-        guesses = np.zeros(self.scored.shape)
-        of_scores = [kind.on_normal_scores for kind in kinds]
-        guesses[self.scored] = fills[:, of_scores].mean(axis=1) if any(of_scores) else 0.0
-        slopes = sample.normal_scores.slopes(guesses)[self.scored]
         errors = fills - sample.cells.values[self.scored][:, None]
-        return Hidden(rows, owners[columns], weights, slopes, errors)
+        return Hidden(rows, owners[columns], weights, self._slopes, errors)
 
     def blend_and_linear(self, kinds: list[Kind], weights: Array) -> Hidden:
         """The errors of the blend with these `weights` and of the linear model, at its slopes."""

@@ -57,14 +57,14 @@ def test_a_pile_of_zeros_does_not_steepen_the_tail():
 
 def test_the_draws_of_a_log_normal_column_have_its_mean_where_it_was_never_seen():
     rng, ratios = np.random.default_rng(0), []
-    for _ in range(6):
+    for _ in range(30):
         x = rng.normal(size=600)
         gaps, amounts = x > 0.5, np.exp(rng.normal(0.6 * x, 0.5))
         X = np.column_stack([np.where(gaps, np.nan, amounts), x])
         sampler = imputer(sample_posterior=True).fit(X)
         drawn = np.mean([sampler.transform(X)[gaps, 0] for _ in range(20)])
         ratios.append(drawn / np.exp(0.6 * x[gaps] + 0.5**2 / 2).mean())
-    # A table's ratio has a standard error of 0.12, so that of the mean is 0.05.
+    # A table's ratio has a standard error of 0.12, so that of the mean is 0.02.
     assert np.mean(ratios) == pytest.approx(1, abs=0.12)
 
 

@@ -8,6 +8,9 @@ from skwlra import WLRAImputer
 
 EXTRA_ROWS = {
     "total": lambda X: np.nansum(X, axis=0),
+    "subtotals": lambda X: [np.nansum(part, axis=0) for part in (X, *np.array_split(X, 3))],
+    "cents": lambda X: 100 * X[::20],
+    "cents in one column": lambda X: np.where(np.arange(X.shape[1]) == 1, 100, 1) * X[::14],
     "one code": lambda X: np.full(X.shape[1], -999),
     "many codes": lambda X: np.full((10, X.shape[1]), -999),
     "dead sensors": lambda X: np.where(np.arange(X.shape[1]) > 0, -999, X[:10]),
