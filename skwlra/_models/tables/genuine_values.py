@@ -44,8 +44,8 @@ def widened(
 
     A row is judged by a model of the other half of the rows, or of `most` of them. A row of totals
     or of codes would vouch for itself. So its far values count only if they leave less of each one
-    unexplained than all values within that column's fences scatter. Otherwise the rest of the row must
-    predict them, and not be outnumbered.
+    unexplained than all values within that column's fences scatter. Otherwise the rest of the row
+    must predict them, and not be outnumbered.
     """
     at = np.flatnonzero(outside := fences.outside(entries))
     if not len(at):
