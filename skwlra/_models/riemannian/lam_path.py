@@ -223,13 +223,14 @@ class LamPath:
     def _above_noise(self, lam: float) -> float:
         """No less than a normal prior on the scores needs against the light entries' noise.
 
-        That is, unless the hidden entries clearly object.
+        That is, unless the hidden entries clearly object. Where the fit predicts most of that
+        scatter, it is no noise: the light entries are those of bright rows.
         """
         problem, found = self._trials.problem, self._fold_errors(lam)
-        _, noise, variance = problem.light_entries
+        (_, noise, share, variance), left = problem.light_entries, found.as_weighted.mean()
         size = np.sqrt([variance * problem.objective.source.filled_shape[0]])
-        least = min(noise, found.as_weighted.mean()) / variance / self._penalty(1.0).ridge(size)[0]
-        if least <= lam or not problem.solved.loss.is_squared:
+        least = min(noise, left) / variance / self._penalty(1.0).ridge(size)[0]
+        if least <= lam or 2 * left < share * noise or not problem.solved.loss.is_squared:
             return lam
         largest = self._penalty.largest_lam(self._scales.natural, self._scales.typical)
         while least < largest and not self._beats_plain(self._fold_errors(least)):

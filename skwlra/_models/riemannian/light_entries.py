@@ -42,16 +42,17 @@ class LightEntries(NamedTuple):
     # entries would otherwise have more squared error than the heavy ones under `WEIGHT_CAP`.
     typical_weights: Array
     noise: float  # the variance of √w·x that light entries have beyond that of heavy ones
+    share: float  # of the light entries among all
     row_variance: float  # the sum of the heavy entries' mean squares, which no component exceeds
 
     @classmethod
     def of(cls, source: Source, measured: Measured) -> "LightEntries":
         if measured.equal_weights:
-            return cls(np.ones(len(measured.counts)), 0.0, 1.0)
+            return cls(np.ones(len(measured.counts)), 0.0, 0.0, 1.0)
         typical = geometric_mean_weights(source) * measured.scaling[:, WEIGHT]
         heavy, light, counts = source.sum(_moments, measured.scaling, typical)
         if not (known := (heavy[0] > 1) & (counts > 1) & (light[0] > 0)).any():
-            return cls(typical, 0.0, 1.0)
+            return cls(typical, 0.0, 0.0, 1.0)
         heavy, light, counts = heavy[:, known], light[:, known], counts[known]
         (means, squares), (light_means, light_squares) = map(_means_and_squares, (heavy, light))
         variances, noises = squares / (heavy[0] - 1), light_squares / (counts - 1)
@@ -64,4 +65,4 @@ class LightEntries(NamedTuple):
         typical[known] = np.maximum(typical[known], levels)
         noise = max((counts @ noises - light[0] @ most) / counts.sum(), 0.0)
         total = np.sum(variances + means**2) + np.sum(measured.scaled_sizes[~known] ** 2)
-        return cls(typical, float(noise), float(total) or 1.0)
+        return cls(typical, float(noise), float(counts.sum() / source.size), float(total) or 1.0)

@@ -63,6 +63,7 @@ def widened(
                 predicted[:, own] = _predictions(model, judged, fences.take(encoding.owners))
         misses = (entries.values[at] - predicted[2]) ** 2
         is_minor = misses < entries.column_sums(np.where(outside, 0, distances**2))[columns[at]]
+    is_minor |= entries.values[at] == 0  # no total and no code, but a closed shop or a day off
     by_others, by_row = (predicted[:2] - medians[at]) / distances[at]
     is_sound = np.bincount(rows[at], ~is_minor)[rows[at]] == 0
     by_others *= 2 * np.bincount(rows[at])[rows[at]] <= np.diff(entries.indptr)[rows[at]]

@@ -35,3 +35,14 @@ def test_the_variances_of_a_complete_table_leave_out_such_noise(penalty):
     X, weights = with_noisy_rows(truth + 0.3 * rng.normal(size=truth.shape), 0.3, 30, 0, gaps=0)
     model = RiemannianWLRA(3, penalty=penalty, random_state=0).fit(X, weights=weights)
     assert 0.6 < model.explained_variance_.sum() / truth.var(axis=0).sum() < 1.1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bright_rows_with_error_bars_to_match_are_no_noise(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.lognormal(0, 1.5, (200, 1))
+    truth = sizes * rng.normal(size=(200, 3)) @ rng.normal(size=(3, 15))
+    X = np.where(gaps := rng.random(truth.shape) < 0.2, np.nan, rng.normal(truth, 0.05 * sizes))
+    model = RiemannianWLRA(3, random_state=0).fit(X, weights=sizes**-2)
+    errors = model.reconstruct(X, weights=sizes**-2) - truth
+    assert np.linalg.norm(errors[gaps]) < 0.1 * np.linalg.norm(truth[gaps])
