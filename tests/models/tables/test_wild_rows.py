@@ -57,8 +57,9 @@ def test_the_largest_rows_of_long_tailed_columns_follow_their_linear_relation():
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_that_are_zero_in_most_columns_get_zeros(seed):
     rng = np.random.default_rng(seed)
-    truth = rng.normal(100 + 3 * rng.normal(size=(400, 2)) @ rng.normal(size=(2, 6)))
+    truth = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 6)) + 0.3 * rng.normal(size=(400, 6))
+    truth[:, :4] = 100 + 3 * truth[:, :4]
     truth[is_closed := rng.random(400) < 0.07, :4] = 0
     X = with_holes(truth, seed + 9)
     fills = WLRAImputer(random_state=0).fit_transform(X)[is_closed, :4]
-    assert np.median(np.abs(fills[np.isnan(X[is_closed, :4])])) < 5
+    assert np.abs(fills[np.isnan(X[is_closed, :4])]).mean() < 10
