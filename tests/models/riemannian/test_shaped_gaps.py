@@ -176,7 +176,7 @@ def test_rows_that_lack_half_of_unequal_columns_are_no_worse_than_plain(seed):
     assert result.faults == []
 
 
-@pytest.mark.filterwarnings("ignore:Column .* (holds|is far larger)")
+@pytest.mark.filterwarnings("ignore:Column .* holds")
 def test_the_noise_of_light_rows_is_not_expected_of_heavy_ones():
     """Complete rows of pure noise, with unequal weights and one large column, and then holes."""
     trial = Trial("RiemannianWLRA", draw(90206, "RiemannianWLRA"))
