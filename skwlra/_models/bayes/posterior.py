@@ -164,7 +164,6 @@ class Posterior:
         means = exact_means(problem, source) if means is None else means
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             ratios = whitened_squares(means, self.row_variances) / self.farthest_row
-        ratios[np.diff(source.entries.indptr) == 0] = 0
         if (mended := source.transformed(with_culprits_lightened, problem, ratios)) is not source:
             source, means = mended, exact_means(problem, mended)
         if self.tie_doubts is not None:

@@ -36,7 +36,7 @@ def with_culprits_lightened(
     The culprit is the entry that the others predict worst. If its error is wild, its variance grows
     by the square of the excess, so that its pull fades as it moves further off.
     """
-    if not len(astray := np.flatnonzero(ratios > 1)):
+    if not len(astray := np.flatnonzero((ratios > 1) & (np.diff(entries.indptr) > 0))):
         return entries
     rows, places = entries.take_rows(astray), row_positions(entries.indptr, astray)[0]
     noises, sizes = _sizes(rows, problem)

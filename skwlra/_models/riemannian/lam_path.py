@@ -226,13 +226,15 @@ class LamPath:
         That is, unless the hidden entries clearly object. Where the fit predicts most of that
         scatter, it is no noise: the light entries are those of bright rows.
         """
-        problem, found = self._trials.problem, self._fold_errors(lam)
+        problem = self._trials.problem
         if not problem.solved.loss.is_squared:
             return lam
         weights = problem.measured.masses[0] / np.maximum(problem.measured.counts, 1)
         if weights[problem.measured.scaled_sizes.argmax()] < SETTLED * np.median(weights):
             return lam  # that ridge would remove this column, and protect none of the rest
-        (_, noise, share, variance), left = problem.light_entries, found.as_weighted.mean()
+        _, noise, share, variance = problem.light_entries
+        found = self._fold_errors(lam)
+        left = found.as_weighted.mean()
         size = np.sqrt([variance * problem.objective.source.filled_shape[0]])
         least = min(noise, left) / variance / self._penalty(1.0).ridge(size)[0]
         if least <= lam or 2 * left < share * noise:

@@ -246,7 +246,8 @@ class Stream:
         progress, n_rows = Progress(_STEPS, 0.0), self.n_rows + batch.shape[0]
         share = batch.shape[0] / n_rows
         objective, point, moments = self._objective(model, batch, weight_unit)
-        masses, (means, rise, effect) = self.masses + moments[:, 1:3].T, (self.means, 0.0, 1.0)
+        masses = self.masses + moments[:, 1:3].T
+        means, rise, effect = self.means, 0.0, 1.0
         if means is not None:
             means, rise, effect = pooled_means(
                 means, self.masses[0], objective.standardization, moments

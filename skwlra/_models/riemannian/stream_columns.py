@@ -54,10 +54,8 @@ def pooled_means(
     That is Kish's design effect: how many times more the batch's means differ from the earlier ones
     than a random sample's might. The means are in the data's units, and `moments` in the solvers'.
     """
-    units, (counts, own, _, sums, squares, _) = (
-        standardization.scale * standardization.unit,
-        moments.T,
-    )
+    units = standardization.scale * standardization.unit
+    counts, own, _, sums, squares, _ = moments.T
     before = np.where(masses > 0, (means - standardization.center) / units, 0.0)
     pulls, tiny = sums - own * before, np.finfo(float).tiny
     moves, about = pulls / np.maximum(masses + own, tiny), squares - before * (sums + pulls)
