@@ -23,6 +23,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol():
+    """random_state=None draws from NumPy's global generator, in the doctests too."""
+    import numpy as np  # it must not load before its threads are set above
+
+    np.random.seed(0)  # noqa: NPY002
+
+
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="run the slow tests, and every case")
     parser.addoption("--kernels", action="store_true", help="give small inputs to the kernels too")

@@ -88,7 +88,8 @@ def test_new_rows_stay_unread_and_a_pickle_holds_nothing_lazy():
 @pytest.mark.parametrize("estimator", [bayesian(tol=1e-3), wlra(max_iter=25, tol=1e-3)])
 def test_the_imputer_fills_lazily(estimator):
     marked = np.nan_to_num(X, nan=-999)
-    imputer = WLRAImputer(estimator, missing_values=-999, add_indicator=True, max_value=3)
+    options = {"missing_values": -999, "add_indicator": True, "max_value": 3}
+    imputer = WLRAImputer(estimator, **options, random_state=0)
     expected = imputer.fit_transform(marked)
     filled = imputer.fit_transform(lazy(marked, CHUNKS))
     assert (type(filled), filled.shape) == (da.Array, expected.shape)
