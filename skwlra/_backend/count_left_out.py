@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from skwlra._backend.cells import standardized
 from skwlra._backend.count_regression import CountRegression
 from skwlra._backend.count_rows import LEAST_RATE, CountRows
 from skwlra._backend.gaussians import pack, spans, triangle, unpack
@@ -42,14 +41,13 @@ def _as_gaps(regression: CountRegression, entries: Entries) -> tuple[Array, Arra
     means, prior = np.zeros(entries.shape), regression.prior
     if prior is None:
         return means, means, np.empty((entries.size, 0))
-    misses, white = prior.model.left_out(entries, regression.scaling)
-    expected = standardized(entries, regression.scaling)[0] - misses
-    means.ravel()[entries.keys()] = expected
-    means = np.maximum(means + prior.means - prior.model.means, prior.least_rates)
-    shifts = prior.model.moves(white) if entries.size < means.size else np.empty((entries.size, 0))
     scored = prior.scored(entries, regression.scaling).row_shifts
     assert scored is not None
-    return means, scored[:, :1] * prior.weights, shifts
+    means, weights = prior.counts(scored)
+    expected, moves = prior.left_out(entries, regression.scaling, scored)
+    least = entries.by_entry(scored[:, 1]) * prior.least_rates[entries.indices]
+    means.ravel()[entries.keys()] = np.maximum(expected, least)
+    return means, weights, moves if entries.size < means.size else moves[:, :0]
 
 
 def _through_gaps(
@@ -83,7 +81,8 @@ def _of_some_rows(regression: CountRegression, entries: Entries, least: float) -
     moves = reaches * (exposures - counts / rates) / np.maximum(1 - leverages, _SMALL)
     keys = entries.keys()
     if prior is not None and shifts.size:
-        slopes = (values > prior.least_rates) * weights / rates
+        assert entries.row_shifts is not None
+        slopes = (values > entries.row_shifts[:, 1:2] * prior.least_rates) * weights / rates
         indirect = _through_gaps(regression, entries, slopes, unpacked, shifts)
         moves.ravel()[keys] += indirect / np.maximum(1 - leverages.ravel()[keys], _SMALL)
     released = np.maximum(_slacks(rows, scores), LEAST_RATE) ** -2 @ (design**2).T
@@ -98,7 +97,7 @@ def _of_some_rows(regression: CountRegression, entries: Entries, least: float) -
         cells, others, their_weights = (np.arange(len(own)), columns), values[own], weights[own]
         if prior is not None and entries.row_shifts is not None and shifts.size:
             moved = entries.row_shifts[own]
-            moved[:, 1:] += shifts[doubtful[span]]
+            moved[:, 2:] += shifts[doubtful[span]]
             others = regression.cells(replace(entries.take_rows(own), row_shifts=moved))[0]
         others[cells], their_weights[cells] = means[own, columns], gap_weights[own, columns]
         without = regression.rows_of_cells(others, their_weights)

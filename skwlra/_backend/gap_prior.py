@@ -18,6 +18,7 @@ from skwlra._backend.gaussians import pack, packed_length, spans
 from skwlra._backend.kernels.posterior import spread_entries
 from skwlra._backend.nonnegative import Alternated, NonnegativeRegression, solve_nonnegative
 from skwlra._backend.regression import LeftOut, Regression
+from skwlra._backend.row_depths import RowTotals
 from skwlra._backend.uncertain_design import Sums, UncertainDesign
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import make_scaling
@@ -26,6 +27,31 @@ from skwlra._utils.route import twinned
 from skwlra._utils.typing import Array
 
 _spread_entries = twinned(twins.posterior.spread_entries)(spread_entries)
+
+
+@np.errstate(divide="ignore", over="ignore")
+def _variances(model: FactorModel, entries: Entries, scaling: Array) -> Array:
+    weights, columns = standardized(entries, scaling)[1], entries.indices
+    return model.noises[columns] / weights + model.uncertainties[columns]
+
+
+def row_totals(entries: Entries, model: FactorModel, scaling: Array) -> RowTotals:
+    """The model only adds to its means, where the factors would follow any multiple of a row."""
+    values, variances = standardized(entries, scaling)[0], _variances(model, entries, scaling)
+    means, columns = np.maximum(model.means, 0.0), entries.indices
+    if entries.sides is not None:  # only a low limit says much
+        values = np.where(entries.sides, np.minimum(values, means[columns]), values)
+    shares = model.loadings / np.where(means > 0, means, np.inf)[:, None]
+    return RowTotals.of(entries, values, means[columns], variances, shares)
+
+
+def _at_usual_depth(entries: Entries, depths: Array) -> Entries:
+    """A dim row is then as much noisier as counts would be."""
+    if np.all(depths == 1):
+        return entries
+    own = entries.by_entry(depths)
+    weights = entries.new_weights() * np.minimum(own, 1.0)
+    return replace(entries, values=entries.values / own, weights=weights)
 
 
 class GapPrior(NamedTuple):
@@ -38,6 +64,7 @@ class GapPrior(NamedTuple):
     # A row's gaps are as light or heavy as its entries are beside the usual ones, down to this.
     least_factor: float
     heaviest: Array | None = None  # each column's greatest training weight
+    depth_extremes: Array | None = None  # the training rows' `RowTotals.extremes`
 
     @classmethod
     def restored(cls, model: dict[str, Any], **others: Any) -> "GapPrior":
@@ -60,11 +87,46 @@ class GapPrior(NamedTuple):
         scaling: Array,
         under_loss: Callable[[Regression], Any] | None = None,
     ) -> Entries:
-        """The same entries, whose `row_shifts` hold each row's factor and then its scores."""
+        """The same entries, whose `row_shifts` hold each row's factor and then its coefficients.
+
+        Those are its depth, which multiplies the means, and its scores.
+        """
         logs, counts = map(entries.row_sums, self.model.log_weights(entries, scaling))
-        scores = self.model.scores(entries, scaling, under_loss)
+        depths = self._depths(entries, scaling)
+        usual = _at_usual_depth(entries, depths)
+        scores = self.model.scores(usual, scaling, under_loss) * depths[:, None]
         factors = self._factors(logs, counts, prior_widths(scores))
-        return replace(entries, row_shifts=np.column_stack([factors, scores]))
+        return replace(entries, row_shifts=np.column_stack([factors, depths, scores]))
+
+    def _depths(self, entries: Entries, scaling: Array) -> Array:
+        """One strong factor may make a total extreme too. So a depth must halve the squared errors
+        with which the row's entries predict each other, allowing for its own degree of freedom.
+        """
+        if self.depth_extremes is None:
+            return np.ones(entries.shape[0])
+        depths = row_totals(entries, self.model, scaling).depths(self.depth_extremes)
+        if len(far := np.flatnonzero(depths != 1)):
+            rows, counts = entries.take_rows(far), np.diff(entries.indptr)[far]
+            precisions = 1 / _variances(self.model, rows, scaling)
+
+            def squares(own: Array) -> Array:
+                errors = self.model.left_out(_at_usual_depth(rows, own), scaling)[0]
+                return own**2 * rows.row_sums(precisions * errors**2)
+
+            plain = squares(np.ones(len(far))) * (1 - 1 / counts) ** 2
+            depths[far] = np.where(2 * squares(depths[far]) < plain, depths[far], 1.0)
+        return depths
+
+    def left_out(self, entries: Entries, scaling: Array, shifts: Array) -> tuple[Array, Array]:
+        """Each entry's expected value as a gap, and how its row's scores then move.
+
+        The rows have those `shifts`, and keep their depths.
+        """
+        usual, own = _at_usual_depth(entries, shifts[:, 1]), entries.by_entry(shifts[:, 1])
+        misses, white = self.model.left_out(usual, scaling)
+        biases = (self.means - self.model.means)[entries.indices]
+        expected = standardized(usual, scaling)[0] - misses + biases
+        return own * expected, own[:, None] * self.model.moves(white)
 
     def left_out_factors(self, entries: Entries, scaling: Array, scores: Array) -> Array:
         """That of each entry's row without it, which then has those `scores`."""
@@ -78,10 +140,15 @@ class GapPrior(NamedTuple):
         """The least one holds a gap within its column's variance, which is wider in a large row."""
         return np.maximum(np.exp(logs / np.maximum(counts, 1)), self.least_factor / widths)
 
+    @property
+    def basis(self) -> Array:
+        """A row's expected values are this, times its coefficients."""
+        return np.column_stack([self.means, self.model.loadings])
+
     def counts(self, shifts: Array) -> tuple[Array, Array]:
         """The values and the weights of gaps in all cells, of rows with those `row_shifts`."""
-        rates = self.means + shifts[:, 1:] @ self.model.loadings.T
-        return np.maximum(rates, self.least_rates), shifts[:, :1] * self.weights
+        rates = np.maximum(shifts[:, 1:] @ self.basis.T, shifts[:, 1:2] * self.least_rates)
+        return rates, shifts[:, :1] * self.weights
 
 
 @dataclass(frozen=True)
@@ -110,8 +177,7 @@ class GapRegression(NonnegativeRegression):
 
     @cached_property
     def _basis(self) -> Array:
-        """A row's expected values are this, times one and its scores under the prior."""
-        return np.column_stack([self.prior.means, self.prior.model.loadings])
+        return self.prior.basis
 
     @cached_property
     def _of_all_cells(self) -> Sums:
@@ -127,8 +193,7 @@ class GapRegression(NonnegativeRegression):
         """The rows' factors and coefficients, and their entries as the prior would have them."""
         entries = block.own_entries
         assert entries.row_shifts is not None
-        factors, coefficients = entries.row_shifts[:, :1], entries.row_shifts.copy()
-        coefficients[:, 0] = 1.0
+        factors, coefficients = entries.row_shifts[:, :1], entries.row_shifts[:, 1:].copy()
         values, weights = (
             in_cells(entries, coefficients, self._basis),
             entries.by_entry(factors[:, 0]),
@@ -191,7 +256,7 @@ class GapRegression(NonnegativeRegression):
         assert block.entries.row_shifts is not None
         shifts, counted = block.entries.row_shifts[block.rows], block.lengths > 0
         weights = shifts[:, :1] * self.prior.weights
-        products = weights * (self.prior.means + shifts[:, 1:] @ self.prior.model.loadings.T)
+        products = weights * (shifts[:, 1:] @ self._basis.T)
         dense = weights, products, np.empty((len(scores), 1))
         _spread_entries(block.entries.arrays, block.rows, self.scaling, *dense)
         values = products / np.maximum(weights, np.finfo(float).tiny)
@@ -230,18 +295,18 @@ class GapRegression(NonnegativeRegression):
         )
 
     def _left_out_errors(self, entries: Entries) -> Array:
-        model, weights, rows = self.prior.model, self.prior.weights, entries.row_indices()
-        misses, white = model.left_out(entries, self.scaling)
-        moves, scores = model.moves(white), model.scores(entries, self.scaling)
-        factors = self.prior.left_out_factors(entries, self.scaling, scores[rows] + moves)[:, None]
-        shifts = np.column_stack([np.ones(len(scores)), scores])
+        prior, weights, rows = self.prior, self.prior.weights, entries.row_indices()
+        shifts = prior.scored(entries, self.scaling).row_shifts
+        assert shifts is not None
+        expected, moves = prior.left_out(entries, self.scaling, shifts)
+        factors = prior.left_out_factors(entries, self.scaling, shifts[rows, 2:] + moves)[:, None]
+        shifts[:, 0] = 1.0
         sums = self._gap_sums(Block.of(replace(entries, row_shifts=shifts)))
         second, first, _ = map(np.concatenate, zip(*sums, strict=True))
         seen = matrix_of(entries, np.ones(entries.size)) @ self._couplings
         couplings = (self._couplings.sum(axis=0) - seen).reshape(len(seen), self.size, -1)
         first = first[rows] + np.einsum("ela,ea->el", couplings[rows], moves)
         errors = standardized(entries, self.scaling)[0]
-        expected = errors - misses + (self.prior.means - model.means)[entries.indices]
         for own, rest in self._moments.left_out_sums(entries, self.scaling):
             columns, found = entries.indices[own], np.zeros((len(own), self.size))
             grams = second[rows[own]] + weights[columns, None] * self._moments.second[columns]

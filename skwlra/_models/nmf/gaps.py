@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from skwlra._backend.factor_model import FactorModel
-from skwlra._backend.gap_prior import GapPrior
+from skwlra._backend.gap_prior import GapPrior, row_totals
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Source
@@ -135,8 +135,14 @@ def _weighed(model: FactorModel, free: Descent) -> tuple[GapPrior, float]:
     # Only the first kind of weight follows a row's own.
     least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
     heaviest = heaviest_weights(problem.source) * problem.scaling[:, WEIGHT]
-    prior = GapPrior(means, weights, model, least, least_factor, heaviest)
+    rows = _sample(problem.source, model.loadings.shape[1])
+    extremes = np.max(list(rows.map_parts(_depth_extremes, model, problem.scaling)), axis=0)
+    prior = GapPrior(means, weights, model, least, least_factor, heaviest, extremes)
     return prior, limit if modelled > limit else np.inf
+
+
+def _depth_extremes(part: Source, model: FactorModel, scaling: Array) -> Array:
+    return row_totals(part.entries, model, scaling).extremes()
 
 
 def _biases(model: FactorModel, problem: Factorization) -> Array | float:

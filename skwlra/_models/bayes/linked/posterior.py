@@ -1,15 +1,17 @@
 """A fitted posterior's rates or probabilities, with their error bars and left-out deviances."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from skwlra._backend.cells import standardized
 from skwlra._backend.gaussians import Gaussians
+from skwlra._backend.row_depths import RowTotals
 from skwlra._data.entries import Entries
 from skwlra._data.source import Source
+from skwlra._models.bayes.likelihood.counts import Counts
 from skwlra._models.bayes.likelihood.linked import Linked
 from skwlra._models.bayes.linked.data import LINKED, check_settings
 from skwlra._models.bayes.posterior import Posterior
@@ -22,6 +24,8 @@ _TINY = np.finfo(float).tiny
 @dataclass(frozen=True)
 class LinkedPosterior(Posterior):
     """Its centres, means, variances and covariance are those of the predictors."""
+
+    depth_extremes: Array | None = None  # for counts with row offsets, those of `RowTotals`
 
     @property
     def _likelihood(self) -> Linked:
@@ -44,7 +48,37 @@ class LinkedPosterior(Posterior):
         loss = self._likelihood.loss
         check_settings(loss.name, limits=entries.sides is not None)
         loss.check(entries)
-        return entries
+        return self._with_depths(entries)
+
+    def trusting(self, source: Source) -> Posterior:
+        """For counts with row offsets, with the `depth_extremes` of these training entries."""
+        if not (self.row_offsets and isinstance(self._likelihood, Counts)):
+            return super().trusting(source)
+        extremes = np.max(list(source.map_parts(_depth_extremes, self)), axis=0)
+        return Posterior.trusting(replace(self, depth_extremes=extremes), source)
+
+    @np.errstate(over="ignore", invalid="ignore", divide="ignore")
+    def totals(self, entries: Entries) -> RowTotals:
+        """Of counts, beside the rates that each row's prior expects."""
+        columns, rows = entries.indices, self._shifts(entries)
+        rates = np.exp(self.center[columns] + self._problem(1.0).predict_cells(entries, rows))
+        variances = (rates + self.noise_levels[columns] * rates**2) / entries.user_weights()
+        return RowTotals.of(entries, entries.values, rates, variances, self.prior_loadings()[0])
+
+    def _shifts(self, entries: Entries) -> Array:
+        shifts = np.zeros((entries.shape[0], len(self.row_variances)))
+        return shifts if entries.row_shifts is None else shifts + entries.row_shifts
+
+    def _with_depths(self, entries: Entries) -> Entries:
+        """The prior of a row's offset moves to any depth of its own."""
+        if self.depth_extremes is None:
+            return entries
+        depths = self.totals(entries).depths(self.depth_extremes)
+        if np.all(depths == 1):
+            return entries
+        shifts = self._shifts(entries)
+        shifts[:, -1] += np.log(depths)
+        return replace(entries, row_shifts=shifts)
 
     def _fitted_noise(self, columns: Array, weights: Array | None) -> Array:
         return self.noise_levels[columns] * self.noise_variances(columns, weights) + _TINY
@@ -91,6 +125,10 @@ class LinkedPosterior(Posterior):
             return Errors(np.copysign(sizes, entries.values - means), np.sqrt(variances))
 
         return errors
+
+
+def _depth_extremes(part: Source, posterior: LinkedPosterior) -> Array:
+    return posterior.totals(part.entries).extremes()
 
 
 def restored(fields: dict[str, Any]) -> Posterior:
