@@ -134,9 +134,10 @@ class LinkedObjective(Objective):
         loss.check_all(source)
         plain, ones = standardize(source, "columns", None), np.ones(source.shape[1])
         mass, event = plain.masses[0], _event(source, loss)
-        # Each mean counts one more trial: half a success for the whole, and the whole for a column.
+        # Jeffreys's prior is half an event. A column's comes in trials at the mean of the whole.
         overall = (mass @ plain.center + event / 2) / (mass.sum() + event)
-        centers = loss.link((mass * plain.center + event * overall) / (mass + event))
+        trials = event * max(event / 2 / min(overall, loss.bounds[1] - overall), 1.0)
+        centers = loss.link((mass * plain.center + trials * overall) / (mass + trials))
         variances, centers = loss.moments(centers)[2], centers * (center is not None)
         changes: dict[str, Any] = {
             "center": centers,

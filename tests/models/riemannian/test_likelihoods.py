@@ -414,3 +414,16 @@ def test_shares_of_many_trials_are_fitted_as_closely_as_they_are_known(n):
     assert model.fit(shares, weights=np.full((1, n), trials)).converged_
     fitted = model.predict_entries(*np.indices(shares.shape))
     assert np.std(fitted - chances) < np.std(shares - chances)
+
+
+@pytest.mark.parametrize(("loss", "flipped"), [("poisson", 0), ("logistic", 0), ("logistic", 1)])
+def test_rare_events_are_predicted_as_well_as_by_the_columns_rates(loss, flipped):
+    rng = np.random.default_rng(0)
+    events = 1.0 * (rng.random((100, 600)) < 0.5 / np.arange(1, 601) ** 0.7)
+    gaps = rng.random(events.shape) < 0.2
+    X = np.where(gaps, np.nan, events)
+    model = RiemannianWLRA(1, loss=loss, random_state=0).fit(abs(flipped - X))
+    found = abs(flipped - model.predict_entries(*np.nonzero(gaps)))
+    plain = ((np.nansum(X, axis=0) + 0.5) / (np.sum(~gaps, axis=0) + 1))[np.nonzero(gaps)[1]]
+    ours, theirs = (np.sum(rates - events[gaps] * np.log(rates)) for rates in (found, plain))
+    assert ours < 1.04 * theirs

@@ -58,7 +58,8 @@ def _distance_from_stationary(model: RiemannianWLRA, X: Array, W: Array) -> floa
     (m, n), seen, loss = X.shape, ~np.isnan(X), model.loss
     weights, values = W * seen / W[seen].mean(), np.nan_to_num(X)
     overall = (np.sum(weights * values) + 1 / 2) / (weights.sum() + 1)
-    typical = (np.sum(weights * values, axis=0) + overall) / (weights.sum(axis=0) + 1)
+    trials = max(1, 1 / 2 / (overall if loss == "poisson" else min(overall, 1 - overall)))
+    typical = (np.sum(weights * values, axis=0) + trials * overall) / (weights.sum(axis=0) + trials)
     centers = np.log(typical if loss == "poisson" else typical / (1 - typical))
     even = (1 / m + 1 / n) * (np.sqrt(m * n) if model.penalty == "nuclear" else 1)
     variance = model._state["stream"]["variances"][0] / n if model.center == "both" else 1
