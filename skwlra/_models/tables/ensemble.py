@@ -243,8 +243,8 @@ class Ensemble:
         list(part.threads.map(add_members, spans(len(rows), matrix.shape[1], least=1024)))
         blend = (1 - weights) * matrix + weights * units.centers + units.scales * total
         blend += self._extrapolation(part.entries, blend, posterior, weight_unit)
-        if (holes & (self.steep_weights > 0)).any():
-            slopes = self.normal_scores.slopes((blend - units.centers) / units.scales)
+        if (steep := holes & (self.steep_weights > 0)).any():
+            slopes = self.normal_scores.slopes((blend - units.centers) / units.scales, steep)
             blend += self.steep_weights * steepness(slopes) * (matrix - blend)
         return np.where(holes, blend, matrix), rare
 

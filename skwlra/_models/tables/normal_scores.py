@@ -134,14 +134,14 @@ class NormalScores:
             values[:, at] = np.interp(scores[:, at], *knots[::-1])
         return values
 
-    def slopes(self, values: Array) -> Array:
-        """How much the values change over one unit of the scores, about each of `values`."""
+    def slopes(self, values: Array, wanted: Array) -> Array:
+        """How much the values change over one unit of the scores, about each `wanted` cell."""
         slopes = np.ones(values.shape)
-        for at, knots in self.knots.items():
-            scores = np.interp(values[:, at], *knots)
-            low, high = (np.clip(scores + half, *knots[1, [0, -1]]) for half in (-0.5, 0.5))
-            rises = np.interp(high, *knots[::-1]) - np.interp(low, *knots[::-1])
-            slopes[:, at] = np.maximum(rises / (high - low), 1e-12)
+        for at, (known, scores), rows in self._among(wanted):
+            ends = np.interp(values[rows, at], known, scores) + [[-0.5], [0.5]]
+            ends = np.minimum(np.maximum(ends, scores[0]), scores[-1])
+            low, high = np.interp(ends, scores, known)
+            slopes[rows, at] = np.maximum((high - low) / (ends[1] - ends[0]), 1e-12)
         return slopes
 
     def ends(self, width: int) -> Array:

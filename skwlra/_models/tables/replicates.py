@@ -91,7 +91,8 @@ def _chances_of_scores(singles: list[Member], sample: TableSample) -> Array:
             assert variances is not None
             variances = np.maximum(variances[hidden], 1e-12) + 1 / view.sites[hidden]
             own[hidden] = -((view.values - means)[hidden] ** 2 / variances + np.log(variances)) / 2
-    gains = seen * (logs[1] - np.log(sample.normal_scores.slopes(sample.cells.values)) - logs[0])
+    slopes = sample.normal_scores.slopes(sample.cells.values, seen)
+    gains = seen * (logs[1] - np.log(slopes) - logs[0])
     totals = gains.sum(axis=0)
     squares = np.sum(seen * (gains - totals / np.maximum(seen.sum(axis=0), 1)) ** 2, axis=0)
     # Akaike's correction, since a map was fitted to these values, with a slope for each unit.

@@ -188,16 +188,16 @@ def choose(
     if not mixes:
         merit = blend.linear_merit()
         weights[~blend.is_needed()] = np.eye(len(stacking.kinds))[LINEAR]
-    steep = 0 * merit if mixes else stacking.steep_weights(weights)
     modal = [
         at
         for at in np.flatnonzero(encoding.is_nominal).tolist()
         if stacking.is_modal(at, weights[at])
     ]
     logistic = None if n_clusters else stacking.logistic(weights)
-    weights, none = weights[encoding.owners], np.zeros(sample.width)
     if not (mixes or modal or encoding.has_rare_levels.any() or np.any(weights[:, LINEAR] < 1)):
         return None, logistic
+    steep = 0 * merit if mixes else stacking.steep_weights(weights)
+    weights, none = weights[encoding.owners], np.zeros(sample.width)
     of_effects = weights[:, stacking.kinds.index(_EFFECTS)] if _EFFECTS in stacking.kinds else none
     ensemble = Ensemble(
         sample.units,

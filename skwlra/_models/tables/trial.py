@@ -111,7 +111,7 @@ class Trial:
         if self._normal_scores.knots:
             scores = self.single(True).predict(self._views[True], variances=False)[0]
             medians = self._normal_scores.backward(scores)
-        return self._sample.normal_scores.slopes(medians)[self.scored]
+        return self._sample.normal_scores.slopes(medians, self.scored)[self.scored]
 
     def hidden(self, kinds: list[Kind]) -> Hidden:
         sample, (rows, columns), fills = self._sample, self._cells, self._table(kinds)
@@ -127,7 +127,7 @@ class Trial:
         hidden, fills = self.hidden(kinds), self._sample.cells.values.copy()
         errors = np.sum(hidden.errors * weights[hidden.owners], axis=1)
         fills[self.scored] += errors
-        slopes = self._sample.normal_scores.slopes(fills)[self.scored]
+        slopes = self._sample.normal_scores.slopes(fills, self.scored)[self.scored]
         both = np.column_stack([errors, hidden.errors[:, LINEAR]])
         return hidden._replace(slopes=slopes, errors=both)
 
