@@ -31,10 +31,11 @@ def migrate(kind: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_whole_ensemble(state: dict[str, Any]) -> dict[str, Any]:
-    """An imputer that stored no bound on its normal scores, or no steep weights, had none."""
+    """An imputer that stored no bound on its scores, steep weights or smooth effects had none."""
     if not (ensemble := state["_state"].get("ensemble")):
         return state
     lacking = {"farthest_score": np.inf, "steep_weights": 0 * ensemble["plain_weights"]}
+    lacking["smooth_effects"] = None
     return state | {"_state": state["_state"] | {"ensemble": lacking | ensemble}}
 
 

@@ -52,5 +52,6 @@ def _ensemble(old: dict[str, Any]) -> dict[str, Any]:
         "members": [(none + weight, view, _member(own)) for weight, view, own in old["votes"]],
         "replicates": [({}, view, _member(own)) for _, view, own in old["replicates"]],
         "effects": None,
+        "smooth_effects": None,
         "modal": [],
     } | dict.fromkeys(("plain_weights", "effect_weights", "linear_merit", "steep_weights"), none)

@@ -83,6 +83,15 @@ def predict(member: Member, normal_scores: NormalScores, cells: Cells) -> Array:
     )
 
 
+def numbers_by_effects(
+    effects: Effects, scores: Cells, codes: Array, encoding: Encoding, normal_scores: NormalScores
+) -> Array:
+    """The same for the random effects, in the columns that are no indicators."""
+    found = np.zeros((2, *scores.values.shape))
+    found[:, :, encoding.numbers] = effects.predict(scores.columns(encoding.numbers), codes)
+    return normal_scores.expected(found[0], found[1], scores.sites == 0)
+
+
 def predict_by_effects(
     effects: Effects,
     scores: Cells,
@@ -91,10 +100,9 @@ def predict_by_effects(
     units: Units,
     normal_scores: NormalScores,
 ) -> tuple[Array, dict[int, Rare]]:
-    """The same for the random effects, and what they say of each category's rare levels."""
-    numbers, found, rare = scores.columns(encoding.numbers), np.zeros((2, *scores.values.shape)), {}
-    found[:, :, encoding.numbers] = effects.predict(numbers, codes)
-    matrix = normal_scores.expected(found[0], found[1], scores.sites == 0)
+    """With the categories' indicators, and what the effects say of each one's rare levels."""
+    numbers, rare = scores.columns(encoding.numbers), {}
+    matrix = numbers_by_effects(effects, scores, codes, encoding, normal_scores)
     for place, at in enumerate(np.flatnonzero(encoding.is_nominal).tolist()):
         span, width, own = encoding.span(at), encoding.widths[at], Rare(*np.zeros((3, len(codes))))
         for rows, chances in effects.chances(numbers, codes, place):
@@ -156,6 +164,8 @@ class Ensemble:
     linear_merit: Array  # how far the linear model may extrapolate for those on normal scores
     steep_weights: Array  # how far it takes over where the normal scores are steep
     effects: Effects | None = None
+    # Those on the `smoothed` scores, after their part of the `effect_weights`.
+    smooth_effects: tuple[Array, Effects] | None = None
     modal: list[int] = field(default_factory=list)  # the categories that nothing predicts
     replicates: list[Replicate] = field(default_factory=list)
     # The margins of the random effects' draws, which take turns as the replicates do.
@@ -174,18 +184,20 @@ class Ensemble:
             ]
 
         stored = dict(stored)
-        farthest = stored.pop("farthest_score")
+        farthest, smooth = stored.pop("farthest_score"), stored["smooth_effects"]
         parts: dict[str, Any] = {
             "units": Units(**stored["units"]),
             "normal_scores": NormalScores(stored["normal_scores"], farthest),
             "members": restored("members", WeightedMember),
             "replicates": restored("replicates", Replicate),
             "effects": stored["effects"] and Effects.of(stored["effects"]),
+            "smooth_effects": smooth and (smooth[0], Effects.of(smooth[1])),
         }
         return cls(**stored | parts)
 
     @property
     def stored(self) -> dict[str, Any]:
+        smooth = self.smooth_effects
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {
             "units": vars(self.units),
             "normal_scores": self.normal_scores.knots,
@@ -193,6 +205,7 @@ class Ensemble:
             "members": [(*each[:2], each.member.stored) for each in self.members],
             "replicates": [(*each[:2], each.member.stored) for each in self.replicates],
             "effects": self.effects and self.effects.stored,
+            "smooth_effects": smooth and (smooth[0], smooth[1].stored),
         }
 
     @cached_property
@@ -231,10 +244,7 @@ class Ensemble:
         views, total = (cells, self.normal_scores.forward(inside)), np.zeros(matrix.shape)
         rare: dict[int, Rare] = {}
         if self.effects:
-            total, rare = predict_by_effects(
-                self.effects, views[1], encoding.codes(table), encoding, units, self.normal_scores
-            )
-            total *= self.effect_weights
+            total, rare = self._by_effects(inside, views[1], encoding.codes(table), encoding)
 
         def add_members(span: slice) -> None:
             for on_normal_scores, team in self._teams.items():
@@ -247,6 +257,19 @@ class Ensemble:
             slopes = self.normal_scores.slopes((blend - units.centers) / units.scales, steep)
             blend += self.steep_weights * steepness(slopes) * (matrix - blend)
         return np.where(holes, blend, matrix), rare
+
+    def _by_effects(
+        self, cells: Cells, scores: Cells, codes: Array, encoding: Encoding
+    ) -> tuple[Array, dict[int, Rare]]:
+        """The random effects' fills times their weights, and what they say of rare levels."""
+        assert self.effects is not None
+        scales = encoding, self.units, self.normal_scores
+        fills, rare = predict_by_effects(self.effects, scores, codes, *scales)
+        if self.smooth_effects is None:
+            return self.effect_weights * fills, rare
+        (weights, effects), smooth = self.smooth_effects, self.normal_scores.smoothed
+        own = numbers_by_effects(effects, smooth.forward(cells), codes, encoding, smooth)
+        return self.effect_weights * fills + weights * (own - fills), rare
 
     def _extrapolation(
         self, entries: Entries, blend: Array, posterior: PosteriorModel, weight_unit: float | Array

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -124,6 +125,21 @@ class NormalScores:
             if at in self.knots:
                 yield at, self.knots[at], np.flatnonzero(marked[:, at])
 
+    @cached_property
+    def smoothed(self) -> "NormalScores":
+        """The shifted log-normal margins that agree with these at the scores −2, 0 and 2.
+
+        A column that is tied across two of those stays as it is.
+        """
+        knots = {}
+        for at, own in self.knots.items():
+            low, middle, high = np.interp([-2, 0, 2], *own[::-1])
+            if low < middle < high:
+                growth = np.log((high - middle) / (middle - low)) / 2
+                slope = (high - middle) / 2 / exprel(2 * growth)
+                knots[at] = np.stack([middle + slope * _SCORES * exprel(growth * _SCORES), _SCORES])
+        return NormalScores(knots, self.farthest)
+
     def with_margins(self, margins: dict[int, Array]) -> "NormalScores":
         """For a model's draws. In some columns, `margins` has knots from those to the values."""
         return NormalScores(self.knots | {at: knots[::-1] for at, knots in margins.items()})
@@ -138,7 +154,7 @@ class NormalScores:
         """How much the values change over one unit of the scores, about each `wanted` cell."""
         slopes = np.ones(values.shape)
         for at, (known, scores), rows in self._among(wanted):
-            ends = np.interp(values[rows, at], known, scores) + [[-0.5], [0.5]]
+            ends = np.add.outer([-0.5, 0.5], np.interp(values[rows, at], known, scores))
             ends = np.minimum(np.maximum(ends, scores[0]), scores[-1])
             low, high = np.interp(ends, scores, known)
             slopes[rows, at] = np.maximum((high - low) / (ends[1] - ends[0]), 1e-12)

@@ -106,17 +106,16 @@ class TableSample:
 
     @cached_property
     def _all_rows(self) -> tuple[Cells, Array]:
-        cells = self.views[1]
+        cells = self.cells
         if self.table is not self.source:
             expanded = self.source.transformed(self.encoding.expanded)
-            cells = self.normal_scores.forward(
-                self.units.cells(expanded, self.posterior, expanded.weight_unit)
-            )
-        return cells.columns(self.encoding.numbers), self.encoding.codes(self.source.entries)
+            cells = self.units.cells(expanded, self.posterior, expanded.weight_unit)
+        return cells, self.encoding.codes(self.source.entries)
 
-    def effects(self, hidden: Array | None = None) -> Effects:
+    def effects(self, normal_scores: NormalScores, hidden: Array | None = None) -> Effects:
         """Of all rows, since a sample would miss rare levels. `hidden` marks cells of `table`."""
         (cells, codes), encoding = self._all_rows, self.encoding
+        cells = normal_scores.forward(cells).columns(encoding.numbers)
         if hidden is not None:
             marks = np.zeros(self.source.shape, bool)
             marks[self._rows] = hidden

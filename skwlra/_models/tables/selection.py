@@ -25,7 +25,7 @@ _ROWS_PER_CLUSTER, _MOST_CLUSTERS = {True: 20, False: 40}, {True: 16, False: 12}
 _MEMBERS = 4
 # A candidate with this mean weight is worth further members.
 _PROMISING = 0.1
-_EFFECTS = Kind("effects", True)
+_EFFECTS, _SMOOTH_EFFECTS = Kind("effects", True), Kind("smooth effects", True)
 
 
 def _trials(sample: TableSample, rng: np.random.Generator) -> Iterator[Trial]:
@@ -183,6 +183,11 @@ def choose(
         stacking.kinds.append(_EFFECTS)
         for trial in trials:
             trial.add_effects()
+    # Each end of a column may hold only a few levels, whose ranks say little of their distances.
+    if encoding.has_rare_levels.any() and sample.normal_scores.smoothed.knots:
+        stacking.kinds.append(_SMOOTH_EFFECTS)
+        for trial in trials:
+            trial.add_smooth_effects()
     blend = stacking.add_models(n_clusters)
     weights, merit = blend.weights.copy(), np.ones(len(encoding.widths))
     if not mixes:
@@ -198,7 +203,9 @@ def choose(
         return None, logistic
     steep = 0 * merit if mixes else stacking.steep_weights(weights)
     weights, none = weights[encoding.owners], np.zeros(sample.width)
-    of_effects = weights[:, stacking.kinds.index(_EFFECTS)] if _EFFECTS in stacking.kinds else none
+    by_kind, scores = dict(zip(stacking.kinds, weights.T, strict=True)), sample.normal_scores
+    of_effects = by_kind.get(_EFFECTS, none) + by_kind.get(_SMOOTH_EFFECTS, none)
+    smooth = by_kind.get(_SMOOTH_EFFECTS, none) * ~encoding.is_nominal[encoding.owners]
     ensemble = Ensemble(
         sample.units,
         sample.normal_scores,
@@ -207,7 +214,10 @@ def choose(
         effect_weights=of_effects,
         linear_merit=merit[encoding.owners],
         steep_weights=steep[encoding.owners],
-        effects=sample.effects() if of_effects.any() or encoding.has_rare_levels.any() else None,
+        effects=sample.effects(scores)
+        if of_effects.any() or encoding.has_rare_levels.any()
+        else None,
+        smooth_effects=(smooth, sample.effects(scores.smoothed)) if smooth.any() else None,
         modal=modal,
         extremes=sample.extremes,
     )

@@ -12,7 +12,7 @@ from skwlra._data.output import as_dense
 from skwlra._data.source import Source
 from skwlra._models.tables.blending import LINEAR, Hidden
 from skwlra._models.tables.encoding import Rare, level_shares, likeliest
-from skwlra._models.tables.ensemble import Member, predict, predict_by_effects
+from skwlra._models.tables.ensemble import Member, numbers_by_effects, predict, predict_by_effects
 from skwlra._models.tables.linear import TRIAL_TOL
 from skwlra._models.tables.logistic import Logistic
 from skwlra._models.tables.normal_scores import NormalScores
@@ -24,7 +24,7 @@ from skwlra._utils.typing import Array
 class Kind(NamedTuple):
     """A candidate. Its fill is the mean of those of its members."""
 
-    name: str  # "plain", "linear", "effects", "single" or "mixture"
+    name: str  # "plain", "linear", "effects", "smooth effects", "single" or "mixture"
     on_normal_scores: bool = False
 
 
@@ -72,9 +72,21 @@ class Trial:
         sample, codes = self._sample, self._sample.encoding.codes(self._kept)
         scales = sample.encoding, sample.units, sample.normal_scores
         scores = sample.views[1].without(self._marks[:, sample.encoding.owners])
-        found = predict_by_effects(sample.effects(self._marks), scores, codes, *scales)
+        found = predict_by_effects(
+            sample.effects(sample.normal_scores, self._marks), scores, codes, *scales
+        )
         self._fills[Kind("effects", True)].append(found[0][self.scored])
         self._rare = found[1]
+
+    def add_smooth_effects(self) -> None:
+        """After `add_effects`, whose indicators they share."""
+        sample, encoding = self._sample, self._sample.encoding
+        smooth, codes = sample.normal_scores.smoothed, encoding.codes(self._kept)
+        effects, scores = sample.effects(smooth, self._marks), smooth.forward(self._views[False])
+        fills = numbers_by_effects(effects, scores, codes, encoding, smooth)[self.scored]
+        is_indicator = encoding.is_nominal[encoding.owners[self._cells[1]]]
+        [ranked] = self._fills[Kind("effects", True)]
+        self._fills[Kind("smooth effects", True)].append(np.where(is_indicator, ranked, fills))
 
     def single(self, on_normal_scores: bool) -> Member:
         if on_normal_scores not in self._singles:

@@ -1,6 +1,9 @@
 """How far fills and draws go beyond the values of the training rows."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -149,3 +152,16 @@ def test_the_only_value_is_found_whether_or_not_a_sample_holds_it(monkeypatch):
     np.fill_diagonal(X[:8], 999)
     X[150:, :8] = np.nan
     assert_allclose(imputer().fit_transform(X)[150:, :8], 0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_panels_large_units_do_not_leap_to_the_size_of_the_next_ones(seed):
+    rng = np.random.default_rng(seed)
+    sizes = np.r_[np.sort(rng.lognormal(0, 1.3, 96)).clip(max=12), 20, 25, 110, 130]
+    unit, wave = np.indices((100, 10)).reshape(2, -1)
+    truth = sizes[unit] * rng.lognormal(0.1 * wave, 0.02)
+    gaps = (wave == 9) & np.isin(unit, [96, 97])
+    names = [f"unit {each}" for each in unit]
+    X = pd.DataFrame({"unit": names, "wave": wave, "size": np.where(gaps, np.nan, truth)})
+    fitted = pickle.loads(pickle.dumps(imputer().set_output(transform="pandas").fit(X)))
+    assert_allclose(fitted.transform(X)["size"][gaps], truth[gaps], rtol=0.4)
