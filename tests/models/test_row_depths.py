@@ -81,3 +81,18 @@ def test_no_training_row_is_taken_for_one_of_another_depth():
     X = hidden(rng.poisson(depths * rng.uniform(2, 30, 12)), rng)[0]
     model = BayesianWLRA(loss="poisson", center="both", random_state=0).fit(X)
     np.testing.assert_allclose(model.reconstruct(X), model.predict_entries(*np.indices(X.shape)))
+
+
+@pytest.mark.parametrize("depth", [0, 0.01, 100])
+def test_one_sample_of_another_depth_leaves_the_fills_of_percentages_alone(depth):
+    rng = np.random.default_rng(0)
+    parts = rng.lognormal(
+        np.log([70, 12, 8, 4, 3, 2, 1]), [0.01, 0.05, 0.1, 0.2, 0.2, 0.2, 0.2], (150, 7)
+    )
+    truth = 100 * parts / parts.sum(axis=1, keepdims=True)
+    X, gaps = hidden(truth, rng)
+    clean, found = (
+        np.std((WeightedNMF(3, random_state=0).fit(rows).reconstruct(X) - truth)[gaps])
+        for rows in (X, np.vstack([X, depth * truth[0]]))
+    )
+    assert found < 1.1 * clean

@@ -11,9 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import chi2
 
 from skwlra._backend.factor_model import FactorModel
 from skwlra._backend.gap_prior import GapPrior, row_totals
+from skwlra._backend.row_depths import RowTotals
 from skwlra._data.entries import Entries
 from skwlra._data.scaling import WEIGHT
 from skwlra._data.source import Source
@@ -21,6 +23,7 @@ from skwlra._models.nmf.descent import WINDOW, Descent, Factorization
 from skwlra._models.nmf.starts import START_TOL, split_means
 from skwlra._models.nmf.weight_bias import weight_biases
 from skwlra._prediction.heavy_rows import heaviest_weights
+from skwlra._robust.far_rows import WILD
 from skwlra._robust.winsorizing import winsorized_residuals
 from skwlra._selection.search import CLEAR
 from skwlra._utils.progress_bar import ProgressBar
@@ -56,10 +59,10 @@ def prior_for_gaps(
     A model whose own residuals are clearly above the noise must not spoil the fit of the entries.
     Its weights fall until theirs are not, which is Morozov's discrepancy principle.
     """
-    model = fit_model(problem.source, problem.scaling, _ROOM * rank)
+    model, extremes = _of_usual_rows(fit_model, problem.source, problem.scaling, _ROOM * rank)
     start = split_means(rank, rng, np.maximum(model.means, 0) * (problem.source.column_counts > 0))
     free = Descent.of(problem, start).run(_PASSES, START_TOL, bar, inexact=True)
-    prior, limit = _weighed(model, free)
+    prior, limit = _weighed(model, extremes, free)
     for _ in range(_MOST_CUTS if limit < np.inf else 0):
         held = Descent.of(replace(problem, prior=prior).on(problem.source), start)
         if held.run(_PASSES, START_TOL, bar, inexact=True).loss() <= limit * problem.source.size:
@@ -78,7 +81,8 @@ def prior_for_later_gaps(fit_model: FitModel, fitted: Descent) -> GapPrior:
     leverage = rank / source.shape[1]
     share = min(max((_HEAVIEST * leverage) ** 2, leverage), 1.0)
     bound = math.ceil(share * _ROOM * rank)
-    prior = _weighed(fit_model(_sample(source, bound), fitted.problem.scaling, bound), fitted)[0]
+    found = _of_usual_rows(fit_model, _sample(source, bound), fitted.problem.scaling, bound)
+    prior = _weighed(*found, fitted)[0]
     return prior._replace(weights=prior.weights * share)
 
 
@@ -95,8 +99,9 @@ def with_refitted_prior(
         arguments = problem.regression(profiles), deviations
         clean = problem.on(source).source.transformed(_winsorized, *arguments)
     scaling[:, WEIGHT] = scaling[:, WEIGHT].max()  # a column that says nothing has none
-    model = fit_model(clean, scaling, _ROOM * profiles.shape[1])
-    prior = prior._replace(model=model, means=model.means + prior.means - prior.model.means)
+    model, extremes = _of_usual_rows(fit_model, clean, scaling, _ROOM * profiles.shape[1])
+    means = model.means + prior.means - prior.model.means
+    prior = prior._replace(model=model, means=means, depth_extremes=extremes)
     return replace(problem, prior=prior).on(source)
 
 
@@ -111,7 +116,39 @@ def _sample(source: Source, rank: int) -> Source:
     )
 
 
-def _weighed(model: FactorModel, free: Descent) -> tuple[GapPrior, float]:
+def _of_usual_rows(
+    fit_model: FitModel, source: Source, scaling: Array, rank: int
+) -> tuple[FactorModel, Array]:
+    """A model, and the `RowTotals.extremes` of the rows that it was fitted to.
+
+    Among shares of a whole, one blank sample would loosen every relation. So a row is left out if
+    its total is wild, and has more deviance than all ordinary rows together.
+    """
+
+    def fitted(rows: Source) -> tuple[FactorModel, RowTotals]:
+        model = fit_model(rows, scaling, rank)
+        parts = _sample(rows, rank).map_parts(_totals, model, scaling)
+        return model, RowTotals(*map(np.concatenate, zip(*parts, strict=True)))
+
+    model, totals = fitted(source)
+    known = totals.deviances[totals.deviances > 0]
+    if known.max(initial=0.0) > WILD**2:
+        bound = max(len(known) * np.median(known) / chi2.median(1), WILD**2)
+        if known.max() > bound:
+            model, totals = fitted(source.transformed(_within, model, scaling, bound))
+    return model, totals.extremes()
+
+
+def _totals(part: Source, model: FactorModel, scaling: Array) -> RowTotals:
+    return row_totals(part.entries, model, scaling)
+
+
+def _within(entries: Entries, model: FactorModel, scaling: Array, bound: float) -> Entries:
+    is_usual = row_totals(entries, model, scaling).deviances <= bound
+    return entries.at(np.flatnonzero(entries.by_entry(is_usual)))
+
+
+def _weighed(model: FactorModel, extremes: Array, free: Descent) -> tuple[GapPrior, float]:
     """With weights beside those of the entries, whose usual loss the `free` fit has measured.
 
     A gap weighs as much as a measurement with the model's error bar. It also weighs enough to keep
@@ -135,14 +172,8 @@ def _weighed(model: FactorModel, free: Descent) -> tuple[GapPrior, float]:
     # Only the first kind of weight follows a row's own.
     least_factor = float(np.median(holding[counts > 0] / weights[counts > 0]))
     heaviest = heaviest_weights(problem.source) * problem.scaling[:, WEIGHT]
-    rows = _sample(problem.source, model.loadings.shape[1])
-    extremes = np.max(list(rows.map_parts(_depth_extremes, model, problem.scaling)), axis=0)
     prior = GapPrior(means, weights, model, least, least_factor, heaviest, extremes)
     return prior, limit if modelled > limit else np.inf
-
-
-def _depth_extremes(part: Source, model: FactorModel, scaling: Array) -> Array:
-    return row_totals(part.entries, model, scaling).extremes()
 
 
 def _biases(model: FactorModel, problem: Factorization) -> Array | float:

@@ -16,6 +16,7 @@ from skwlra._data.standardization import Measured
 from skwlra._optim.losses import Loss
 from skwlra._prediction.leave_one_out import Errors
 from skwlra._prediction.ridge_rows import RidgeModel
+from skwlra._selection.search import NEGLIGIBLE
 from skwlra._utils.typing import Array
 from skwlra._utils.warn import warn_caller
 
@@ -24,9 +25,11 @@ _MUCH_NEGATIVE = 0.25
 
 
 @skips_zeros()
-def _negative_squares(block: Block, scaling: Array) -> tuple[float]:
-    values, weights = standardized(block.own_entries, scaling)
-    return (weights @ np.minimum(values, 0) ** 2,)
+def _negatives(block: Block, scaling: Array) -> tuple[float, Array]:
+    """Their weighted sum of squares, and their number in each column."""
+    values, weights = standardized(entries := block.own_entries, scaling)
+    counts = np.bincount(entries.indices[values < 0], minlength=entries.n_columns)
+    return weights @ np.minimum(values, 0) ** 2, counts
 
 
 def redrawn(entries: Entries, model: Any, weight_unit: Any, draw: Callable, seed: int) -> Entries:
@@ -57,12 +60,20 @@ class Noise:
 
     def for_data(self, source: Source, measured: Measured) -> "Noise":
         """Check the training values, and learn from them what `plain` needs."""
-        share = source.sum(_negative_squares, measured.scaling)[0] / source.size
-        if share > _MUCH_NEGATIVE:
+        squares, counts = source.sum(_negatives, measured.scaling)
+        # Noise about zero gives some column such a run of signs with a chance of under 0.1%.
+        is_negative = (counts == measured.counts) & (counts > np.log2(len(counts) / NEGLIGIBLE))
+        if (share := squares / source.size) > _MUCH_NEGATIVE:
             warn_caller(
                 f"Negative values make up {share:.0%} of the weighted sum of squares of X, and "
                 "non-negative factors cannot fit them. Do not centre the data first, and mark "
                 "sentinel values such as -999 as NaN.",
+                UserWarning,
+            )
+        elif is_negative.any():
+            warn_caller(
+                f"Column {is_negative.argmax()} of X has only negative values, and non-negative "
+                "factors fit it with zeros. Shift it, change its sign, or leave it out.",
                 UserWarning,
             )
         return self

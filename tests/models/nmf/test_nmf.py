@@ -285,3 +285,12 @@ def test_residuals_in_float32_show_an_outlier_on_a_high_level():
     residuals = WeightedNMF(3, n_init=1, random_state=0).fit(X).residuals(X)
     assert residuals[5, 5] > 6
     assert 0.8 < residuals.std() < 1.2
+
+
+def test_a_wholly_negative_column_is_named_even_beside_a_large_one():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 2, (40, 4)) * [1000, 1, -1, 1]
+    with pytest.warns(UserWarning, match="Column 2 of X has only negative values"):
+        WeightedNMF(2, random_state=0).fit(X)
+    X[:, 2] = rng.normal(size=40)
+    assert WeightedNMF(2, random_state=0).fit(X).components_.shape == (2, 4)
