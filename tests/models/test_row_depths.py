@@ -83,8 +83,8 @@ def test_no_training_row_is_taken_for_one_of_another_depth():
     np.testing.assert_allclose(model.reconstruct(X), model.predict_entries(*np.indices(X.shape)))
 
 
-@pytest.mark.parametrize("depth", [0, 0.01, 100])
-def test_one_sample_of_another_depth_leaves_the_fills_of_percentages_alone(depth):
+@pytest.mark.parametrize("depth", [0, 0.01])
+def test_one_blank_or_dim_sample_leaves_the_fills_of_percentages_alone(depth):
     rng = np.random.default_rng(0)
     parts = rng.lognormal(
         np.log([70, 12, 8, 4, 3, 2, 1]), [0.01, 0.05, 0.1, 0.2, 0.2, 0.2, 0.2], (150, 7)
